@@ -48,6 +48,11 @@ impl Action {
         Digest::of(self.bytes())
     }
 
+    /// The action as it is compared across releases of hermetic: in pins, receipts and attestations.
+    pub fn unlabelled(&self) -> Self {
+        Self { contract: self.contract.unlabelled(), ..self.clone() }
+    }
+
     /// Where its result is cached: the id, mixed with the host's facts if it depends on any.
     pub fn key(&self, host: &HostFacts) -> Digest {
         if host.is_empty() {

@@ -10,15 +10,40 @@ use crate::document::Document;
 use crate::error::Result;
 use crate::image_pin::{Name, is_host};
 
+/// Names the key that signs what is pushed to a shared cache.
+pub const KEY_VARIABLE: &str = "HERMETIC_REMOTE_CACHE_KEY";
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Config {
+    /// Where it was read from.
+    #[serde(skip)]
+    file: Option<PathBuf>,
+    pub cache: Cache,
     pub remote_cache: RemoteCache,
     registry: Registries,
     conda: Mirrors<BTreeMap<String, Vec<Base>>>,
     apt: Mirrors<Vec<Base>>,
     pypi: Mirrors<Vec<Base>>,
     executor: BTreeMap<String, Executor>,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Cache {
+    /// What the cache trims itself to, in bytes.
+    #[serde(deserialize_with = "size")]
+    pub max_size: u64,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self { max_size: 20 << 30 }
+    }
+}
+
+fn size<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    crate::size::parse(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
 /// How the remote executor at one address is used.
@@ -75,43 +100,73 @@ struct Host(String);
 
 impl Config {
     /// Reads `$HERMETIC_CONFIG`, or else `hermetic/config.toml` in the user's configuration folder.
-    /// No file there means the defaults.
+    /// Only that second file may be absent.
     pub fn load() -> Result<Self> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let default = || {
             let xdg = variable("XDG_CONFIG_HOME").filter(|dir| dir.is_absolute());
             Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("hermetic/config.toml"))
         };
-        match variable("HERMETIC_CONFIG").or_else(default) {
-            Some(path) if path.exists() => {
-                let mut config = Self::parse(&Document::read(&path)?)?;
-                let RemoteCache { sign_with, signers, .. } = &mut config.remote_cache;
-                let of_executors = config.executor.values_mut().flat_map(|executor| {
-                    [&mut executor.worker_binary, &mut executor.client_certificate, &mut executor.client_key]
+        let (path, document) = match variable("HERMETIC_CONFIG") {
+            Some(path) => {
+                let document = Document::read(&path).map_err(|error| {
+                    error.within("HERMETIC_CONFIG").hint("name a file that exists, or unset it; a relative path starts at the folder that -C names")
                 });
-                for file in sign_with.iter_mut().chain(signers).chain(of_executors.flatten()) {
-                    *file = path.with_file_name(&*file);
-                }
-                Ok(config)
+                (path, document?)
             }
-            _ => Ok(Self::default()),
+            None => match default().filter(|path| path.symlink_metadata().is_ok()) {
+                Some(path) => (path.clone(), Document::read(&path)?),
+                None => return Ok(Self::default()),
+            },
+        };
+        let mut config = Self::parse(&document)?;
+        let RemoteCache { sign_with, signers, .. } = &mut config.remote_cache;
+        let of_executors = config.executor.values_mut().flat_map(|executor| {
+            [&mut executor.worker_binary, &mut executor.client_certificate, &mut executor.client_key]
+        });
+        for file in sign_with.iter_mut().chain(signers).chain(of_executors.flatten()) {
+            *file = path.with_file_name(&*file);
         }
+        Ok(Self { file: Some(path), ..config })
     }
 
-    /// Points at a mistake without quoting its line, which may hold a password.
+    /// Says where a mistake is and what was expected there. Any value may be a secret, so none is quoted.
     fn parse(document: &Document) -> Result<Self> {
-        document.parse().map_err(|mut error| match error.place.take() {
-            Some(place) if place.text.contains('@') || place.text.contains("headers") => {
-                let line =
-                    place.text.bytes().take(place.span.start).filter(|byte| *byte == b'\n').count() + 1;
-                if error.message.contains('@') || error.message.contains("string \"") {
-                    error.message = "this value does not have the right form; is it a list?".into();
+        document.parse().map_err(|mut error| {
+            let key = error.message.strip_prefix("unknown key `").and_then(|rest| rest.strip_suffix('`'));
+            let is_word =
+                |key: &str| key.len() < 24 && key.chars().all(|c| c.is_ascii_lowercase() || "-_".contains(c));
+            error.message = match (key, error.message.rsplit_once(", expected ")) {
+                (Some(key), _) if is_word(key) => error.message,
+                (Some(_), _) => "unknown key".to_owned(),
+                (None, Some((_, expected))) => format!("expected {expected}"),
+                (None, None) if error.message.starts_with("expected ") => error.message,
+                (None, None) if error.message.contains(['"', '`']) => "this is not valid TOML".to_owned(),
+                (None, None) => error.message,
+            };
+            match error.place.take() {
+                Some(place) => {
+                    let line =
+                        place.text.bytes().take(place.span.start).filter(|byte| *byte == b'\n').count() + 1;
+                    error.within(format_args!("{}:{line}", place.file))
                 }
-                error.within(format_args!("{}:{line}", place.file))
+                None => error,
             }
-            Some(place) => error.at(*place),
-            None => error,
         })
+    }
+
+    /// This file, and the files of keys and logins that hermetic or its git may use. They are never source.
+    /// The paths hold no symlink.
+    pub fn private_files(&self) -> Vec<PathBuf> {
+        let signing = self.remote_cache.sign_with.clone().into_iter().chain(variable(KEY_VARIABLE));
+        let clients = self.executor.values().filter_map(|executor| Some(executor.identity()?.1));
+        let named =
+            ["NETRC", "REGISTRY_AUTH_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"].into_iter().filter_map(variable);
+        let docker = variable("DOCKER_CONFIG").map(|folder| folder.join("config.json"));
+        let in_home = std::env::home_dir().into_iter().flat_map(|home| {
+            [".netrc", ".git-credentials", ".docker/config.json"].map(|name| home.join(name))
+        });
+        let files = self.file.clone().into_iter().chain(signing.map(private_half)).chain(clients);
+        files.chain(named).chain(docker).chain(in_home).filter_map(|file| file.canonicalize().ok()).collect()
     }
 
     /// Empty unless the file names `url`, so that no login goes to another service.
@@ -165,6 +220,15 @@ impl Executor {
     }
 }
 
+/// The file that holds the private half of the OpenSSH key `key`.
+pub fn private_half(key: PathBuf) -> PathBuf {
+    if key.extension().is_some_and(|extension| extension == "pub") { key.with_extension("") } else { key }
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
 /// What follows `prefix` in `text`, if that is nothing or starts with a slash.
 fn below<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
     text.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))
@@ -176,7 +240,9 @@ impl TryFrom<String> for Base {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let url = Url::parse(&format!("{}/", text.trim_end_matches('/'))).ok();
         url.filter(|url| {
-            matches!(url.scheme(), "https" | "http" | "file") && url.as_str().ends_with(url.path())
+            matches!(url.scheme(), "https" | "http" | "file")
+                && url.query().is_none()
+                && url.fragment().is_none()
         })
         .map(Self)
         .ok_or("expected the https://, http:// or file:// address of a folder")
@@ -234,11 +300,20 @@ mod tests {
     }
 
     #[test]
-    fn a_mistake_never_quotes_a_password() {
-        for value in ["'https://me:secret@a.example'", "['ftp://me:secret@a.example']"] {
-            let error = parse(&format!("[pypi]\nmirrors = {value}")).err().unwrap();
-            assert!(error.message.starts_with("config.toml:2: "), "{error}");
-            assert!(!format!("{error:?}").contains("secret"));
+    fn a_mistake_names_its_line_and_quotes_no_value() {
+        for (line, message) in [
+            ("pypi.mirrors = 'https://me:s3cret@a.example'", "expected a sequence"),
+            ("pypi.mirrors = ['http://a.example/?x=s3cret']", "expected the https://"),
+            ("remote-cache.token = 's3cret'", "unknown key `token`"),
+            ("remote-cache.timeout = 's3cret, expected'", "expected a nonzero u32"),
+            ("remote-cache.headers.x = 53", "expected a string"),
+            ("remote-cache.url = s3cret", ""),
+            ("s3cret = 1", "unknown key"),
+            ("cache.max-size = 's3cret'", "expected a size"),
+        ] {
+            let error = parse(&format!("\n{line}")).err().unwrap();
+            assert!(error.message.starts_with(&format!("config.toml:2: {message}")), "{error}");
+            assert!(!["s3cret", "53"].iter().any(|secret| format!("{error:?}").contains(secret)), "{error}");
         }
     }
 }

@@ -16,6 +16,9 @@ pub const HOME_DIR: &str = "/home/hermetic";
 /// The mtime of every source file and the default `SOURCE_DATE_EPOCH`. Zip needs 1980 or later.
 pub const EPOCH: u64 = 946_684_800;
 
+/// The mtime of a source file that a step is meant to make anew, so that make finds it out of date.
+pub const OUTDATED: u64 = EPOCH - 24 * 60 * 60;
+
 pub type Env = BTreeMap<String, String>;
 
 /// The variables that every step starts from; the toolchain's and then the manifest's override them.
@@ -35,7 +38,7 @@ pub fn base_env() -> Env {
     .collect()
 }
 
-/// A released version's behaviour never changes: a change gets the next number, and the old one stays.
+/// Labels, and not switches: there is one behaviour. Raising a number makes older cached results miss.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Versions {
@@ -50,5 +53,15 @@ pub struct Versions {
 }
 
 impl Versions {
-    pub const CURRENT: Self = Self { sandbox: 1, root: 1, normalize: 1, nvcc: 1 };
+    pub const CURRENT: Self = Self { sandbox: 2, root: 1, normalize: 1, nvcc: 1 };
+
+    /// The same switches, with every number that is only a label set to 1.
+    pub fn unlabelled(self) -> Self {
+        Self { sandbox: 1, root: 1, normalize: self.normalize.min(1), nvcc: self.nvcc.min(1) }
+    }
+
+    /// The earlier release that wrote these numbers, if they are not this one's.
+    pub fn earlier_release(self) -> Option<&'static str> {
+        (self.sandbox == 1).then_some("0.1.0")
+    }
 }

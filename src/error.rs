@@ -6,6 +6,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::escape::printable;
+use crate::secret::mask;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The class of a failure. It decides the exit code.
@@ -31,6 +34,7 @@ pub struct Place {
     pub span: Range<usize>,
 }
 
+/// Logins and keys in its text are masked as it is made.
 #[derive(Clone, Debug)]
 pub struct Error {
     pub fault: Fault,
@@ -42,7 +46,7 @@ pub struct Error {
 
 impl Error {
     fn new(fault: Fault, message: impl Into<String>) -> Self {
-        Self { fault, message: message.into(), place: None, hints: Vec::new() }
+        Self { fault, message: mask(&message.into()).into_owned(), place: None, hints: Vec::new() }
     }
 
     pub fn step(message: impl Into<String>) -> Self {
@@ -67,7 +71,7 @@ impl Error {
 
     #[must_use]
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
-        self.hints.push(hint.into());
+        self.hints.push(mask(&hint.into()).into_owned());
         self
     }
 
@@ -80,7 +84,7 @@ impl Error {
     /// Says what was being worked on, in front of the cause.
     #[must_use]
     pub fn within(mut self, subject: impl Display) -> Self {
-        self.message = format!("{subject}: {}", self.message);
+        self.message = format!("{}: {}", printable(&mask(&subject.to_string())), self.message);
         self
     }
 
@@ -125,7 +129,7 @@ impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
 }
 
 fn from_io(fault: Fault, verb: &str, path: &Path, cause: &io::Error) -> Error {
-    let path = path.display();
+    let path = printable(&mask(&path.to_string_lossy()));
     match cause.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
             Error::machine(format!("cannot {verb} {path}: the disk is full"))

@@ -25,6 +25,7 @@ pub enum Event<'a> {
     },
     JobStarted {
         job: &'a str,
+        timeout: Option<Duration>,
     },
     /// A piece of a job's log; it need not end a line.
     JobOutput {

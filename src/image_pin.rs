@@ -81,9 +81,7 @@ impl Reference {
                 target.pop();
             }
             target.extend(rest);
-            let shared = target.iter().zip(to).take_while(|(a, b)| a == b).count();
-            let up = to.iter().skip(shared).map(|_| "..".as_ref());
-            *path = up.chain(target.iter().skip(shared)).collect();
+            *path = crate::path::relative(&target, to);
             if path.as_os_str().is_empty() {
                 path.push(".");
             }

@@ -13,6 +13,7 @@ mod definition;
 mod digest;
 mod document;
 mod error;
+mod escape;
 mod event;
 mod explain;
 mod image_pin;
@@ -24,8 +25,10 @@ mod path;
 mod pattern;
 mod pins;
 mod receipt;
+mod secret;
 mod shipped;
 mod size;
+mod sniff;
 mod tree;
 
 // Local.

@@ -1,7 +1,10 @@
-//! Relative paths that cannot leave the folder they are joined to.
+//! Relative paths that cannot leave the folder they are joined to, and names that are not UTF-8.
 
+use std::borrow::Cow;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::path::Path;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -66,5 +69,66 @@ impl AsRef<Path> for RelPath {
 impl fmt::Display for RelPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
+    }
+}
+
+/// The way from the folder `from` to `target`. Both are absolute, and hold no symlink and no `..`.
+pub fn relative(target: &Path, from: &Path) -> PathBuf {
+    let shared = target.iter().zip(from).take_while(|(a, b)| a == b).count();
+    from.iter().skip(shared).map(|_| OsStr::new("..")).chain(target.iter().skip(shared)).collect()
+}
+
+/// In a tree, a byte of a name that is not UTF-8 stands as this private-use character plus the byte.
+const RAW_BYTES: u32 = 0x10_FF00;
+
+fn raw_byte(c: char) -> Option<u8> {
+    u32::from(c)
+        .checked_sub(RAW_BYTES)
+        .and_then(|byte| u8::try_from(byte).ok())
+        .filter(|byte| !byte.is_ascii())
+}
+
+/// Any name or link target, as a tree holds it. `to_disk` gives the same bytes back.
+pub fn from_disk(bytes: &[u8]) -> String {
+    let stand_in =
+        |&byte: &u8| char::from_u32(RAW_BYTES + u32::from(byte)).expect("it is a private-use character");
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match raw_byte(c) {
+                Some(_) => text.extend(c.encode_utf8(&mut [0; 4]).as_bytes().iter().map(stand_in)),
+                None => text.push(c),
+            }
+        }
+        text.extend(chunk.invalid().iter().map(stand_in));
+    }
+    text
+}
+
+/// A name, path or link target of a tree, as it is on disk.
+pub fn to_disk(text: &str) -> Cow<'_, OsStr> {
+    if text.is_ascii() {
+        return OsStr::new(text).into();
+    }
+    let mut bytes = Vec::with_capacity(text.len());
+    for c in text.chars() {
+        match raw_byte(c) {
+            Some(byte) => bytes.push(byte),
+            None => bytes.extend(c.encode_utf8(&mut [0; 4]).bytes()),
+        }
+    }
+    OsString::from_vec(bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_comes_back_from_a_tree_as_it_was() {
+        assert_eq!(from_disk("café".as_bytes()), "café");
+        for name in [&b"caf\xe9/\xff\xf4"[..], "café".as_bytes(), "\u{10ffe9}\u{10ff41}".as_bytes()] {
+            assert_eq!(to_disk(&from_disk(name)).as_encoded_bytes(), name);
+        }
     }
 }

@@ -113,6 +113,12 @@ impl Patterns {
         self.0.iter()
     }
 
+    /// Whether a pattern spells out `path`, with no wildcard.
+    pub fn spells_out(&self, path: &str) -> bool {
+        let starts = self.iter().filter(|pattern| !pattern.excludes).filter_map(Pattern::fixed_start);
+        starts.into_iter().any(|start| start.as_str() == path)
+    }
+
     pub fn start(&self) -> Cursor<'_> {
         Cursor {
             selected: false,

@@ -2,7 +2,7 @@
 
 use crate::build::{Build, Reuse, Settings};
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Fault, Result};
 use crate::exec::Executor;
 use crate::pins::{JobPin, Pins};
 use crate::plan::{JobId, Source};
@@ -19,13 +19,22 @@ pub fn pin(cx: &Context, project: &mut Project, executor: &dyn Executor) -> Resu
         let describe = plan.describes(&source.name);
         let pin = match old.source.get(&source.name).filter(|pin| pin.request == source.request) {
             Some(pin) if pin.describe.is_some() || !describe => pin.clone(),
-            kept => {
-                pinned::pin(cx, &project.root, source, kept.and_then(|pin| pin.commit.as_deref()), describe)?
-            }
+            kept => pinned::pin(
+                cx,
+                &project.root,
+                source,
+                kept.filter(|pin| pin.other_hash().is_none()).and_then(|pin| pin.commit.as_deref()),
+                describe,
+            )?,
         };
         Ok((source.name.clone(), pin))
     };
     project.pins.source = parallel::map(&plan.sources, FETCHES, pin_source)?.into_iter().collect();
+    // A kept pin may be wrong. One that cannot be checked now is checked by the build that uses it.
+    parallel::map(&plan.sources, FETCHES, |source| match pinned::tree(cx, project, source) {
+        Err(error) if error.fault != Fault::Machine => Err(error),
+        _ => Ok(()),
+    })?;
 
     let online: Vec<JobId> = (0..plan.jobs.len()).filter(|&id| plan.jobs[id].network).collect();
     let names = online.iter().map(|&id| &plan.jobs[id].name);
@@ -47,7 +56,7 @@ pub fn pin(cx: &Context, project: &mut Project, executor: &dyn Executor) -> Resu
         let done = build.done(id)?;
         Some((
             plan.jobs[id].name.clone(),
-            JobPin { inputs: done.action.id(), outputs: done.outputs.digest() },
+            JobPin { inputs: done.action.unlabelled().id(), outputs: done.outputs.digest() },
         ))
     });
     let made: Vec<_> = made.collect();

@@ -51,10 +51,51 @@ pub struct SourcePin {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct JobPin {
-    /// The action's id.
+    /// The id of `Action::unlabelled`, so that a new release of hermetic leaves the pin as it is.
     pub inputs: Digest,
     /// The tree that it made.
     pub outputs: Digest,
+}
+
+impl SourcePin {
+    /// Fails if the pin contradicts itself. Whether its commit or file gives its tree takes fetching to tell.
+    pub fn check(&self) -> Result<()> {
+        match (&self.request, self.file, &self.commit, &self.describe) {
+            (Request::File { sha256: Some(asked), .. }, Some(file), ..) if *asked != file.digest => {
+                Err(contradiction(format_args!(
+                    "the manifest asks for {asked}, and the pinned file is {}",
+                    file.digest
+                )))
+            }
+            (_, _, Some(commit), Some(describe))
+                if described_commit(describe).is_some_and(|start| !commit.starts_with(start)) =>
+            {
+                Err(contradiction(format_args!("{describe:?} does not describe the commit {commit}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The manifest's `rev`, if it looks like a hash and is not the pinned commit's. It may be a tag's.
+    pub fn other_hash(&self) -> Option<&str> {
+        let Request::Git { rev, .. } = &self.request else { return None };
+        let is_hash = rev.len() >= 7 && rev.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_hash = is_hash && (rev.len() >= 40 || !rev.bytes().all(|byte| byte.is_ascii_digit()));
+        (is_hash && !self.commit.as_ref()?.starts_with(&rev.to_ascii_lowercase())).then_some(rev)
+    }
+}
+
+/// The start of the commit, from a description of the form `TAG-N-gHASH`.
+fn described_commit(describe: &str) -> Option<&str> {
+    let (rest, hash) = describe.rsplit_once("-g")?;
+    rest.rsplit_once('-')?.1.parse::<u32>().ok()?;
+    (hash.len() >= 12 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(hash)
+}
+
+/// The error for a pin whose parts do not belong together, as after a bad merge.
+pub fn contradiction(why: impl std::fmt::Display) -> Error {
+    Error::mismatch(format!("its pin in {FILE} is wrong: {why}"))
+        .hint(format!("delete that source's tables from {FILE}, and run `hermetic lock`"))
 }
 
 impl Pins {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crate::contract::Env;
 use crate::digest::Digest;
@@ -10,8 +10,9 @@ use crate::error::{Error, IoContext, Result};
 use crate::lockfile::Lock;
 use crate::manifest::{self, GitInfo, Manifest};
 use crate::pattern::{Pattern, Patterns};
-use crate::pins::{self, Pins};
+use crate::pins::{self, Pins, Request};
 use crate::plan::{JobId, Plan, Source};
+use crate::secret;
 use crate::snapshot::git::WorkTree;
 
 const LOCKS_FOLDER: &str = "lockfiles";
@@ -23,7 +24,13 @@ pub struct Project {
     pub plan: Plan,
     pub pins: Pins,
     /// The values of `GIT_VARIABLES` for the project's own repository, found on first use.
-    git: OnceLock<Result<[String; 2]>>,
+    git: Mutex<Option<Result<[String; 2]>>>,
+    /// The values that a receipt gives in their place.
+    recalled_git: OnceLock<[String; 2]>,
+    /// A pin that cannot be checked is an error, even if its files are in the cache.
+    pub is_audited: bool,
+    /// The sources whose pins need no further check.
+    settled_pins: Mutex<HashSet<String>>,
     /// The lock that replaces the manifest's default.
     chosen: Option<Arc<Lock>>,
     /// The locks that a receipt says some jobs had.
@@ -60,6 +67,10 @@ pub fn locks_at_hand(root: &Path) -> Vec<PathBuf> {
         .flat_map(|folder| std::fs::read_dir(folder).into_iter().flatten().flatten())
         .map(|entry| entry.path());
     files.filter(|path| path.extension().is_some_and(|extension| extension == "lock")).collect()
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn lock_folders(root: &Path) -> impl Iterator<Item = PathBuf> {
@@ -109,7 +120,10 @@ impl Project {
             root,
             plan,
             pins,
-            git: OnceLock::new(),
+            git: Mutex::default(),
+            recalled_git: OnceLock::new(),
+            is_audited: false,
+            settled_pins: Mutex::default(),
             chosen: chosen.map(Arc::new),
             recalled: HashMap::new(),
             named,
@@ -130,7 +144,10 @@ impl Project {
                 Some(pin) if pin.describe.is_none() && self.plan.describes(&source.name) => {
                     "was pinned without its description"
                 }
-                Some(_) => continue,
+                Some(pin) => {
+                    pin.check().map_err(|error| error.within(format_args!("source `{}`", source.name)))?;
+                    continue;
+                }
             };
             return Err(
                 pins::stale(format_args!("the source `{}` {why}", source.name)).at(source.place.clone())
@@ -162,10 +179,8 @@ impl Project {
         };
         let values = match &job.git_info {
             GitInfo::Nobody => return Ok(job.env.clone()),
-            GitInfo::Project => self
-                .git
-                .get_or_init(own)
-                .clone()
+            GitInfo::Project => (self.recalled_git.get().cloned())
+                .map_or_else(|| locked(&self.git).get_or_insert_with(own).clone(), Ok)
                 .map_err(|error| error.within(format_args!("step `{}` asks for `git-info`", job.step)))?,
             GitInfo::Source(name) => [&self.pins.source[name].commit, &self.pins.source[name].describe]
                 .map(|text| text.clone().unwrap_or_default()),
@@ -184,8 +199,51 @@ impl Project {
         if let (GitInfo::Project, [Some(commit), Some(describe)]) =
             (&self.plan.jobs[id].git_info, GIT_VARIABLES.map(|name| recorded.get(name)))
         {
-            self.git.get_or_init(|| Ok([commit.clone(), describe.clone()]));
+            self.recalled_git.get_or_init(|| [commit.clone(), describe.clone()]);
         }
+    }
+
+    /// For when the checkout has changed since git was asked about it.
+    pub fn forget_git_info(&self) {
+        *locked(&self.git) = None;
+    }
+
+    pub fn settled_pins(&self) -> MutexGuard<'_, HashSet<String>> {
+        locked(&self.settled_pins)
+    }
+
+    /// Fails if the definition behind the lock of one of `jobs` has changed.
+    pub fn check_definitions(&self, jobs: &[JobId]) -> Result<()> {
+        let mut seen = HashSet::new();
+        for &id in jobs {
+            let lock = self.lock(id)?;
+            if seen.insert(Arc::as_ptr(&lock)) {
+                lock.check_origin()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if a source's address holds a login, which `hermetic.lock` and a bundle would publish.
+    pub fn check_no_logins(&self) -> Result<()> {
+        let has_login = |source: &&Source| source.addresses.iter().any(|address| secret::has_login(address));
+        let Some(source) = self.plan.sources.iter().find(has_login) else { return Ok(()) };
+        let place = match source.request {
+            Request::Git { .. } => {
+                "give it to git: in a credential helper, in `url.BASE.insteadOf` or in ~/.netrc"
+            }
+            Request::File { .. } => {
+                "put it in ~/.netrc or $NETRC, as `machine HOST login NAME password SECRET`"
+            }
+        };
+        let message = format!(
+            "an address of the source `{}` holds a login, which locks and bundles would publish",
+            source.name
+        );
+        Err(Error::input(message)
+            .at(source.place.clone())
+            .hint(format!("take it out, and {place}"))
+            .hint("then run `hermetic lock`"))
     }
 
     /// Gives a job the lock that a receipt says it had, whatever the manifest calls it.

@@ -128,6 +128,11 @@ impl Receipt {
         json_file(self)
     }
 
+    /// The release of hermetic that made it, if that had another contract than this one.
+    pub fn earlier_release(&self) -> Option<&'static str> {
+        self.jobs.iter().find_map(|job| job.action.contract.earlier_release())
+    }
+
     pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
         self.jobs.iter().flat_map(|job| &job.artifacts)
     }

@@ -10,7 +10,7 @@ use crate::exec::{Attempt, Inputs, Local};
 use crate::plan::JobId;
 use crate::project::Project;
 use crate::runtime::{Console, Exit, Wanted};
-use crate::snapshot::Copies;
+use crate::snapshot::{Copies, TreeCopy};
 
 const INTERACTIVE: [&str; 3] =
     ["/bin/sh", "-c", "if command -v bash >/dev/null; then exec bash; else exec /bin/sh; fi"];
@@ -35,18 +35,20 @@ impl Shell<'_> {
         build.run()?;
         build.succeeded()?;
         let action = build.action(id)?.expect("its needs are done");
-        self.enter(&build, id, &action, build.source_folder(&action), self.cx.store.scratch()?.path())
+        self.enter(&build, id, &action, build.source_copy(&action), self.cx.store.scratch()?.path())
     }
 
     /// The jobs whose last run here failed, and whose files are kept.
     pub fn failed_jobs(&self) -> Vec<JobId> {
         let (store, jobs) = (&self.cx.store, &self.project.plan.jobs);
         let history = history::read(store, self.project);
-        let failed = |&id: &JobId| history.jobs.get(&jobs[id].name).is_some_and(|entry| entry.failed);
-        (0..jobs.len())
-            .filter(failed)
-            .filter(|&id| history::failed_folder(store, self.project, &jobs[id].name).exists())
-            .collect()
+        let is_kept = |&id: &JobId| {
+            let failed = history.jobs.get(&jobs[id].name).filter(|entry| entry.failed);
+            failed.is_some_and(|entry| {
+                history::failed_folder(store, self.project, &jobs[id].name, entry.last.action).exists()
+            })
+        };
+        (0..jobs.len()).filter(is_kept).collect()
     }
 
     /// Runs in `/src` as one of `failed_jobs` left it.
@@ -73,8 +75,8 @@ impl Shell<'_> {
             &build,
             id,
             &action,
-            copies.folder(action.source),
-            &history::failed_folder(store, self.project, name),
+            copies.get(action.source),
+            &history::failed_folder(store, self.project, name, action.id()),
         )
     }
 
@@ -83,12 +85,13 @@ impl Shell<'_> {
         build: &Build<'_>,
         id: JobId,
         action: &Action,
-        source: &Path,
+        source: &TreeCopy,
         scratch: &Path,
     ) -> Result<i32> {
         let inputs = Inputs { lock: &*self.project.lock(id)?, source };
         let attempt = Attempt { timeout: None, ..build.attempt(id, build::cores()) };
-        let mut process = self.local.process(self.cx, action, &inputs, &attempt, scratch)?;
+        let mut prepared = self.local.process(self.cx, action, &inputs, &attempt, scratch)?;
+        let process = &mut prepared.process;
         process.wanted = Wanted::Paths(Vec::new());
         process.argv = if self.command.is_empty() {
             INTERACTIVE.map(str::to_owned).to_vec()
@@ -104,7 +107,7 @@ impl Shell<'_> {
                 ));
             }
         }
-        match self.local.choice().get(self.cx)?.run(self.cx, &process, Console::Inherit)?.exit {
+        match self.local.choice().get(self.cx)?.run(self.cx, process, Console::Inherit)?.exit {
             Exit::Code(code) => Ok(code),
             Exit::TimedOut => unreachable!("a shell has no time limit"),
         }

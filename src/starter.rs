@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::snapshot::ignore::Rules;
+
 use serde::Deserialize;
 
 use crate::definition::{Definition, Text, pypi_name};
@@ -72,10 +74,29 @@ const KERNELS: Recipe = Recipe {
     outputs: "**/*.cu.o",
 };
 
+/// Passes over what is hidden, and what a `.gitignore` excludes.
+fn has_cuda_source(dir: &Path) -> bool {
+    let (mut folders, mut seen) = (vec![(dir.to_owned(), Rules::default())], 0);
+    while let Some((folder, outer)) = folders.pop().filter(|_| seen < MAX_FILES) {
+        let rules = outer.with_gitignore(&folder).unwrap_or(outer);
+        for entry in std::fs::read_dir(&folder).into_iter().flatten().flatten() {
+            let (path, is_folder) = (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            seen += 1;
+            if entry.file_name().as_encoded_bytes().starts_with(b".") || rules.ignore(&path, is_folder) {
+                continue;
+            }
+            if path.extension().is_some_and(|found| found == "cu") {
+                return true;
+            }
+            folders.extend(is_folder.then(|| (path, rules.clone())));
+        }
+    }
+    false
+}
+
 /// The recipe for the project in `dir`.
 pub fn recognise(dir: &Path) -> Recipe {
-    let mut files = ignore::WalkBuilder::new(dir).build().flatten().take(MAX_FILES);
-    let cuda = files.any(|entry| entry.path().extension().is_some_and(|found| found == "cu"));
+    let cuda = has_cuda_source(dir);
     let has = |name: &str| dir.join(name).is_file();
     let (cmake, make) = (has("CMakeLists.txt"), ["Makefile", "makefile", "GNUmakefile"].into_iter().any(has));
     // Other projects have a pyproject.toml too, for the settings of their Python tools.

@@ -7,6 +7,7 @@ use ssh_key::{PrivateKey, PublicKey};
 
 use super::agent::Agent;
 use super::{encoding, fingerprint};
+use crate::config::private_half;
 use crate::document::Document;
 use crate::error::{Error, IoContext, Result};
 
@@ -40,9 +41,7 @@ impl Signer {
 
     /// The files that may hold the private key, with no symlink in their paths.
     pub fn secret_files(&self) -> Vec<PathBuf> {
-        let is_public = self.path.extension().is_some_and(|extension| extension == "pub");
-        let path = if is_public { self.path.with_extension("") } else { self.path.clone() };
-        path.canonicalize().into_iter().collect()
+        private_half(self.path.clone()).canonicalize().into_iter().collect()
     }
 
     /// In the encoding that DSSE uses.

@@ -203,12 +203,13 @@ impl Claims {
         for (name, job) in &ours.jobs {
             let Some(same) = theirs.jobs.get(name) else { return Some(format!("it has no job `{name}`")) };
             // Other outputs of a needed job are better told where that job is compared.
-            let own = Action { needs: job.action.needs.clone(), ..same.action.clone() };
-            if own != job.action || same.matrix != job.matrix {
-                return Some(format!("{} in `{name}`", other_inputs(&job.action, &own)));
+            let (action, other_action) = (job.action.unlabelled(), same.action.unlabelled());
+            let own = Action { needs: action.needs.clone(), ..other_action.clone() };
+            if own != action || same.matrix != job.matrix {
+                return Some(format!("{} in `{name}`", other_inputs(&action, &own)));
             }
             let outputs = self.outputs.get(name);
-            if same.action != job.action || outputs.is_none() || outputs != other.outputs.get(name) {
+            if other_action != action || outputs.is_none() || outputs != other.outputs.get(name) {
                 consequence.get_or_insert_with(|| format!("other files, links or modes around `{name}`"));
             }
         }

@@ -14,14 +14,15 @@ const PULLS_AT_ONCE: usize = 8;
 const PUSHES_AT_ONCE: usize = 4;
 
 impl Build<'_> {
-    pub(super) fn slot(&self, id: JobId, action: &Action) -> Slot<'_> {
+    pub(super) fn slot(&self, id: JobId, action: &Action, copied: bool) -> Slot<'_> {
         let (job, signers) = (self.job(id).name.as_str(), self.settings.signers.as_ref());
-        Slot { job, key: action.key(self.host_facts(id)), signers }
+        Slot { job, key: self.key(id, action, copied), signers }
     }
 
     /// What this run sent to the shared cache for the job, or got from it.
     pub fn transfer(&self, id: JobId) -> Option<Transfer> {
-        self.settings.sharing.as_ref()?.transfer(self.slot(id, &self.done(id)?.action).key)
+        let done = self.done(id)?;
+        self.settings.sharing.as_ref()?.transfer(self.key(id, &done.action, done.copied))
     }
 
     /// Takes what the shared cache has, as far as that goes without running a job.
@@ -31,12 +32,8 @@ impl Build<'_> {
         }
         let mut asked = HashSet::new();
         loop {
-            let is_ready = |id: JobId| {
-                self.ending(id).is_none()
-                    && self.job(id).needs.iter().all(|need| self.done(need.job).is_some())
-            };
             let wave: Vec<JobId> =
-                self.selected.iter().copied().filter(|&id| is_ready(id) && asked.insert(id)).collect();
+                self.selected.iter().copied().filter(|&id| self.is_ready(id) && asked.insert(id)).collect();
             if wave.is_empty() {
                 return Ok(());
             }
@@ -55,9 +52,14 @@ impl Build<'_> {
     pub(super) fn pull(&self, id: JobId, action: Action) -> Result<Option<Done>> {
         let wanted = self.settings.reuse == Reuse::Results && self.is_cacheable(&action);
         let Some(sharing) = self.settings.sharing.as_ref().filter(|_| wanted) else { return Ok(None) };
-        let (slot, pinned) = (self.slot(id, &action), self.pin(id, &action)?.map(|pin| pin.outputs));
-        let Some(mut done) = sharing.pull(slot, action, pinned) else { return Ok(None) };
-        results::write(&self.cx.store, slot.key, &done)?;
+        let pinned = self.pin(id, &action)?.map(|pin| pin.outputs);
+        let pull = |copied| {
+            Some(Done { copied, ..sharing.pull(self.slot(id, &action, copied), action.clone(), pinned)? })
+        };
+        let usual = (!self.executor.demands_copy()).then(|| pull(false)).flatten();
+        let found = usual.or_else(|| self.executor.may_copy(self.cx).then(|| pull(true))?);
+        let Some(mut done) = found else { return Ok(None) };
+        results::write(&self.cx.store, self.key(id, &action, done.copied), &done)?;
         done.incremental |= self.has_incremental_need(id);
         Ok(Some(done))
     }
@@ -81,8 +83,9 @@ impl Build<'_> {
     }
 
     fn push(&self, sharing: &Sharing, id: JobId) {
-        if let Some(done) = self.done(id).filter(|done| self.is_cacheable(&done.action)) {
-            sharing.push(self.slot(id, &done.action), done);
+        if let Some(done) = self.done(id).filter(|done| self.is_cacheable(&done.action) && !done.lacked_space)
+        {
+            sharing.push(self.slot(id, &done.action, done.copied), done);
         }
     }
 }

@@ -105,6 +105,11 @@ fn tail(store: &Store, log: Blob) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     let text = String::from_utf8_lossy(&bytes);
-    let lines: Vec<&str> = text.lines().collect();
+    let text = console::strip_ansi_codes(&text);
+    // Of a line that a progress meter rewrites, only the last state is of interest.
+    let lines: Vec<&str> = text
+        .lines()
+        .map(|line| line.rsplit('\r').find(|state| !state.is_empty()).unwrap_or_default())
+        .collect();
     Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(|line| format!("\n  | {line}")).collect())
 }

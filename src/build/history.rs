@@ -26,8 +26,11 @@ pub struct Entry {
     pub last: State,
     /// What it was before it last changed.
     pub before: Option<State>,
-    /// One for each try.
+    /// One for each try; none if the last build did not get to the job.
     pub logs: Vec<Blob>,
+    /// The logs are those of the run that made a cached result, here or elsewhere.
+    #[serde(default)]
+    pub cached: bool,
     pub failed: bool,
 }
 
@@ -58,9 +61,20 @@ fn path(store: &Store, project: &Project) -> PathBuf {
     store.path("local/history").join(project.id().hex())
 }
 
-/// Where the job's `/src` is kept from when it fails until it next succeeds.
-pub fn failed_folder(store: &Store, project: &Project, job: &RelPath) -> PathBuf {
-    store.path("local/failed").join(project.id().hex()).join(Digest::of(job.as_str()).hex())
+/// Where the job's `/src` is kept from when it fails until it next runs. Builds of one action take turns,
+/// so no two write to one such folder.
+pub fn failed_folder(store: &Store, project: &Project, job: &RelPath, action: Digest) -> PathBuf {
+    store.path("local/failed").join(project.id().hex()).join(Digest::of(format!("{job} {action}")).hex())
+}
+
+/// Holds the job's log from when it starts until its end is recorded, so also after any kind of interruption.
+pub fn live_log(store: &Store, project: &Project, job: &RelPath) -> PathBuf {
+    store.path("local/logs").join(project.id().hex()).join(Digest::of(job.as_str()).hex())
+}
+
+pub(super) fn begin_log(store: &Store, project: &Project, job: &RelPath) -> Result<PathBuf> {
+    let path = live_log(store, project, job);
+    store.write(&path, b"").map(|()| path)
 }
 
 pub fn read(store: &Store, project: &Project) -> History {
@@ -72,9 +86,9 @@ pub fn read(store: &Store, project: &Project) -> History {
 
 pub(super) fn record(build: &Build<'_>) -> Result<()> {
     let (store, project) = (&build.cx.store, build.project);
-    let _turn = store.lock(&format!("history-{}", project.id().hex()), || {})?;
+    let _turn = store.lock(&format!("history-{}", project.id().hex()), "this checkout's history")?;
     let mut history = read(store, project);
-    let mut changed = false;
+    let (mut changed, mut ended) = (false, Vec::new());
     let mut components = BTreeMap::new();
     for &id in build.selected {
         let (action, logs, failed, cached) = match build.ending(id) {
@@ -82,12 +96,17 @@ pub(super) fn record(build: &Build<'_>) -> Result<()> {
             Some(Ending::Failed(super::Failed { action: Some(action), logs, .. })) => {
                 (action, logs, true, false)
             }
-            _ => continue,
+            _ => {
+                let entry = history.jobs.get_mut(&build.job(id).name);
+                changed |= entry.is_some_and(|entry| !std::mem::take(&mut entry.logs).is_empty());
+                continue;
+            }
         };
         let (name, host) = (&build.job(id).name, build.host_facts(id));
+        ended.push(live_log(store, project, name));
         let old = history.jobs.get(name);
         let same = old.is_some_and(|old| old.last.action == action.id() && old.last.host == *host);
-        if same && cached && old.is_some_and(|old| !old.failed) {
+        if same && cached && old.is_some_and(|old| !old.failed && !old.logs.is_empty()) {
             continue;
         }
         if let btree_map::Entry::Vacant(vacant) = components.entry(action.toolchain) {
@@ -102,16 +121,19 @@ pub(super) fn record(build: &Build<'_>) -> Result<()> {
             host: host.clone(),
         };
         let before = old.and_then(|old| if same { old.before.clone() } else { Some(old.last.clone()) });
-        if !failed {
-            drop(remove_tree(&failed_folder(store, project, name)));
+        if let Some(old) = old.filter(|old| old.failed && !(failed && old.last.action == last.action)) {
+            drop(remove_tree(&failed_folder(store, project, name, old.last.action)));
         }
-        history.jobs.insert(name.clone(), Entry { last, before, logs: logs.clone(), failed });
+        history.jobs.insert(name.clone(), Entry { last, before, logs: logs.clone(), cached, failed });
         changed = true;
     }
     history.version = VERSION;
     if changed {
-        store.write(&path(store, project), &serde_json::to_vec(&history).expect("a history has string keys"))
-    } else {
-        Ok(())
+        store.write(
+            &path(store, project),
+            &serde_json::to_vec(&history).expect("a history has string keys"),
+        )?;
     }
+    ended.iter().for_each(|log| drop(std::fs::remove_file(log)));
+    Ok(())
 }

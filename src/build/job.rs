@@ -1,13 +1,15 @@
 //! One job: looked up, or run until it succeeds or has no try left.
 
-use std::path::Path;
 use std::time::Duration;
 
 use super::{Build, Done, Ending, Failed, Reuse, failure, history, results};
 use crate::action::{Action, HostFacts};
+use crate::digest::Digest;
 use crate::error::Result;
+use crate::event::Event;
 use crate::exec::{Adjust, Attempt, Inputs, Made, Outcome};
 use crate::plan::JobId;
+use crate::snapshot::TreeCopy;
 
 impl Build<'_> {
     /// Empty unless the job is `gpu` or `host-specific`.
@@ -16,14 +18,31 @@ impl Build<'_> {
         self.hosts.get(&id).map_or(&NONE, |host| &host.facts)
     }
 
+    /// Where a result of the job is cached. One that was `copied` may follow the order of some file system's
+    /// folders, so it has a key of its own, under which only the builds that would copy too look.
+    pub fn key(&self, id: JobId, action: &Action, copied: bool) -> Digest {
+        let mut facts = self.host_facts(id).clone();
+        // What a job with a network makes is pinned, so it is the same however it was made.
+        facts.extend((copied && !action.network).then(|| ("source".to_owned(), "copy".to_owned())));
+        action.key(&facts)
+    }
+
     pub(super) fn cached(&self, id: JobId, action: Action) -> Option<Done> {
-        let slot = self.slot(id, &action);
+        let usual = (!self.executor.demands_copy()).then(|| self.cached_as(id, action.clone(), false));
+        usual
+            .flatten()
+            .or_else(|| self.cached_as(id, action, true).filter(|_| self.executor.may_copy(self.cx)))
+    }
+
+    fn cached_as(&self, id: JobId, action: Action, copied: bool) -> Option<Done> {
+        let slot = self.slot(id, &action, copied);
         // A job that is about to be pinned must show what the network gives today.
         let pinned = self.pin(id, &action).ok()?;
         let wanted = self.settings.reuse == Reuse::Results && self.is_cacheable(&action);
         let mut done = wanted
             .then(|| results::read(&self.cx.store, slot.key, action))?
             .filter(|done| slot.trusts(done))?;
+        done.copied = copied;
         done.incremental |= self.has_incremental_need(id);
         (!done.action.network || pinned?.outputs == done.outputs.digest()).then_some(done)
     }
@@ -49,13 +68,14 @@ impl Build<'_> {
             limits: self.settings.limits,
             caches: (self.settings.reuse == Reuse::Results).then(|| self.project.id()),
             keep_failed: None,
+            live_log: None,
             adjust: None,
         }
     }
 
     /// The copy of a job's source that `snapshot` made.
-    pub fn source_folder(&self, action: &Action) -> &Path {
-        self.copies.as_ref().expect("`snapshot` comes before any run").folder(action.source)
+    pub fn source_copy(&self, action: &Action) -> &TreeCopy {
+        self.copies.as_ref().expect("`snapshot` comes before any run").get(action.source)
     }
 
     /// Runs a job once more on the same inputs, under `adjust`. The result is not cached.
@@ -64,7 +84,7 @@ impl Build<'_> {
     }
 
     fn execute(&self, id: JobId, action: &Action, attempt: &Attempt<'_>) -> Result<Outcome> {
-        let inputs = Inputs { lock: &*self.project.lock(id)?, source: self.source_folder(action) };
+        let inputs = Inputs { lock: &*self.project.lock(id)?, source: self.source_copy(action) };
         self.executor.execute(self.cx, action, &inputs, attempt)
     }
 
@@ -77,27 +97,32 @@ impl Build<'_> {
 
     fn obtain(&self, id: JobId, cores: usize) -> Result<Ending> {
         let action = self.action(id)?.expect("a job starts after its needs");
-        if !self.is_cacheable(&action) {
+        let (store, name) = (&self.cx.store, &self.job(id).name);
+        if self.settings.reuse == Reuse::Nothing {
             return self.try_all(id, action, &self.attempt(id, cores));
         }
-        let key = action.key(self.host_facts(id));
-        let waiting = || {
-            self.cx
-                .events
-                .notice(format!("waiting for `{}`, which is being built already", self.job(id).name))
-        };
-        let _turn = self.cx.store.lock(&format!("result-{}", key.hex()), waiting)?;
+        let is_cacheable = self.is_cacheable(&action);
+        let turn = format!("result-{}", self.key(id, &action, false).hex());
+        let _turn = is_cacheable
+            .then(|| store.lock(&turn, &format!("`{name}`, which is being built already")))
+            .transpose()?;
         if let Some(done) = self.cached(id, action.clone()) {
             return Ok(Ending::Done(done));
         }
         if let Some(done) = self.pull(id, action.clone())? {
             return Ok(Ending::Done(done));
         }
-        let keep = history::failed_folder(&self.cx.store, self.project, &self.job(id).name);
-        let ending =
-            self.try_all(id, action, &Attempt { keep_failed: Some(&keep), ..self.attempt(id, cores) })?;
-        if let Ending::Done(done) = &ending {
-            results::write(&self.cx.store, key, done)?;
+        let keep = history::failed_folder(store, self.project, name, action.id());
+        let live_log = history::begin_log(store, self.project, name)?;
+        let attempt =
+            Attempt { keep_failed: Some(&keep), live_log: Some(&live_log), ..self.attempt(id, cores) };
+        let ending = self.try_all(id, action, &attempt)?;
+        match &ending {
+            Ending::Done(done) if done.lacked_space => self.cx.events.emit(Event::Warning(&format!(
+                "`{name}` succeeded, but its log says that a disk or a quota was full, so its result is not cached"
+            ))),
+            Ending::Done(done) if is_cacheable => results::write(store, self.key(id, &done.action, done.copied), done)?,
+            _ => {}
         }
         Ok(ending)
     }
@@ -113,7 +138,7 @@ impl Build<'_> {
         }
         let mut logs = Vec::new();
         loop {
-            let Outcome { log, time, runtime, reused, incremental, result } =
+            let Outcome { log, time, runtime, reused, incremental, copied, lacked_space, result } =
                 self.execute(id, &action, attempt)?;
             logs.push(log);
             match result {
@@ -132,6 +157,8 @@ impl Build<'_> {
                         time,
                         runtime,
                         cached: reused,
+                        copied,
+                        lacked_space,
                         pulled: reused.then_some(results::Pulled { signature: None }),
                         incremental: incremental || self.has_incremental_need(id),
                     }));

@@ -13,7 +13,7 @@ mod schedule;
 pub mod sharing;
 mod sources;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -57,7 +57,9 @@ pub struct Settings {
     /// The GPUs for the steps that ask for some; empty leaves the choice to each step.
     pub gpus: Vec<String>,
     pub limits: Limits,
-    /// Folders and files that are no source, such as the output folder. They hold no symlink.
+    /// The output folder, if it is not the default one. It holds no symlink.
+    pub out: Option<PathBuf>,
+    /// Files that are no source, such as a signing key. They hold no symlink.
     pub skip: Vec<PathBuf>,
     /// If set, the checkout's other files are left out.
     pub listed: Option<BTreeSet<RelPath>>,
@@ -101,6 +103,10 @@ pub struct Done {
     pub cached: bool,
     /// It was made with a `caches` folder that was not empty, or is built on a result that was.
     pub incremental: bool,
+    /// It was made with a copy at `/src`, and so has a key of its own; see `Build::key`.
+    pub copied: bool,
+    /// Its log says that some disk was full, so it is not cached.
+    pub lacked_space: bool,
     /// Set if it came from a shared cache, now or earlier.
     pub pulled: Option<results::Pulled>,
 }
@@ -125,6 +131,7 @@ impl Settings {
             keep_going: false,
             gpus: Vec::new(),
             limits: Limits::default(),
+            out: None,
             skip: Vec::new(),
             listed: None,
             pinning: false,
@@ -145,9 +152,13 @@ impl<'a> Build<'a> {
         executor: &'a dyn Executor,
     ) -> Result<Self> {
         selected.iter().try_for_each(|&id| project.lock(id).map(drop))?;
+        // An audit is of the lock that the receipt names, whatever has become of its definition.
+        if settings.listed.is_none() {
+            project.check_definitions(selected)?;
+        }
         let here = if settings.elsewhere { &[] } else { selected };
         let hosts = host::find(&project.plan, here, &settings.gpus)?;
-        for area in ["local/sources", "local/failed", "local/history"] {
+        for area in ["local/sources", "local/failed", "local/history", "local/logs"] {
             cx.store.claim(&cx.store.path(area).join(project.id().hex()));
         }
         let sources = Sources::scan(cx, project, settings, true)?;
@@ -168,7 +179,7 @@ impl<'a> Build<'a> {
 
     /// Gets ready to run a job that is not among the selected ones.
     pub fn admit(&mut self, id: JobId) -> Result<()> {
-        self.project.lock(id)?;
+        self.project.check_definitions(&[id])?;
         self.hosts.extend(host::find(&self.project.plan, &[id], &self.settings.gpus)?);
         Ok(())
     }
@@ -204,6 +215,7 @@ impl<'a> Build<'a> {
                 Err(Stop::Changed(_)) if tries < SNAPSHOT_TRIES => tries += 1,
                 Err(stop) => return Err(stop.into()),
             }
+            self.project.forget_git_info();
             self.sources = Sources::scan(self.cx, self.project, self.settings, false)?;
             self.take_cached()?;
         }
@@ -215,9 +227,29 @@ impl<'a> Build<'a> {
             self.pull_all()?;
             self.snapshot(&[])?;
         }
+        self.prepare_toolchains();
         self.pushing(|ended| schedule::run(self, ended));
         self.cx.cancel.check()?;
         if self.settings.reuse == Reuse::Nothing { Ok(()) } else { history::record(self) }
+    }
+
+    /// Those of the jobs that can start now, if they are several.
+    fn prepare_toolchains(&self) {
+        let mut seen = HashSet::new();
+        let locks = self
+            .selected
+            .iter()
+            .filter(|&&id| self.is_ready(id))
+            .filter_map(|&id| self.project.lock(id).ok());
+        let locks: Vec<_> = locks.filter(|lock| seen.insert(lock.id())).collect();
+        if locks.len() > 1 {
+            self.executor.prepare(self.cx, &locks);
+        }
+    }
+
+    /// Whether the job has not ended, and all that it needs is done.
+    fn is_ready(&self, id: JobId) -> bool {
+        self.ending(id).is_none() && self.job(id).needs.iter().all(|need| self.done(need.job).is_some())
     }
 
     pub fn job(&self, id: JobId) -> &'a Job {

@@ -10,10 +10,12 @@ use crate::tree::{self, Tree};
 impl Build<'_> {
     /// The job's pin; `None` for a job with no network, and for one that is about to be pinned.
     pub fn pin(&self, id: JobId, action: &Action) -> Result<Option<JobPin>> {
+        if !action.network {
+            return Ok(None);
+        }
         let job = self.job(id);
         let pin = self.project.pins.job.get(&job.name);
-        match pin.filter(|pin| pin.inputs == action.id()) {
-            _ if !action.network => Ok(None),
+        match pin.filter(|pin| pin.inputs == action.unlabelled().id()) {
             None if !self.settings.pinning => {
                 let why =
                     if pin.is_some() { "has other inputs than when it was pinned" } else { "is not pinned" };
@@ -43,7 +45,9 @@ impl Build<'_> {
         };
         let mut files = Vec::new();
         if let Ok(pinned) = self.cx.store.read_tree(pin.outputs, None) {
-            tree::compare(&pinned, outputs, &mut |path, _, _| files.push(format!("differs: {path}")));
+            tree::compare(&pinned, outputs, &mut |path, _, _| {
+                files.push(format!("differs: {}", crate::escape::printable(path)))
+            });
         }
         let (name, files) = (&self.job(id).name, crate::explain::list(&files, 10));
         let message = format!(

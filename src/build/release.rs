@@ -24,7 +24,7 @@ impl Build<'_> {
 
 /// Every selected job is done.
 pub fn release(build: &Build<'_>, out: &Path) -> Result<Receipt> {
-    let folder = Folder::open(&build.cx.store, out)?;
+    let folder = Folder::open(build.cx, out)?;
     let mut published: HashMap<&str, &Claim> = folder
         .receipt()
         .iter()
@@ -89,6 +89,7 @@ fn observe(build: &Build<'_>, id: JobId, done: &Done) -> Result<Observed> {
     let lock = std::path::absolute(lock.path()).unwrap_or_else(|_| lock.path().to_owned());
     Ok(Observed {
         cached: done.cached,
+        clean_outputs: (!done.incremental).then(|| done.outputs.digest()),
         runtime: done.runtime.clone(),
         seconds: done.time.as_secs_f64(),
         lock: lock.strip_prefix(&build.project.root).unwrap_or(&lock).to_string_lossy().into_owned(),

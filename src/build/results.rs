@@ -11,10 +11,9 @@ use crate::action::Action;
 use crate::digest::{Blob, Digest};
 use crate::error::{Error, Result};
 use crate::normalize::Report;
-use crate::store::Store;
+use crate::store::{RESULTS, Store};
 use crate::tree::{Leaf, Tree};
 
-pub const AREA: &str = "results";
 const VERSION: u32 = 1;
 
 /// A shared cache holds the same JSON, without `pulled`.
@@ -92,6 +91,8 @@ impl Record {
             time: Duration::from_secs_f64(self.seconds),
             runtime: self.runtime,
             cached: true,
+            copied: false,
+            lacked_space: false,
             incremental: self.incremental,
             pulled: self.pulled,
         }
@@ -99,7 +100,7 @@ impl Record {
 }
 
 pub fn path(store: &Store, key: Digest) -> PathBuf {
-    store.path(AREA).join(key.hex())
+    store.path(RESULTS).join(key.hex())
 }
 
 /// A record that is damaged, or has lost a blob, is a miss. The claim on it covers its blobs.

@@ -10,7 +10,7 @@ use super::Done;
 use super::results::{Pulled, Record};
 use crate::action::Action;
 use crate::attest::{Envelope, Signer, Signers};
-use crate::digest::Digest;
+use crate::digest::{Blob, Digest};
 use crate::error::{Error, Fault, Result};
 use crate::event::{Event, Events};
 use crate::remote_cache::{Lookup, Offer, Parcel, RemoteCache};
@@ -178,6 +178,10 @@ impl Sharing {
     fn replace(&self, slot: Slot<'_>, done: &Done, found: Option<Lookup>) -> Result<()> {
         let (started, ours) = (Instant::now(), Record::new(slot.key, done));
         let is_unsound = self.state().unsound.contains(&slot.key);
+        let replaces = match &found {
+            Some(Lookup::Found(offer)) => Some(Blob::of(&offer.record)),
+            _ => None,
+        };
         let mend = match found {
             // What was evicted may be this very result, so only a new run takes its place.
             Some(Lookup::Evicted) if done.cached => return Ok(()),
@@ -210,6 +214,7 @@ impl Sharing {
             signature: signature.as_deref(),
             outputs: &done.outputs,
             log: ours.log,
+            replaces,
         };
         self.cache.push(slot.job, slot.key, &parcel, mend)?;
         self.note(slot.key, "pushed", started);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use super::{Reuse, Settings};
+use crate::config::Config;
 use crate::context::Context;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -12,7 +13,7 @@ use crate::pattern::{Pattern, Patterns};
 use crate::pins::Request;
 use crate::plan::{JobId, Source};
 use crate::project::Project;
-use crate::snapshot::{Copies, Origin, Snapshot, Stop, Wish};
+use crate::snapshot::{Copies, Origin, Scope, Snapshot, Stop, Wish};
 use crate::stamps::Stamps;
 use crate::tree::{Node, Tree};
 use crate::{layout, pinned};
@@ -48,16 +49,28 @@ impl<'a> Sources<'a> {
         trust_stamps: bool,
     ) -> Result<Self> {
         project.check_pins()?;
-        let stamps = match settings.reuse {
+        let (store, root) = (&cx.store, &project.root);
+        let stamps = || match settings.reuse {
             Reuse::Nothing => Stamps::none(),
-            _ if trust_stamps => Stamps::load(&cx.store, &project.root),
-            _ => Stamps::afresh(&cx.store, &project.root),
+            _ if trust_stamps => Stamps::load(store, root),
+            _ => Stamps::afresh(store, root),
         };
         let inputs = project.inputs()?;
-        let skip =
-            [&settings.skip[..], &[project.root.join(layout::DEFAULT_FOLDER), cx.store.path("")]].concat();
-        let mut snapshot =
-            Snapshot::scan(&project.root, &inputs.values().collect::<Vec<_>>(), &skip, &stamps)?;
+        // A file that this command's own output is sent to changes while it runs.
+        let streams = ["/proc/self/fd/1", "/proc/self/fd/2"]
+            .into_iter()
+            .filter_map(|link| std::fs::read_link(link).ok());
+        let skip = settings.skip.iter().cloned().chain(Config::load()?.private_files()).chain(streams);
+        let scope = Scope {
+            root,
+            inputs: &Vec::from_iter(inputs.values()),
+            skip: &Vec::from_iter(skip.chain([store.path("")])),
+            outs: &Vec::from_iter(
+                settings.out.clone().into_iter().chain([root.join(layout::DEFAULT_FOLDER)]),
+            ),
+            listed: settings.listed.as_ref(),
+        };
+        let (mut snapshot, stamps) = Snapshot::scan(&scope, stamps)?;
         stamps.save(&cx.store)?;
         let beyond = settings
             .listed
@@ -68,8 +81,9 @@ impl<'a> Sources<'a> {
         for source in &project.plan.sources {
             if let Some(file) = snapshot.occupant(&source.at) {
                 let error = Error::input(format!(
-                    "the source `{}` would land on `{file}`, which is a file of the project",
-                    source.name
+                    "the source `{}` would land on `{}`, which is a file of the project",
+                    source.name,
+                    crate::escape::printable(&file)
                 ));
                 return Err(error
                     .at(source.place.clone())
@@ -124,15 +138,13 @@ impl<'a> Sources<'a> {
 
     /// A cache hit needs only the names and digests, so the files are not looked for.
     fn pinned_tree(&self, index: usize) -> Result<Arc<Tree>> {
-        let pin = &self.project.pins.source[&self.project.plan.sources[index].name];
         self.pinned[index]
-            .get_or_init(|| self.cx.store.read_tree(pin.tree, None).or_else(|_| self.fetch_one(index)))
+            .get_or_init(|| pinned::tree(self.cx, self.project, &self.project.plan.sources[index]))
             .clone()
     }
 
     fn fetch_one(&self, index: usize) -> Result<Arc<Tree>> {
-        let source = &self.project.plan.sources[index];
-        pinned::fetch(self.cx, &self.project.root, source, &self.project.pins.source[&source.name])
+        pinned::fetch(self.cx, self.project, &self.project.plan.sources[index])
     }
 
     /// Calls `work`, in parallel, on each pinned source that the inputs of `jobs` reach.

@@ -1,6 +1,7 @@
 //! One file from which a receipt can be rebuilt. `docs/bundles.md` describes the format.
 
 mod archive;
+mod guard;
 mod open;
 mod pack;
 

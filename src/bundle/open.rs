@@ -29,6 +29,8 @@ pub struct Bundle {
     /// For a full bundle it has a new cache, so that nothing of this machine's can fill a gap.
     pub cx: Context,
     locks: Vec<Arc<Lock>>,
+    /// The pinned sources whose files it holds.
+    sources: Vec<String>,
     scratch: Scratch,
 }
 
@@ -43,7 +45,11 @@ impl Bundle {
     fn unpack(cx: &Context, mut body: impl Read) -> Result<Self> {
         let index = read_index(&mut body)?;
         let scratch = cx.store.scratch()?;
-        let store = if index.thin { cx.store.clone() } else { Store::open(&scratch.path().join("cache"))? };
+        let store = if index.thin {
+            cx.store.clone()
+        } else {
+            Store::open_with(&scratch.path().join("cache"), &cx.events)?
+        };
         let members = archive::read(&mut body, MAX_MEMBERS, |content| {
             cx.cancel.check().and_then(|()| store.put(content))
         })?;
@@ -54,7 +60,8 @@ impl Bundle {
             mirror(Origin::Store(&store), &scratch.path().join(name), None, &files)?;
         }
         let pins = pins::Pins::read(&scratch.path().join(SOURCE))?;
-        for (name, source) in tree.folder(PINNED).map_or(&[][..], |pinned| pinned.entries()) {
+        let pinned = tree.folder(PINNED).map_or(&[][..], |pinned| pinned.entries());
+        for (name, source) in pinned {
             // What a reader finds under a source's name must be what the steps get.
             match (source, pins.source.get(name)) {
                 (Node::Folder(files), Some(pin)) if files.digest() == pin.tree => store.put_tree(files)?,
@@ -80,7 +87,11 @@ impl Bundle {
         {
             return Err(malformed(format_args!("none of its locks is the one of {:?}", job.name.as_str())));
         }
-        Ok(Self { index, release, cx, locks, scratch })
+        // A source with no file has no member.
+        let empty =
+            pins.source.iter().filter(|(_, pin)| pin.tree == Tree::empty().digest()).map(|(name, _)| name);
+        let sources = pinned.iter().map(|(name, _)| name).chain(empty).cloned().collect();
+        Ok(Self { index, release, cx, locks, sources, scratch })
     }
 
     pub fn checkout(&self, set: Vec<(String, String)>, strict: bool) -> Checkout {
@@ -88,6 +99,7 @@ impl Bundle {
             root: self.scratch.path().join(SOURCE),
             lock: None,
             bundled: self.locks.clone(),
+            bundled_sources: self.sources.clone(),
             set,
             strict,
         }

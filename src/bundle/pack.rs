@@ -57,6 +57,7 @@ impl Contents {
         runtime: &Choice,
     ) -> Result<Self> {
         let Inputs { project, jobs, list, .. } = inputs;
+        super::guard::check(&project, &list.files)?;
         let mut members = BTreeMap::new();
         for (path, leaf) in &list.files {
             let from = Bytes::File(project.root.join(path));
@@ -91,7 +92,7 @@ impl Contents {
             if thin && source.addresses.iter().any(is_remote) {
                 continue;
             }
-            let tree = pinned::fetch(cx, &project.root, source, &project.pins.source[&source.name])?;
+            let tree = pinned::fetch(cx, &project, source)?;
             for (path, leaf) in tree.listing() {
                 members
                     .insert(format!("{PINNED}/{}/{path}", source.name), Member { leaf, from: Bytes::Stored });

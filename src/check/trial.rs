@@ -45,8 +45,8 @@ impl<'a> Trial<'a> {
     /// The job's process, as the plain run had it.
     pub fn process(&self, scratch: &Path) -> Result<Process> {
         let (build, action) = (self.build, &self.plain.action);
-        let inputs = Inputs { lock: &*build.project.lock(self.id)?, source: build.source_folder(action) };
-        self.local.process(build.cx, action, &inputs, &build.attempt(self.id, cores()), scratch)
+        let inputs = Inputs { lock: &*build.project.lock(self.id)?, source: build.source_copy(action) };
+        Ok(self.local.process(build.cx, action, &inputs, &build.attempt(self.id, cores()), scratch)?.process)
     }
 
     pub fn run(&self, conditions: &Conditions) -> Result<Run> {

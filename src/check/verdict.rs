@@ -10,7 +10,8 @@ use super::factor::Factor;
 use super::hazards::Warning;
 use super::probe::Effect;
 use crate::diff::html::{Page, Row, Tone};
-use crate::diff::{Difference, Kind, printable};
+use crate::diff::{Difference, Kind};
+use crate::escape::printable;
 
 /// How many differences of a job the terminal shows.
 const SHOWN: usize = 10;

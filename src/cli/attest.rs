@@ -54,6 +54,11 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
         problems
             .retain(|problem| problem.kind == Kind::Changed || problem.kind == Kind::Missing && !rebuilding);
         verify::refuse("nothing is signed: the artifacts are not the receipt's", &problems)?;
+        if !rebuilding {
+            release
+                .check_clean()
+                .map_err(|error| error.within("nothing is signed").hint("or pass --rebuild"))?;
+        }
     }
     let cx = global.context(args.rebuild.run.offline)?;
     let (mut inputs, out) = args.receipt.inputs(&cx, release.as_ref())?;
@@ -71,7 +76,8 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
             ) {
                 Err(error) if args.dissent => cx.events.notice(error.message),
                 same => same.map_err(|error| {
-                    error.hint("nothing is signed; --dissent signs what the rebuild gave")
+                    verify::name_release(error, release.receipt.earlier_release())
+                        .hint("nothing is signed; --dissent signs what the rebuild gave")
                 })?,
             }
             rebuilt.receipt

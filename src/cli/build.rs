@@ -1,6 +1,5 @@
 //! `hermetic build`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -9,18 +8,18 @@ use serde::Serialize;
 use super::executor::{self, ExecutorFlags};
 use super::options::{ProjectFlags, RunFlags, SelectionFlags};
 use super::sharing::{CacheFlags, PushFlags};
-use super::{Global, folds, print_json, report, summary, table};
+use super::{Global, folds, print_json, report, streams, summary, table};
 use crate::build::sharing::Transfer;
 use crate::build::{self, Build, Ending, Reuse, Settings};
 use crate::digest::Digest;
 use crate::error::{Error, Fault, Result};
-
+use crate::escape::printable;
 use crate::event::Event;
 use crate::plan::JobId;
 use crate::receipt::Artifact;
 use crate::{layout, output};
 
-/// How often a build starts again because it found, and evicted, a damaged blob.
+/// How often a build starts again because it found, and evicted, a damaged blob or folder.
 const REPAIRS: usize = 16;
 
 #[derive(clap::Args)]
@@ -91,7 +90,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     )?;
     let reuse = if args.no_cache { Reuse::SourceOnly } else { Reuse::Results };
     let settings =
-        Settings { keep_going: args.keep_going, skip: vec![out.clone()], ..args.run.settings(reuse) };
+        Settings { keep_going: args.keep_going, out: Some(out.clone()), ..args.run.settings(reuse) };
     let cx = global.context(args.run.offline)?;
     let mut settings = args.cache.apply(&cx, &args.push, settings)?;
     let service = args.executor.service(&args.run, &mut settings)?;
@@ -139,9 +138,12 @@ fn conclude(build: &Build<'_>, out: &Path, errors: &[Error], json: bool) -> Resu
     }
     if errors.is_empty() {
         let here = std::env::current_dir().unwrap_or_default();
-        text += &format!("outputs are in {}\n", out.strip_prefix(here).unwrap_or(out).display());
+        text += &format!(
+            "outputs are in {}\n",
+            printable(&out.strip_prefix(here).unwrap_or(out).to_string_lossy())
+        );
     }
-    drop(std::io::stderr().write_all(folds::inert(&text).as_bytes()));
+    streams::to_stderr(&*folds::inert(&text));
     errors.iter().for_each(report::show);
     if json {
         print_json(&Summary {
@@ -189,7 +191,7 @@ fn row<'a>(build: &Build<'a>, id: JobId) -> Row<'a> {
             let claim = build::claim(job, done);
             let row = Row {
                 action_id: Some(claim.action_id),
-                key: Some(done.action.key(build.host_facts(id))),
+                key: Some(build.key(id, &done.action, done.copied)),
                 incremental: done.incremental,
                 shared: build.transfer(id),
                 artifacts: claim.artifacts,

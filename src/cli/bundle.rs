@@ -37,6 +37,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let mut problems = verify::check_files(&release, &[])?;
     problems.retain(|problem| problem.kind != Kind::Extra);
     verify::refuse("nothing is bundled: the artifacts are not the receipt's", &problems)?;
+    release.check_clean().map_err(|error| error.within("nothing is bundled"))?;
     let cx = global.context(args.offline)?;
     let (inputs, _) = args.receipt.inputs(&cx, Some(&release))?;
     let contents = Contents::gather(&cx, &release, inputs, args.thin, &Choice::new(args.runtime))?;

@@ -12,10 +12,11 @@ use crate::build::{Build, Reuse, Settings, results};
 use crate::context::Context;
 use crate::digest::Digest;
 use crate::error::{Error, IoContext, Result};
-use crate::exec::{Local, Roots};
+use crate::escape::printable;
+use crate::exec::Local;
 use crate::plan::Selection;
 use crate::store::remove_tree;
-use crate::upkeep::{self, Inventory};
+use crate::upkeep::{self, Inventory, Limit};
 
 #[derive(clap::Args)]
 #[command(
@@ -75,14 +76,15 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
             });
             let folder = cx.store.root().to_string_lossy();
             let text = format!(
-                "{} in {folder}\n{}",
+                "{} in {}\n{}",
                 BinaryBytes(bytes),
+                printable(&folder),
                 table::render(["kind", "items", "size"], rows)
             );
             report(json!({ "folder": folder, "bytes": bytes, "kinds": shares }), text)?;
         }
         Command::Gc { max_size } => {
-            let done = upkeep::collect(&cx, max_size)?;
+            let done = upkeep::collect(&cx, Limit { above: max_size, down_to: max_size, since: None })?;
             if done.bytes > max_size {
                 cx.events
                     .notice(format!("{} items stay because a running command may need them", done.in_use));
@@ -92,7 +94,8 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
         }
         Command::Verify => {
             let done = upkeep::verify(&cx)?;
-            let mut text: String = done.removed.iter().map(|path| format!("damaged: {path}\n")).collect();
+            let mut text: String =
+                done.removed.iter().map(|path| format!("damaged: {}\n", printable(path))).collect();
             text += &format!("checked {} blobs and {} results\n", done.blobs, done.results);
             report(json!(done), text)?;
             if !done.removed.is_empty() {
@@ -124,7 +127,7 @@ impl Evict {
         let shared = wanted
             .then(|| settings.sharing.as_ref().ok_or_else(|| sharing::no_cache("--shared")))
             .transpose()?;
-        let evict = |(name, key): (String, Digest)| {
+        let evict_one = |name: &String, key: Digest| {
             let path = results::path(&cx.store, key);
             let local = path.exists();
             remove_tree(&path).cannot("remove", &path)?;
@@ -134,15 +137,23 @@ impl Evict {
                     .evict(key)
                     .map_err(|error| error.within(format_args!("cannot evict from {}", cache.address())))
             });
-            Ok(Evicted { name, key, local, shared: shared.transpose()? })
+            Ok(Evicted { name: name.clone(), key, local, shared: shared.transpose()? })
         };
-        self.keys(cx, &settings)?.into_iter().map(evict).collect()
+        let mut evicted = Vec::new();
+        for (name, keys) in self.keys(cx, &settings)? {
+            let mut all = keys.into_iter().map(|key| evict_one(&name, key)).collect::<Result<Vec<_>>>()?;
+            // A job is listed under each key that it was found under, or else under its usual one.
+            let found: Vec<_> = all.extract_if(.., |one| one.local || one.shared == Some(true)).collect();
+            all.truncate(usize::from(found.is_empty()));
+            evicted.extend(found.into_iter().chain(all));
+        }
+        Ok(evicted)
     }
 
-    fn keys(&self, cx: &Context, settings: &Settings) -> Result<Vec<(String, Digest)>> {
+    fn keys(&self, cx: &Context, settings: &Settings) -> Result<Vec<(String, Vec<Digest>)>> {
         let mut keys = Vec::new();
         let mut names = self.names.clone();
-        names.retain(|name| name.parse().map(|key| keys.push((name.clone(), key))).is_err());
+        names.retain(|name| name.parse().map(|key| keys.push((name.clone(), vec![key]))).is_err());
         if names.is_empty() {
             return Ok(keys);
         }
@@ -150,7 +161,7 @@ impl Evict {
         let asked = project.plan.asked(&Selection { names, only: Vec::new() })?;
         // A job's key depends on what its needs made, which may be known only to the shared cache.
         let needs = asked.iter().flat_map(|&id| &project.plan.jobs[id].needs).map(|need| need.job);
-        let (needs, local) = (project.plan.with_needs(needs), Local::new(None, Roots::Cached));
+        let (needs, local) = (project.plan.with_needs(needs), Local::idle());
         let mut build = Build::survey(cx, &project, &needs, settings, &local)?;
         build.pull_all()?;
         for id in asked {
@@ -162,7 +173,7 @@ impl Evict {
                 ))
                 .hint("name the key itself")
             })?;
-            keys.push((name, action.key(build.host_facts(id))));
+            keys.push((name, [false, true].map(|copied| build.key(id, &action, copied)).into()));
         }
         Ok(keys)
     }

@@ -99,7 +99,6 @@ fn receipts(cx: &Context, a: &Path, b: &Path) -> Result<Option<[Receipt; 2]>> {
         return Ok(None);
     }
     let read = Receipt::read(a).and_then(|a| Ok([a, Receipt::read(b)?]));
-    let complain =
-        |error: &Error| cx.events.notice(format!("{}; comparing as text", diff::printable(&error.message)));
+    let complain = |error: &Error| cx.events.notice(format!("{}; comparing as text", error.message));
     Ok(read.inspect_err(complain).ok())
 }

@@ -79,7 +79,14 @@ impl ReceiptFlags {
     pub fn checkout(&self) -> Result<Checkout> {
         let root = project::find_root()?;
         let lock = self.lock.as_ref().map(|name| project::chosen_lock(&root, name)).transpose()?;
-        Ok(Checkout { root, lock, bundled: Vec::new(), set: self.set.clone(), strict: self.strict })
+        Ok(Checkout {
+            root,
+            lock,
+            bundled: Vec::new(),
+            bundled_sources: Vec::new(),
+            set: self.set.clone(),
+            strict: self.strict,
+        })
     }
 
     /// The receipt's inputs, which the checkout must have; with no receipt, the default jobs.

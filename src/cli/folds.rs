@@ -4,10 +4,12 @@
 //! are held back until they end or it is their turn.
 
 use std::borrow::Cow;
-use std::io::{self, Seek, Write};
+use std::io::{Read, Seek, Write};
 
 use indexmap::IndexMap;
 use tempfile::SpooledTempFile;
+
+use super::streams::to_stderr as put;
 
 /// More of a log than this is held in a temporary file.
 const IN_MEMORY: usize = 256 << 10;
@@ -67,7 +69,7 @@ impl Folds {
             self.release(job);
         }
         self.enter(job);
-        put(&lines);
+        put(&*lines);
     }
 
     /// Shows the rest of the job's log, then `verdict`, then what the next in turn has held back.
@@ -83,13 +85,17 @@ impl Folds {
     /// Shows whole lines outside any group.
     pub fn say(&mut self, lines: &str) {
         self.leave();
-        put(&inert(lines));
+        put(&*inert(lines));
     }
 
     fn release(&mut self, job: &str) {
         if let Some(mut held) = self.running.get_mut(job).and_then(Option::take) {
             self.enter(job);
-            drop(held.rewind().and_then(|()| io::copy(&mut held, &mut io::stderr())));
+            let mut piece = vec![0; 64 << 10];
+            drop(held.rewind());
+            while let Ok(count @ 1..) = held.read(&mut piece) {
+                put(&piece[..count]);
+            }
         }
     }
 
@@ -101,7 +107,7 @@ impl Folds {
         self.open = Some(job.to_owned());
         self.groups += 1;
         let title = inert(job).replace(char::is_control, " ");
-        put(&match self.service {
+        put(match self.service {
             Service::GitHub => format!("::group::log of {}\n", title.replace('%', "%25")),
             Service::GitLab => format!("{}[collapsed=true]\r\x1b[0Klog of {title}\n", self.marker("start")),
         });
@@ -109,7 +115,7 @@ impl Folds {
 
     fn leave(&mut self) {
         if self.open.take().is_some() {
-            put(&match self.service {
+            put(match self.service {
                 Service::GitHub => "::endgroup::\n".to_owned(),
                 Service::GitLab => format!("{}\r\x1b[0K\n", self.marker("end")),
             });
@@ -121,8 +127,4 @@ impl Folds {
         let (now, process) = (jiff::Timestamp::now().as_second(), std::process::id());
         format!("\x1b[0Ksection_{edge}:{now}:hermetic_{process}_{}", self.groups)
     }
-}
-
-fn put(text: &str) {
-    drop(io::stderr().write_all(text.as_bytes()));
 }

@@ -38,7 +38,7 @@ pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
     let text = shipped::text(name)?;
     let lock = Content::parse(&Document::new(name, text))?;
     if let Some(package) = recipe.missing_from(&lock) {
-        eprintln!("`{name}` has no {package}; `{}` would suit {}", recipe.lock, recipe.what);
+        super::say(format_args!("`{name}` has no {package}; `{}` would suit {}", recipe.lock, recipe.what));
         recipe = starter::NOTHING;
     }
 
@@ -51,7 +51,8 @@ pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
     if !create(MANIFEST, &recipe.manifest(name))? {
         return Err(exists());
     }
-    eprintln!("wrote {MANIFEST}, for {}\nnext: {next}", recipe.what);
+    super::say(format_args!("wrote {MANIFEST}, for {}", recipe.what));
+    super::say(format_args!("next: {next}"));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -59,7 +60,7 @@ pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
 fn offer(folder: &str, name: &str, text: &str) -> Result<String> {
     fs::create_dir_all(folder).cannot("create", folder)?;
     let path = format!("{folder}/{name}");
-    eprintln!("{} {path}", if create(&path, text)? { "wrote" } else { "kept the existing" });
+    super::say(format_args!("{} {path}", if create(&path, text)? { "wrote" } else { "kept the existing" }));
     Ok(path)
 }
 

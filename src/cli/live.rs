@@ -1,6 +1,6 @@
 //! The list of running jobs and transfers at the bottom of a terminal.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -104,7 +104,7 @@ impl List {
                 &format!("{NO_WRAP}{}{WRAP}\n", truncate_str(line, usize::from(width).saturating_sub(1), ""));
         }
         self.drawn = lines.len();
-        drop(std::io::stderr().write_all(frame.as_bytes()));
+        super::streams::to_stderr(frame);
     }
 
     /// Transfers first, then running jobs, then what only waits; of each the oldest first.

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::Global;
 use super::options::ProjectFlags;
 use super::save::save_bytes;
+use super::{Global, say};
 use crate::context::Context;
 use crate::definition::Definition;
 use crate::document::Document;
@@ -81,19 +81,23 @@ fn lock_toolchain(cx: &Context, path: &Path, args: &Args) -> Result<()> {
         recheck: is_lock,
     };
     let lock = resolve::toolchain(cx, &Choice::new(args.runtime), request)?;
+    let lock = match own {
+        Some(own) => lock.remade_from(&Lock::new(&source, own)?)?,
+        None => lock.made_from(&source),
+    };
     let text = lock.content().to_toml();
     // What a channel or an image chose must pass as a lock before it is written as one.
     Content::parse(&Document::new(&shown.to_string_lossy(), &text))?;
 
     if old.as_ref().is_some_and(|old| old.to_toml() == text) {
-        eprintln!("{} is up to date", shown.display());
+        say(format_args!("{} is up to date", shown.display()));
         return Ok(());
     }
     save_bytes(&output, &text)?;
     if let Some(old) = old {
-        eprint!("{}", changes(&Lock::new(&output, old)?, &lock));
+        changes(&Lock::new(&output, old)?, &lock).lines().for_each(say);
     }
-    eprintln!("wrote {}", shown.display());
+    say(format_args!("wrote {}", shown.display()));
     Ok(())
 }
 

@@ -20,25 +20,26 @@ pub fn run(cx: &Context, flags: &ProjectFlags, runtime: Option<Kind>, update: bo
         old.clone().map_err(|error| error.hint("--update replaces it"))?
     };
     let mut project = Project::with_pins(&root, &flags.set, chosen, start)?;
+    project.check_no_logins()?;
     crate::pinning::pin(cx, &mut project, &Local::new(runtime, Roots::Cached))?;
 
     let (path, new) = (root.join(pins::FILE), &project.pins);
     if old.is_ok_and(|old| old == *new) {
         match path.exists() {
-            true => eprintln!("{} is up to date", pins::FILE),
-            false => eprintln!(
+            true => super::say(format_args!("{} is up to date", pins::FILE)),
+            false => super::say(format_args!(
                 "the project has no [source] and no step with `network = true`, so there is nothing to pin"
-            ),
+            )),
         }
         return Ok(());
     }
     super::save::save_bytes(&path, new.to_toml())?;
     for (name, pin) in &new.source {
-        eprintln!(
+        super::say(format_args!(
             "  {name} {}",
             pin.commit.clone().or(pin.file.map(|file| file.digest.to_string())).unwrap_or_default()
-        );
+        ));
     }
-    eprintln!("wrote {}", pins::FILE);
+    super::say(format_args!("wrote {}", pins::FILE));
     Ok(())
 }

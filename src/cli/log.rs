@@ -3,13 +3,15 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::process::ExitCode;
 
 use super::Global;
 use super::options::ProjectFlags;
 use crate::build::{Build, Reuse, Settings, history};
+use crate::digest::Blob;
 use crate::error::{Error, IoContext, Result};
-use crate::exec::{Local, Roots};
+use crate::exec::Local;
 use crate::plan::{JobId, Plan};
 
 #[derive(clap::Args)]
@@ -33,20 +35,40 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
         None => obvious_job(&project.plan, &history)?,
     };
     let name = &project.plan.jobs[id].name;
-    let logs = match history.jobs.remove(name) {
-        Some(entry) => entry.logs,
-        // Another checkout may have built it.
-        None => {
-            let (selected, settings, local) = (
-                project.plan.with_needs([id]),
-                Settings::new(Reuse::Results),
-                Local::new(None, Roots::Cached),
-            );
-            Build::survey(&cx, &project, &selected, &settings, &local)?
-                .done(id)
-                .map(|done| done.logs.clone())
-                .unwrap_or_default()
+    let live = history::live_log(&cx.store, &project, name);
+    let is_particular = args.project.lock.is_some() || !args.project.set.is_empty();
+    if live.exists() && !is_particular && args.number.is_none() {
+        cx.events.notice(format!("the last run of `{name}` has not come to its end; this is its log so far"));
+        return copy(&live);
+    }
+
+    let (selected, settings, local) =
+        (project.plan.with_needs([id]), Settings::new(Reuse::Results), Local::idle());
+    let build = Build::survey(&cx, &project, &selected, &settings, &local);
+    let action = build.as_ref().ok().and_then(|build| build.action(id).ok()?);
+    let is_current =
+        |entry: &history::Entry| action.as_ref().is_some_and(|action| action.id() == entry.last.action);
+    // With --lock or --set, only a run with those will do.
+    let last =
+        history.jobs.remove(name).filter(|entry| !live.exists() && (!is_particular || is_current(entry)));
+    let from_cache = format!(
+        "`{name}` did not run in the last build; this is the log of the run that made its cached result"
+    );
+    let (logs, remark): (Vec<Blob>, _) = match last {
+        Some(entry) if entry.logs.is_empty() => {
+            return Err(Error::input(format!(
+                "the last build stopped before `{name}` could run, so it has no log"
+            )));
         }
+        Some(entry) if !is_current(&entry) => (
+            entry.logs,
+            Some(format!(
+                "this is the log of the last run of `{name}`, which had other inputs than it has now"
+            )),
+        ),
+        Some(entry) => (entry.logs, entry.cached.then_some(from_cache)),
+        // Another checkout may have built it.
+        None => (build?.done(id).map(|done| done.logs.clone()).unwrap_or_default(), Some(from_cache)),
     };
     let Some(log) = args.number.map_or(logs.last(), |number| logs.get(number.get() - 1)) else {
         return Err(match logs.len() {
@@ -55,12 +77,15 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
             tries => Error::input(format!("the last try of `{name}` was try {tries}")),
         });
     };
-    let path = cx.store.blob_path(log.digest);
+    remark.iter().for_each(|remark| cx.events.notice(remark));
+    copy(&cx.store.blob_path(log.digest))
+}
+
+fn copy(log: &Path) -> Result<ExitCode> {
     let mut stdout = io::stdout().lock();
-    match File::open(&path).and_then(|mut file| io::copy(&mut file, &mut stdout)).and_then(|_| stdout.flush())
-    {
+    match File::open(log).and_then(|mut file| io::copy(&mut file, &mut stdout)).and_then(|_| stdout.flush()) {
         Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => {}
-        copied => copied.cannot("print", &path)?,
+        copied => copied.cannot("print", log)?,
     }
     Ok(ExitCode::SUCCESS)
 }

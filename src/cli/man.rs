@@ -23,7 +23,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     top.build();
     fs::create_dir_all(&args.dir).cannot_input("create", &args.dir)?;
     let count = write_pages(&top, &args.dir)?;
-    eprintln!("wrote {count} pages to {}", args.dir.display());
+    super::say(format_args!("wrote {count} pages to {}", args.dir.display()));
     Ok(ExitCode::SUCCESS)
 }
 

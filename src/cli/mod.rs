@@ -29,6 +29,8 @@ mod sbom;
 mod schema;
 mod sharing;
 mod shell;
+mod signals;
+mod streams;
 mod summary;
 mod table;
 #[cfg(test)]
@@ -38,18 +40,19 @@ mod verify;
 mod why;
 mod work;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::sync::OnceLock;
 
 use clap::{Parser, Subcommand};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::cancel::Cancel;
+use crate::config::Config;
 use crate::context::Context;
 use crate::error::{Error, IoContext, Result};
+use crate::event::Event;
 use crate::store::Store;
+use crate::{escape, secret, upkeep};
 
 /// Reproducible builds in containers, on toolchains pinned by hash.
 #[derive(Parser)]
@@ -91,7 +94,10 @@ struct Global {
     #[arg(skip)]
     cancel: Cancel,
     #[arg(skip)]
-    signal: std::sync::Arc<std::sync::OnceLock<u8>>,
+    signal: std::sync::Arc<OnceLock<u8>>,
+    /// The first context that the command opened, and the size that its cache is kept to.
+    #[arg(skip)]
+    opened: OnceLock<(Context, u64)>,
 }
 
 #[derive(Subcommand)]
@@ -147,7 +153,11 @@ pub fn main() -> ExitCode {
     if let Some(code) = crate::runtime::reenter() {
         return code;
     }
-    let Cli { global, command } = Cli::parse();
+    let Cli { mut global, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(mistake) => return report::usage(&mistake),
+    };
+    let trims = !matches!(command, Command::Cache(_) | Command::Doctor(_));
     let outcome = global.enter().and_then(|()| match command {
         Command::Init(args) => init::run(&global, args),
         Command::Lock(args) => lock::run(&global, args),
@@ -172,15 +182,33 @@ pub fn main() -> ExitCode {
         Command::Man(args) => man::run(args),
         Command::Schema(args) => schema::run(args),
     });
-    match (global.signal.get(), outcome) {
-        (Some(signal), _) => ExitCode::from(128 + signal),
+    let code = match (global.signal.get(), outcome) {
+        (Some(signal), _) => return ExitCode::from(128 + signal),
         (None, Ok(code)) => code,
         (None, Err(error)) => report::fail(&error),
+    };
+    if let Some((cx, max_size)) = global.opened.get().filter(|(cx, _)| trims && cx.store.has_written()) {
+        trim(cx, *max_size);
+    }
+    code
+}
+
+/// Trouble here does not change what the command has done.
+fn trim(cx: &Context, max_size: u64) {
+    let size = indicatif::BinaryBytes;
+    match upkeep::trim(cx, max_size) {
+        Ok(Some(done)) if done.removed > 0 => cx.events.notice(format!(
+            "the cache had grown past {}, so {} that were used least recently are gone",
+            size(max_size),
+            size(done.freed)
+        )),
+        Ok(_) => {}
+        Err(error) => cx.events.emit(Event::Warning(&format!("cannot trim the cache: {error}"))),
     }
 }
 
 impl Global {
-    fn enter(&self) -> Result<()> {
+    fn enter(&mut self) -> Result<()> {
         // Left to itself, `console` would let CLICOLOR_FORCE overrule this, which clap does not.
         if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
             console::set_colors_enabled(false);
@@ -189,28 +217,18 @@ impl Global {
         if self.verbose {
             tracing_subscriber::fmt()
                 .with_max_level(tracing::Level::DEBUG)
-                .with_writer(std::io::stderr)
+                .with_writer(|| streams::DebugLog)
                 .init();
         }
+        // Trees are walked by recursion, and a thread that waits takes on other walks.
+        rayon::ThreadPoolBuilder::new()
+            .stack_size(32 << 20)
+            .build_global()
+            .map_err(|cause| Error::machine(format!("cannot start threads: {cause}")))?;
         if let Some(directory) = &self.directory {
             std::env::set_current_dir(directory).cannot_input("enter", directory)?;
         }
-        self.stop_on_signal()
-    }
-
-    fn stop_on_signal(&self) -> Result<()> {
-        let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP])
-            .map_err(|cause| Error::machine(format!("cannot handle signals: {cause}")))?;
-        let (cancel, seen) = (self.cancel.clone(), self.signal.clone());
-        std::thread::spawn(move || {
-            if let Some(signal) = signals.forever().next() {
-                seen.get_or_init(|| signal as u8);
-                cancel.cancel();
-                cancel.drain(Duration::from_secs(10));
-                progress::close();
-                std::process::exit(128 + signal);
-            }
-        });
+        self.signal = signals::handle(self.cancel.clone())?;
         Ok(())
     }
 
@@ -224,19 +242,22 @@ impl Global {
             Error::machine("there is no home folder to keep the cache in")
                 .hint("set HERMETIC_CACHE or pass --cache-dir")
         })?;
-        Ok(Context {
-            store: Store::open(&dir)?,
-            events: progress::events(),
-            cancel: self.cancel.clone(),
-            offline,
-        })
+        let (max_size, events) = (Config::load()?.cache.max_size, progress::events());
+        let cx =
+            Context { store: Store::open_with(&dir, &events)?, events, cancel: self.cancel.clone(), offline };
+        self.opened.get_or_init(|| (cx.clone(), max_size));
+        Ok(cx)
     }
+}
+
+/// Writes one line for people to stderr.
+fn say(line: impl std::fmt::Display) {
+    streams::to_stderr(escape::printable(&secret::mask(&line.to_string())) + "\n");
 }
 
 /// Writes a command's data to stdout. A reader that has gone away, as `head` does, is no error.
 fn print(text: impl AsRef<[u8]>) -> Result<()> {
-    let mut stdout = std::io::stdout().lock();
-    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+    match streams::to_stdout(text.as_ref()) {
         Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         written => written.cannot("write to", "standard output"),
     }

@@ -56,7 +56,8 @@ impl ProjectFlags {
     pub fn open(&self) -> Result<Project> {
         let root = project::find_root()?;
         let chosen = self.lock.as_ref().map(|name| project::chosen_lock(&root, name)).transpose()?;
-        Project::open(&root, &self.set, chosen)
+        let project = Project::open(&root, &self.set, chosen)?;
+        project.check_no_logins().map(|()| project)
     }
 }
 

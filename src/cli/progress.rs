@@ -1,14 +1,16 @@
 //! Showing events on stderr: a live view on a terminal, folded groups in a CI service, plain lines elsewhere.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use console::style;
 
 use super::folds::Folds;
 use super::live::{Item, Live};
+use super::streams;
+use crate::escape;
 use crate::event::{Event, Events};
+use crate::secret::mask;
 
 /// A line longer than this is shown in pieces, so that a log with no line ends takes no more memory.
 const LONGEST_LINE: usize = 64 << 10;
@@ -21,7 +23,15 @@ pub fn events() -> Events {
         let screen = Folds::detect().map(Screen::Folded).or_else(|| Live::detect().map(Screen::Live));
         Mutex::new(View { screen: screen.unwrap_or(Screen::Plain), unfinished: BTreeMap::new() })
     });
-    Events::new(move |event| view.lock().unwrap_or_else(PoisonError::into_inner).show(event))
+    Events::new(move |event| {
+        // Before the view is locked: its holder may be waiting for a reader that has stopped.
+        match event {
+            Event::JobStarted { job, timeout } => streams::job_started(job, timeout),
+            Event::JobEnded { job, .. } => streams::job_ended(job),
+            _ => {}
+        }
+        view.lock().unwrap_or_else(PoisonError::into_inner).show(event);
+    })
 }
 
 /// Before an exit that does not wait for the jobs: shows what was held back, and takes the live list away.
@@ -52,22 +62,23 @@ enum Screen {
 impl View {
     fn show(&mut self, event: Event<'_>) {
         let heading = |word| style(word).for_stderr().yellow().bold();
+        let safe = |text| escape::message(&mask(text));
         match (event, &mut self.screen) {
-            (Event::Warning(text), _) => self.say(&format!("{}: {text}\n", heading("warning"))),
-            (Event::Notice(text), _) => self.say(&format!("{}: {text}\n", heading("note"))),
+            (Event::Warning(text), _) => self.say(&format!("{}: {}\n", heading("warning"), safe(text))),
+            (Event::Notice(text), _) => self.say(&format!("{}: {}\n", heading("note"), safe(text))),
 
             (Event::TaskStarted { id, label, bytes }, Screen::Live(live)) => {
-                live.add(Item::Task(id), label, bytes)
+                live.add(Item::Task(id), &safe(label), bytes)
             }
             (Event::TaskAdvanced { id, bytes }, Screen::Live(live)) => live.advance(&Item::Task(id), bytes),
             (Event::TaskEnded { id }, Screen::Live(live)) => live.remove(&Item::Task(id)),
             (Event::TaskStarted { label, bytes, .. }, _) => {
                 let size = bytes.map(|bytes| format!(" ({})", indicatif::DecimalBytes(bytes)));
-                self.say(&format!("{label}{}\n", size.unwrap_or_default()));
+                self.say(&format!("{}{}\n", safe(label), size.unwrap_or_default()));
             }
             (Event::TaskAdvanced { .. } | Event::TaskEnded { .. }, _) => {}
 
-            (Event::JobStarted { job }, screen) => {
+            (Event::JobStarted { job, .. }, screen) => {
                 self.unfinished.insert(job.to_owned(), Vec::new());
                 let label = format!("building {job}");
                 match screen {
@@ -119,7 +130,7 @@ impl View {
     /// `lines` are whole.
     fn say(&mut self, lines: &str) {
         match &mut self.screen {
-            Screen::Plain => drop(std::io::stderr().write_all(lines.as_bytes())),
+            Screen::Plain => streams::to_stderr(lines),
             Screen::Folded(folds) => folds.say(lines),
             Screen::Live(live) => live.say(lines),
         }

@@ -1,12 +1,14 @@
 //! Showing an error: the cause, the line that it points at, then the hints.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use console::style;
 
+use super::streams;
 use crate::error::{Error, Fault};
+use crate::escape::{message, printable};
+use crate::secret::{blank, mask};
 
 pub fn exit_code(fault: Fault) -> u8 {
     match fault {
@@ -22,22 +24,34 @@ pub fn fail(error: &Error) -> ExitCode {
     ExitCode::from(exit_code(error.fault))
 }
 
+/// What clap has to say: a mistake in the arguments, or the help that was asked for.
+pub fn usage(said: &clap::Error) -> ExitCode {
+    let text = said.render().to_string();
+    let safe: String = mask(&text).lines().map(|line| printable(line) + "\n").collect();
+    if !said.use_stderr() || safe == text {
+        said.exit();
+    }
+    streams::to_stderr(safe);
+    exit_code(Fault::Input).into()
+}
+
 pub fn show(error: &Error) {
+    let cause = message(&mask(&error.message));
     let mut text = match &error.place {
         Some(place) => {
-            let snippet = Snippet::source(&*place.text)
-                .path(&*place.file)
+            let (source, file) = (blank(&place.text), printable(&place.file));
+            let snippet = Snippet::source(&*source)
+                .path(&file)
                 .annotation(AnnotationKind::Primary.span(place.span.clone()));
-            let group = Group::with_title(Level::ERROR.primary_title(&error.message)).element(snippet);
+            let group = Group::with_title(Level::ERROR.primary_title(&cause)).element(snippet);
             let renderer =
                 if console::colors_enabled_stderr() { Renderer::styled() } else { Renderer::plain() };
             renderer.render(&[group])
         }
-        None => format!("{}: {}", style("error").for_stderr().red().bold(), error.message),
+        None => format!("{}: {cause}", style("error").for_stderr().red().bold()),
     };
     for hint in &error.hints {
-        text += &format!("\n{}: {hint}", style("hint").for_stderr().cyan().bold());
+        text += &format!("\n{}: {}", style("hint").for_stderr().cyan().bold(), printable(&mask(hint)));
     }
-    // With stderr gone there is nobody left to tell.
-    drop(writeln!(std::io::stderr(), "{}", super::folds::inert(&text)));
+    streams::to_stderr(&*super::folds::inert(&(text + "\n")));
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::attest::{Signer, Signers};
 use crate::build::Settings;
 use crate::build::sharing::{NAMESPACE, Push, Sharing};
-use crate::config::{self, Config};
+use crate::config::{self, Config, KEY_VARIABLE as KEY};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::remote_cache::{Address, RemoteCache};
@@ -15,7 +15,6 @@ use crate::remote_cache::{Address, RemoteCache};
 const URL: &str = "HERMETIC_REMOTE_CACHE";
 const TOKEN: &str = "HERMETIC_REMOTE_CACHE_TOKEN";
 const HEADERS: &str = "HERMETIC_REMOTE_CACHE_HEADERS";
-const KEY: &str = "HERMETIC_REMOTE_CACHE_KEY";
 const TIMEOUT_SECONDS: u32 = 15;
 
 #[derive(clap::Args)]
@@ -61,7 +60,7 @@ impl CacheFlags {
         let pushes = push != Push::Nothing;
         let key = writing.key(&config)?;
         // Also in a build that signs nothing, since its steps could read the key.
-        settings.skip.extend(key.iter().filter_map(|file| file.canonicalize().ok()));
+        settings.skip.extend(key.clone().and_then(|file| config::private_half(file).canonicalize().ok()));
         let address = match self.address(&config)? {
             Some(address) if !(cx.offline && address.needs_network()) => address,
             _ if !pushes => return Ok(settings),
@@ -70,7 +69,6 @@ impl CacheFlags {
         };
 
         let signer = key.filter(|_| pushes).map(|file| Signer::open(&file)).transpose()?;
-        settings.skip.extend(signer.iter().flat_map(Signer::secret_files));
         let seconds = self.remote_cache_timeout.or(config.timeout).map_or(TIMEOUT_SECONDS, u32::from);
         let cache = RemoteCache::new(cx, address, pushes, Duration::from_secs(seconds.into()));
         Ok(Settings { sharing: Some(Sharing::new(cache, push, signer, cx.events.clone())), ..settings })

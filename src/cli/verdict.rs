@@ -8,9 +8,9 @@ use super::evidence::count;
 use super::{print, print_json, table};
 use crate::attest::Claims;
 use crate::bundle::Index;
-use crate::diff::printable;
 use crate::digest::Digest;
 use crate::error::Result;
+use crate::escape::printable;
 use crate::path::RelPath;
 use crate::receipt::Receipt;
 use crate::verify::{self, Caveats, Problem, Quorum, Stance};
@@ -33,6 +33,9 @@ pub struct Verdict {
     #[serde(flatten)]
     pub caveats: Caveats,
     pub problems: Vec<Problem>,
+    /// The earlier release of hermetic that made the receipt, if one did and its source was checked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub made_by: Option<&'static str>,
 }
 
 #[derive(Serialize)]

@@ -68,7 +68,8 @@ struct SignatureFlags {
 pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let mut verdict = Verdict::default();
     let outcome = judge(global, &args, &mut verdict);
-    verdict.announce(outcome, args.json)
+    let announced = verdict.announce(outcome, args.json);
+    announced.map_err(|error| verify::name_release(error, verdict.made_by))
 }
 
 /// Stops at the first stage that finds a problem: files, signatures, inputs, the rebuild.
@@ -146,6 +147,7 @@ fn audit(
     terms: Option<Terms<'_>>,
     verdict: &mut Verdict,
 ) -> Result<()> {
+    verdict.made_by = release.receipt.earlier_release();
     (verdict.caveats, verdict.source_checked) = (std::mem::take(&mut inputs.caveats), true);
     verdict.problems.append(&mut inputs.problems);
     let Some(terms) = terms.filter(|_| verdict.problems.is_empty()) else { return Ok(()) };

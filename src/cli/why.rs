@@ -6,7 +6,7 @@ use super::options::{ProjectFlags, SelectionFlags};
 use super::{Global, print, print_json};
 use crate::build::{Build, Reuse, Settings};
 use crate::error::Result;
-use crate::exec::{Local, Roots};
+use crate::exec::Local;
 use crate::explain;
 use crate::why::{self, Answer, Status};
 
@@ -28,7 +28,7 @@ pub struct Args {
 pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let project = args.project.open()?;
     let selected = project.plan.select(&args.selection.selection())?;
-    let (cx, local) = (global.context(true)?, Local::new(None, Roots::Cached));
+    let (cx, local) = (global.context(true)?, Local::idle());
     let settings = Settings { gpus: args.gpus, ..Settings::new(Reuse::Results) };
     let answers = why::answers(&Build::survey(&cx, &project, &selected, &settings, &local)?, &selected)?;
     match args.json {

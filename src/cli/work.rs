@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use super::Global;
+use crate::config::Config;
 use crate::error::Result;
 use crate::exec;
 use crate::runtime::Kind;
@@ -16,5 +17,9 @@ pub struct Args {
 /// A failed step exits with 1, so that a service does not cache it.
 pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let succeeded = exec::work(global.cache_dir.as_deref(), args.runtime, global.cancel.clone())?;
+    if global.cache_dir.is_some() {
+        let (cx, max_size) = (global.context(true)?, Config::load()?.cache.max_size);
+        super::trim(&cx, max_size);
+    }
     Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use similar::{Algorithm, DiffTag};
 
-use super::difference::{Difference, Kind, printable};
+use super::difference::{Difference, Kind};
 use crate::error::{IoContext, Result};
+use crate::escape::printable;
 
 pub struct Page<'a> {
     pub command: &'static str,

@@ -17,7 +17,7 @@ mod walk;
 
 use std::path::Path;
 
-pub use difference::{Difference, Kind, causes, printable};
+pub use difference::{Difference, Kind, causes};
 pub use receipts::{is_receipt, receipts, trees};
 pub use tree::{Entry, listings, read_folder};
 pub use walk::{Part, walk};

@@ -35,11 +35,9 @@ pub fn open(
             // ccache tells compilers apart by size and mtime, which two toolchains can share.
             let owner = (project, attempt.job, action.toolchain, action.contract);
             let key = Digest::of(serde_json::to_vec(&owner).expect("it has string keys")).hex();
-            let waiting = || {
-                cx.events
-                    .notice(format!("waiting for the cache folders of `{}`, which are in use", attempt.job));
-            };
-            let turn = cx.store.lock(&format!("caches-{key}"), waiting)?;
+            let turn = cx
+                .store
+                .lock(&format!("caches-{key}"), &format!("the cache folders of `{}`", attempt.job))?;
             let home = cx.store.path("local/caches").join(key);
             cx.store.claim(&home);
             (home, Some(turn.into()))

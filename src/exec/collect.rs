@@ -1,10 +1,11 @@
 //! Taking a step's outputs from its `/src` into the store. No symlink is ever followed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -12,10 +13,12 @@ use super::{Failure, Made};
 use crate::action::Action;
 use crate::context::Context;
 use crate::error::{Error, Fault, IoContext, Result};
-use crate::path::RelPath;
+use crate::escape::printable;
+use crate::path::{RelPath, to_disk};
 use crate::pattern::{Cursor, Pattern, Patterns};
 use crate::runtime::Wanted;
-use crate::tree::{self, Leaf, Listing, MAX_DEPTH, Tree};
+use crate::secret::ProxyLogins;
+use crate::tree::{self, Leaf, Listing, MAX_DEPTH, Node, Tree};
 use crate::{contract, normalize};
 
 /// How many files are looked at for a hint, when a pattern matches nothing.
@@ -35,6 +38,26 @@ pub fn wanted(action: &Action) -> Result<Wanted> {
     Ok(starts.map_or(Wanted::Everything, Wanted::Paths))
 }
 
+/// The files of the source that a build on the host may have left: those that the outputs select, and
+/// object files. With the time of the others, they would look up to date to make.
+pub fn outdated(action: &Action, source: &Arc<Tree>) -> Result<Vec<PathBuf>> {
+    fn gather(tree: &Tree, folder: &Path, only: &str, found: &mut BTreeSet<PathBuf>) {
+        for (name, node) in tree.entries() {
+            match node {
+                Node::Folder(inner) => gather(inner, &folder.join(to_disk(name)), only, found),
+                Node::Leaf(Leaf::File { .. }) if name.ends_with(only) => {
+                    _ = found.insert(folder.join(to_disk(name)))
+                }
+                Node::Leaf(_) => {}
+            }
+        }
+    }
+    let mut found = BTreeSet::new();
+    gather(&source.select(&patterns(action)?.start()), Path::new(""), "", &mut found);
+    gather(source, Path::new(""), ".o", &mut found);
+    Ok(Vec::from_iter(found))
+}
+
 pub fn outputs(cx: &Context, action: &Action, workspace: &Path) -> Result<Result<Made, Failure>> {
     match collect(cx, action, workspace) {
         Err(error) if error.fault == Fault::Step => Ok(Err(Failure::Refused(error))),
@@ -52,6 +75,9 @@ fn collect(cx: &Context, action: &Action, workspace: &Path) -> Result<Result<Mad
         }
     }
     check_links(&listing)?;
+    if action.network {
+        check_no_login(cx, &listing)?;
+    }
 
     let mut normalized = normalize::Report::default();
     if action.contract.normalize > 0 {
@@ -71,7 +97,7 @@ fn collect(cx: &Context, action: &Action, workspace: &Path) -> Result<Result<Mad
 
 /// `prefix` is empty, or ends with a slash.
 fn folder(cx: &Context, workspace: &Path, prefix: &str, cursor: &Cursor<'_>) -> Result<Vec<(RelPath, Leaf)>> {
-    let shown = |path: &str| format!("the output `{path}`");
+    let shown = |path: &str| format!("the output `{}`", printable(path));
     if prefix.matches('/').count() > MAX_DEPTH {
         return Err(Error::step(tree::too_deep(prefix).message));
     }
@@ -140,7 +166,9 @@ pub fn check_links(listing: &Listing) -> Result<()> {
         });
         if link.starts_with('/') || !stays_inside {
             return Err(Error::step(format!(
-                "the output `{path}` is a symlink to `{link}`, which leads outside the outputs"
+                "the output `{}` is a symlink to `{}`, which leads outside the outputs",
+                printable(path.as_str()),
+                printable(link)
             ))
             .hint("make the link relative, copy the file with `cp -L`, or pack it in an archive"));
         }
@@ -148,12 +176,29 @@ pub fn check_links(listing: &Listing) -> Result<()> {
     Ok(())
 }
 
+/// A step with a network is given the proxy's login, and outputs are published.
+fn check_no_login(cx: &Context, listing: &Listing) -> Result<()> {
+    listing.par_iter().try_for_each(|(path, leaf)| {
+        let Some(blob) = leaf.blob().map(|blob| cx.store.blob_path(blob.digest)) else { return Ok(()) };
+        if !File::open(&blob)
+            .and_then(|file| ProxyLogins::of_this_process().occur_in(file))
+            .cannot("read", &blob)?
+        {
+            return Ok(());
+        }
+        drop(fs::remove_file(blob));
+        Err(Error::step(format!("the output `{}` holds the proxy's login", printable(path.as_str())))
+            .hint("keep the proxy's address out of that file, or leave the file out with a `!` pattern"))
+    })
+}
+
 /// A few files that the step wrote; those whose names fit `pattern`, if there are any.
 fn written(workspace: &Path, pattern: &Pattern) -> Vec<String> {
     let files = walkdir::WalkDir::new(workspace.join("")).into_iter().flatten().take(HINT_SEARCH);
     let new = files.filter(|entry| {
-        fs::symlink_metadata(entry.path())
-            .is_ok_and(|found| !found.is_dir() && found.mtime() != contract::EPOCH as i64)
+        fs::symlink_metadata(entry.path()).is_ok_and(|found| {
+            !found.is_dir() && ![contract::EPOCH, contract::OUTDATED].contains(&(found.mtime() as u64))
+        })
     });
     let mut found: Vec<(bool, String)> = new
         .filter_map(|entry| {

@@ -1,26 +1,28 @@
 //! Running an action on this machine, through a runtime.
 
 use std::collections::HashMap;
-use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use std::time::Instant;
 
+use super::borrowed::Borrowed;
+use super::disk::Space;
+use super::log::Log;
 use super::{Attempt, Executor, Failure, Inputs, Outcome, caches, collect};
 use crate::action::Action;
 use crate::context::Context;
-use crate::digest::{Digest, Hashing};
-use crate::error::{Error, Fault, IoContext, Result};
+use crate::digest::Digest;
+use crate::error::{Fault, IoContext, Result};
 use crate::event::Event;
 use crate::lockfile::Lock;
 use crate::runtime::{Choice, Console, Exit, Finished, Kind, Mount, Process, Root};
-use crate::snapshot::{Origin, mirror};
+use crate::snapshot::{Origin, TreeCopy, mirror};
 use crate::store::{self, Scratch};
 use crate::toolchain::{self, Toolchain};
-use crate::{contract, nvcc};
+use crate::{contract, nvcc, parallel};
 
-/// With less than this free, a step may have lost a write without noticing.
-const NEARLY_FULL: u64 = 256 << 10;
+/// How many toolchains are fetched and assembled at once, ahead of their steps.
+const PREPARED_AT_ONCE: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Roots {
@@ -33,9 +35,15 @@ pub struct Local {
     choice: Choice,
     roots: Roots,
     toolchains: Once<(Toolchain, Option<Scratch>)>,
-    needs: Once<Scratch>,
+    needs: Once<(TreeCopy, Scratch)>,
     /// Set once there is a fresh root, which the runtime must forget in the end.
     audit: OnceLock<Context>,
+}
+
+/// A process that is ready to run, and the cache's folders that it will read.
+pub struct Prepared {
+    pub process: Process,
+    borrowed: Borrowed,
 }
 
 /// Makes each value once, while other threads that want it wait.
@@ -60,6 +68,14 @@ impl Local {
         }
     }
 
+    /// For a command that runs nothing, and looks results up as a build would.
+    pub fn idle() -> Self {
+        let runtime = std::env::var("HERMETIC_RUNTIME")
+            .ok()
+            .and_then(|name| clap::ValueEnum::from_str(&name, false).ok());
+        Self::new(runtime, Roots::Cached)
+    }
+
     pub fn choice(&self) -> &Choice {
         &self.choice
     }
@@ -80,18 +96,15 @@ impl Local {
     }
 
     /// A folder that holds the stored tree `digest` for as long as this executor lives.
-    fn need(&self, cx: &Context, digest: Digest) -> Result<PathBuf> {
-        let scratch = self.needs.get(digest, || {
+    fn need(&self, cx: &Context, digest: Digest) -> Result<TreeCopy> {
+        let made = self.needs.get(digest, || {
             let scratch = cx.store.scratch()?;
-            mirror(
-                Origin::Store(&cx.store),
-                &scratch.path().join("files"),
-                None,
-                &*cx.store.read_tree(digest, None)?,
-            )?;
-            Ok(scratch)
+            let copy =
+                TreeCopy { folder: scratch.path().join("files"), tree: cx.store.read_tree(digest, None)? };
+            mirror(Origin::Store(&cx.store), &copy.folder, None, &copy.tree)?;
+            Ok((copy, scratch))
         })?;
-        Ok(scratch.path().join("files"))
+        Ok(made.0.clone())
     }
 
     /// The process that carries out `action`.
@@ -102,19 +115,22 @@ impl Local {
         inputs: &Inputs<'_>,
         attempt: &Attempt<'_>,
         scratch: &Path,
-    ) -> Result<Process> {
-        let Toolchain { id, dir, env: toolchain_env } = self.toolchain(cx, inputs.lock)?;
+    ) -> Result<Prepared> {
+        let Toolchain { id, dir, env: toolchain_env, kept } = self.toolchain(cx, inputs.lock)?;
         let mut env = contract::base_env();
         env.extend(toolchain_env);
         env.insert("JOBS".to_owned(), attempt.cores.to_string());
         env.extend(action.env.clone());
         let argv = ["/bin/sh", "-e", "-c", "--", &action.run].map(str::to_owned).to_vec();
-        let mount = |(at, tree): (_, &Digest)| {
-            Ok(Mount { host: self.need(cx, *tree)?, at: format!("{}/{at}", contract::NEEDS_DIR) })
+        let needs = action.needs.values().map(|&tree| self.need(cx, tree)).collect::<Result<Vec<_>>>()?;
+        let mount = |(at, need): (_, &TreeCopy)| Mount {
+            host: need.folder.clone(),
+            at: format!("{}/{at}", contract::NEEDS_DIR),
         };
         let mut process = Process {
-            source: Some(inputs.source.to_owned()),
-            mounts: action.needs.iter().map(mount).collect::<Result<_>>()?,
+            source: Some(inputs.source.folder.clone()),
+            outdated: collect::outdated(action, &inputs.source.tree)?,
+            mounts: action.needs.keys().zip(&needs).map(mount).collect(),
             caches: caches::open(cx, action, attempt, &dir, scratch)?,
             wanted: collect::wanted(action)?,
             gpus: attempt.gpus.cloned(),
@@ -127,11 +143,13 @@ impl Local {
             // The manifest outranks the host.
             process.env.extend(action.env.clone());
         }
+        let mut derived = Vec::from_iter(kept);
         if action.contract.nvcc > 0 {
-            nvcc::inject(&cx.store, &mut process)?;
+            derived.extend(nvcc::inject(&cx.store, &mut process, &inputs.source.tree)?);
         }
         attempt.adjust.map_or(Ok(()), |adjust| adjust(&mut process))?;
-        Ok(process)
+        let copies = needs.into_iter().chain([inputs.source.clone()]).collect();
+        Ok(Prepared { process, borrowed: Borrowed { derived, copies, _links: cx.store.freeze_links()? } })
     }
 }
 
@@ -157,36 +175,50 @@ impl Executor for Local {
         let scratch = cx.store.scratch()?;
         let state = scratch.path().join("state");
         std::fs::create_dir(&state).cannot("create", &state)?;
-        let process = self.process(cx, action, inputs, attempt, &state)?;
+        let Prepared { process, borrowed } = self.process(cx, action, inputs, attempt, &state)?;
         let incremental = process.caches.iter().any(|cache| !caches::is_empty(&cache.host));
 
         let (job, started) = (attempt.job, Instant::now());
-        let mut log = Hashing::new(cx.store.temp_file()?);
-        let mut logged = Ok(());
-        let mut capture = |bytes: &[u8]| {
-            cx.events.emit(Event::JobOutput { job, bytes });
-            if logged.is_ok() {
-                logged = log.write_all(bytes);
-            }
-        };
-        cx.events.emit(Event::JobStarted { job });
+        let mut log = Log::start(cx, attempt, process.network)?;
+        cx.events.emit(Event::JobStarted { job, timeout: process.timeout });
         let kills = memory_kills();
-        let finished = runtime.run(cx, &process, Console::Capture(&mut capture));
+        let (finished, space, whole) = std::thread::scope(|scope| {
+            let ((running, ended), state) = (mpsc::channel(), &state);
+            let space = scope.spawn(move || Space::watch(state, &ended));
+            let whole = scope.spawn(|| borrowed.check_during(&cx.store));
+            let finished = runtime.run(cx, &process, Console::Capture(&mut |bytes| log.add(bytes)));
+            drop(running);
+            let after = borrowed.check_after(&cx.store, started.elapsed());
+            (
+                finished,
+                space.join().expect("it does not panic"),
+                whole.join().expect("it does not panic").and(after),
+            )
+        });
+        log.flush();
         // Others may be waiting for its cache folders.
-        drop(process);
+        drop((process, borrowed));
         let time = started.elapsed();
-        let succeeded = finished.as_ref().is_ok_and(|finished| finished.exit == Exit::Code(0));
+        let succeeded =
+            whole.is_ok() && finished.as_ref().is_ok_and(|finished| finished.exit == Exit::Code(0));
         cx.events.emit(Event::JobEnded { job, succeeded, time });
 
+        cx.cancel.check()?;
+        if let Err(damage) = whole {
+            // Both were made from the root, perhaps after it had lost a file.
+            let root = self.toolchain(cx, inputs.lock)?.id;
+            nvcc::forget(&cx.store, root);
+            drop(runtime.forget(root));
+            return Err(damage);
+        }
         let finished = match finished {
             Err(error) if error.fault != Fault::Step => return Err(error),
             ended => ended,
         };
-        check_space(&state)?;
-        logged.cannot("write the log in", scratch.path())?;
-        let (file, log) = log.finish();
-        cx.store.adopt(file.into_temp_path(), log.digest)?;
-        let result = match finished.map(|Finished { exit, workspace }| (exit, workspace)) {
+        let lacked_space = log.complaints.found;
+        space.check(&state, lacked_space)?;
+        let (log, copied) = (log.store()?, finished.as_ref().is_ok_and(|finished| finished.copied));
+        let result = match finished.map(|Finished { exit, workspace, .. }| (exit, workspace)) {
             Ok((Exit::Code(0), workspace)) => collect::outputs(cx, action, workspace.path())?,
             Ok((Exit::Code(code), _)) => {
                 if memory_kills() != kills {
@@ -200,31 +232,47 @@ impl Executor for Local {
             Ok((Exit::TimedOut, _)) => Err(Failure::TimedOut),
             Err(limit) => Err(Failure::Refused(limit)),
         };
-        if let (Err(_), Some(keep)) = (&result, attempt.keep_failed) {
-            store::create_parent(keep)?;
-            store::remove_tree(keep)
-                .and_then(|()| std::fs::rename(&state, keep))
-                .cannot("keep the failed step's files in", keep)?;
+        if let (Err(_), Some(keep)) = (&result, attempt.keep_failed)
+            && let Err(error) = keep_failed(&state, keep)
+        {
+            // The step's own failure matters more.
+            cx.events.emit(Event::Warning(&error.message));
         }
-        Ok(Outcome { log, time, runtime: runtime.name(), reused: false, incremental, result })
+        Ok(Outcome {
+            log,
+            time,
+            runtime: runtime.name(),
+            reused: false,
+            incremental,
+            copied,
+            lacked_space,
+            result,
+        })
     }
+
+    /// Toolchains that are assembled while a step runs cannot share files with its toolchain.
+    fn prepare(&self, cx: &Context, locks: &[Arc<Lock>]) {
+        drop(parallel::map(locks, PREPARED_AT_ONCE, |lock| self.toolchain(cx, lock)));
+    }
+
+    fn demands_copy(&self) -> bool {
+        self.choice.demands_copy()
+    }
+
+    fn may_copy(&self, cx: &Context) -> bool {
+        self.choice.copies(cx)
+    }
+}
+
+fn keep_failed(state: &Path, at: &Path) -> Result<()> {
+    store::create_parent(at)?;
+    store::remove_tree(at)
+        .and_then(|()| std::fs::rename(state, at))
+        .cannot("keep the failed step's files in", at)
 }
 
 /// The kernel's count, for the whole machine: without a limit a step has no cgroup to ask.
 fn memory_kills() -> Option<String> {
     let counts = std::fs::read_to_string("/proc/vmstat").ok()?;
     counts.lines().find(|line| line.starts_with("oom_kill ")).map(str::to_owned)
-}
-
-fn check_space(folder: &Path) -> Result<()> {
-    let disk = rustix::fs::statvfs(folder).cannot("measure", folder)?;
-    // Some network file systems report no size at all.
-    if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < NEARLY_FULL {
-        return Err(Error::machine(format!(
-            "the step ran out of space in {}: the disk is full",
-            folder.display()
-        ))
-        .hint("free some space, or move the cache with --cache-dir"));
-    }
-    Ok(())
 }

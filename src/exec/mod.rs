@@ -1,8 +1,11 @@
 //! The seam between builds and executors: an action goes in and an outcome comes out, all in digests.
 
+mod borrowed;
 mod caches;
 mod collect;
+mod disk;
 mod local;
+mod log;
 mod remote;
 
 use std::path::Path;
@@ -20,6 +23,7 @@ use crate::lockfile::Lock;
 use crate::normalize::Report;
 use crate::runtime::gpu::Gpus;
 use crate::runtime::{Limits, Process};
+use crate::snapshot::TreeCopy;
 use crate::tree::Tree;
 
 pub trait Executor: Sync {
@@ -31,13 +35,24 @@ pub trait Executor: Sync {
         inputs: &Inputs<'_>,
         attempt: &Attempt<'_>,
     ) -> Result<Outcome>;
+
+    /// Gets the toolchains of steps that are about to run. A failure is reported when that step runs.
+    fn prepare(&self, _cx: &Context, _locks: &[Arc<Lock>]) {}
+
+    /// Whether the user has asked for steps to have a copy at `/src`, and not an overlay.
+    fn demands_copy(&self) -> bool {
+        false
+    }
+
+    /// Whether a step that ran now might have such a copy. This can be slow to find out.
+    fn may_copy(&self, cx: &Context) -> bool;
 }
 
 /// Where to find what an action names by digest, if it is not in the store.
 pub struct Inputs<'a> {
     pub lock: &'a Lock,
-    /// A copy of `action.source` that does not change.
-    pub source: &'a Path,
+    /// A copy of `action.source` that no build changes.
+    pub source: &'a TreeCopy,
 }
 
 pub type Adjust<'a> = &'a (dyn Fn(&mut Process) -> Result<()> + Sync);
@@ -56,6 +71,8 @@ pub struct Attempt<'a> {
     pub caches: Option<Digest>,
     /// Where to leave the state of `/src` if the step fails.
     pub keep_failed: Option<&'a Path>,
+    /// A file in the cache that is to show the log while the step runs, and after an interruption.
+    pub live_log: Option<&'a Path>,
     /// Changes the process just before it runs. Such a run must not be cached.
     pub adjust: Option<Adjust<'a>>,
 }
@@ -68,6 +85,10 @@ pub struct Outcome {
     pub reused: bool,
     /// One of the step's `caches` held something when it started.
     pub incremental: bool,
+    /// `/src` was a copy, whose folders list in no set order.
+    pub copied: bool,
+    /// The log says that some disk was full, so the outputs may be short.
+    pub lacked_space: bool,
     pub result: Result<Made, Failure>,
 }
 

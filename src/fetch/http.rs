@@ -188,6 +188,11 @@ impl Fetcher {
             };
             let refusal = if next.scheme() != "https" && next.scheme() != url.scheme() {
                 "is less secure"
+            } else if !request.method.is_safe()
+                && (response.status() == StatusCode::SEE_OTHER || last_name(&next) != last_name(&url))
+            {
+                // What has only moved keeps its name. Anything else must not be sent the request.
+                "is another page, perhaps for logging in"
             } else if matches!(request.body, Body::Bytes(_)) && next.origin() != url.origin() {
                 // Such a body may be a refresh token.
                 "is another server"
@@ -240,6 +245,10 @@ impl Fetcher {
             Err(_) => Err(Failure { lasting: true, error: silent() }),
         })
     }
+}
+
+fn last_name(url: &Url) -> Option<&str> {
+    url.path_segments()?.rfind(|name| !name.is_empty())
 }
 
 struct Failure {

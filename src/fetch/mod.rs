@@ -1,6 +1,7 @@
 //! Bringing files into the store: in parallel, verified, and once however many processes ask.
 
 mod http;
+mod netrc;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -8,6 +9,7 @@ mod transfer;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
+pub use self::netrc::NetrcLogin;
 pub use http::{Login, Request, is_loopback, next_chunk, redacted};
 use transfer::{Meter, Miss};
 use url::Url;
@@ -119,7 +121,8 @@ impl Fetcher {
         if *offline && urls.is_empty() {
             return Err(not_cached(&wanted.label, wanted.digest));
         }
-        let _turn = store.lock(&format!("fetch-{}", wanted.digest.hex()), || {})?;
+        let _turn = store
+            .lock(&format!("fetch-{}", wanted.digest.hex()), &format!("the download of {}", wanted.label))?;
         if store.has(wanted.blob()) {
             meter.reach(wanted.size);
             return Ok(());

@@ -1,6 +1,7 @@
 //! A lock: a toolchain definition, and a hash for every byte that the toolchain is made of.
 
 mod identity;
+mod origin;
 mod pins;
 mod validate;
 
@@ -39,6 +40,8 @@ pub struct Content {
     pub request: Digest,
     /// The toolchain has been assembled and started, and its `check` passed.
     pub checked: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<origin::Origin>,
     pub definition: Definition,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<ImagePin>,
@@ -108,6 +111,7 @@ impl Content {
             version: VERSION,
             request: definition.request(),
             checked: false,
+            origin: None,
             definition,
             image: None,
             activation: Env::new(),

@@ -2,11 +2,11 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::digest::Digest;
 use crate::error::{IoContext, Result};
-use crate::store::Store;
+use crate::store::{Depth, Derived, Store};
 
 /// glibc's loader expands `$PLATFORM`, so a 32-bit program gets a 32-bit file and prints no warning.
 /// musl's does not, finds nothing, and says nothing.
@@ -20,10 +20,15 @@ pub const ENTRY: &str = "$PLATFORM/harmless-to-libasan.so";
 const PLATFORMS_64: [&str; 4] = ["x86_64", "haswell", "xeon_phi", ""];
 const PLATFORMS_32: [&str; 4] = ["i386", "i486", "i586", "i686"];
 
-pub fn folder(store: &Store, library: &[u8]) -> Result<PathBuf> {
+/// What is mounted, in the folder that `folder` gives. That one's own times change with each use.
+pub const FILES: &str = "files";
+
+pub fn folder(store: &Store, library: &[u8]) -> Result<Derived> {
     let empty = empty_library_32();
-    let key = Digest::of([ENTRY.as_bytes(), library, &empty].concat());
-    store.folder("nvcc", key, |dir| {
+    let key = Digest::of([FILES.as_bytes(), ENTRY.as_bytes(), library, &empty].concat());
+    store.derive("nvcc", key, Depth::Files, |dir| {
+        let dir = &dir.join(FILES);
+        fs::create_dir(dir).cannot("create", dir)?;
         add(dir, "preload.so", library, &PLATFORMS_64)?;
         add(dir, "empty-32.so", &empty, &PLATFORMS_32)
     })

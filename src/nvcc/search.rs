@@ -5,19 +5,22 @@ use std::path::Path;
 
 use walkdir::WalkDir;
 
+use crate::digest::Digest;
 use crate::error::{IoContext, Result};
 use crate::runtime::{Process, Root};
 use crate::store::Store;
+use crate::tree::{Node, Tree};
 
+const ANSWERS: &str = "local/nvcc";
 const PACKAGE_ENDINGS: [&str; 11] =
     [".whl", ".conda", ".deb", ".rpm", ".run", ".zip", ".tar", ".gz", ".bz2", ".xz", ".zst"];
 
 /// Looks in the root, the mounts and the source.
-pub fn finds_nvcc(store: &Store, process: &Process) -> Result<bool> {
-    if root_holds_nvcc(store, &process.root)? {
+pub fn finds_nvcc(store: &Store, process: &Process, source: &Tree) -> Result<bool> {
+    if root_holds_nvcc(store, &process.root)? || tree_holds_nvcc(source) {
         return Ok(true);
     }
-    for folder in process.mounts.iter().map(|mount| &mount.host).chain(&process.source) {
+    for folder in process.mounts.iter().map(|mount| &mount.host) {
         if holds_nvcc(folder)? {
             return Ok(true);
         }
@@ -31,13 +34,25 @@ fn root_holds_nvcc(store: &Store, root: &Root) -> Result<bool> {
         Root::Fixed { id, dir } => (id, dir),
         Root::Draft { dir } => return holds_nvcc(dir),
     };
-    let answer = store.path("local/nvcc").join(id.hex());
+    let answer = store.path(ANSWERS).join(id.hex());
     if let Some(known) = fs::read_to_string(&answer).ok().and_then(|text| text.parse().ok()) {
         return Ok(known);
     }
     let found = holds_nvcc(dir)?;
     store.write(&answer, found.to_string().as_bytes())?;
     Ok(found)
+}
+
+/// For a root that was damaged, perhaps before it was searched.
+pub fn forget(store: &Store, root: Digest) {
+    drop(fs::remove_file(store.path(ANSWERS).join(root.hex())));
+}
+
+fn tree_holds_nvcc(tree: &Tree) -> bool {
+    tree.entries().iter().any(|(name, node)| match node {
+        Node::Folder(inner) => tree_holds_nvcc(inner),
+        Node::Leaf(_) => suggests_nvcc(name),
+    })
 }
 
 fn holds_nvcc(folder: &Path) -> Result<bool> {

@@ -36,6 +36,8 @@ pub fn commit(
     };
     drop(staging);
     let draft = beside.path().join("new");
+    // It is about to be the output folder, which other builds must find held.
+    let _held = fs::File::open(&draft).and_then(|new| new.lock().map(|()| new)).cannot("lock", &draft)?;
     if swap(out, &draft, intact).is_err() {
         return in_place(survey, ours, wanted, &draft);
     }

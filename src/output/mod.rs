@@ -1,6 +1,7 @@
 //! The output folder: what in it is hermetic's, and replacing that with a new build's.
 
 mod commit;
+mod hold;
 mod observations;
 mod sources;
 mod survey;
@@ -17,9 +18,10 @@ pub use sources::{Origins, SourceList};
 pub use survey::Survey;
 
 use crate::cancel::Cancel;
-use crate::digest::{Blob, Digest};
+use crate::context::Context;
+use crate::digest::Blob;
 use crate::error::{Error, IoContext, Result};
-use crate::layout::{self, CHECKSUMS, GITIGNORE, OBSERVATIONS, PENDING, RECEIPT, SOURCES};
+use crate::layout::{self, CHECKSUMS, GITIGNORE, OBSERVATIONS, PENDING, RECEIPT, SHARED_GITIGNORE, SOURCES};
 use crate::path::RelPath;
 use crate::receipt::{Artifact, Claim, Receipt};
 use crate::snapshot;
@@ -74,16 +76,16 @@ fn paths(receipt: &Receipt) -> impl Iterator<Item = PathBuf> {
 }
 
 impl<'a> Folder<'a> {
-    pub fn open(store: &'a Store, path: &Path) -> Result<Self> {
-        let turn =
-            store.lock(&format!("out-{}", Digest::of(path.as_os_str().as_encoded_bytes()).hex()), || {})?;
-        fs::create_dir_all(path).cannot("create", path)?;
+    pub fn open(cx: &'a Context, path: &Path) -> Result<Self> {
+        let (store, turn) = (&cx.store, hold::folder(path, &cx.events)?);
         // A kill during the swap leaves a folder beside this one.
         store::sweep(path.parent().unwrap_or(path), layout::STAGING);
         let survey = Survey::of(path)?;
         let [receipt, pending] = [RECEIPT, PENDING].map(|name| Receipt::read(&path.join(name)).ok());
         let mut ours: HashSet<PathBuf> = receipt.iter().chain(&pending).flat_map(paths).collect();
-        let marked = survey.holds(".gitignore", GITIGNORE.as_bytes());
+        let marked = survey.holds(".gitignore", GITIGNORE.as_bytes())
+            || fs::read(path.join(".gitignore"))
+                .is_ok_and(|text| text.starts_with(SHARED_GITIGNORE.as_bytes()));
         if marked || receipt.is_some() || pending.is_some() {
             ours.extend([RECEIPT, CHECKSUMS, SOURCES, OBSERVATIONS, PENDING].map(PathBuf::from));
         }
@@ -131,7 +133,7 @@ impl<'a> Folder<'a> {
         if self.ours.contains(Path::new(".gitignore"))
             || !self.survey.entries.contains_key(Path::new(".gitignore"))
         {
-            files.insert(0, (".gitignore", GITIGNORE.into()));
+            files.insert(0, (".gitignore", self.gitignore(receipt).into_bytes()));
         }
         let unchanged = missing.is_empty()
             && !self.survey.entries.contains_key(Path::new(PENDING))
@@ -167,6 +169,18 @@ impl<'a> Folder<'a> {
         self.stamps.save(self.store)
     }
 
+    /// In a folder that the user had files in first, it hides only what is hermetic's.
+    fn gitignore(&self, receipt: &Receipt) -> String {
+        let mut files = self.survey.entries.iter().filter(|(_, found)| !found.is_dir());
+        if self.survey.holds(".gitignore", GITIGNORE.as_bytes())
+            || files.all(|(path, _)| self.ours.contains(path))
+        {
+            return GITIGNORE.to_owned();
+        }
+        let names = layout::OWN_FILES.into_iter().chain(receipt.jobs.iter().map(|job| job.name.as_str()));
+        SHARED_GITIGNORE.to_owned() + &String::from_iter(names.map(|name| format!("/{name}\n")))
+    }
+
     /// The source listing, if the one in the folder was made from `origins` and is intact.
     fn current_listing(&self, origins: &Origins) -> Option<Artifact> {
         let listed = Observations::read(&self.survey.folder)?.sources?;
@@ -187,7 +201,7 @@ impl<'a> Folder<'a> {
                 let path = self.survey.folder.join(path);
                 return Err(Error::input(format!(
                     "{} is in the way of an output, and hermetic did not write it",
-                    path.display()
+                    crate::escape::printable(&path.to_string_lossy())
                 ))
                 .hint("move it away, or choose another folder with --out"));
             }

@@ -32,6 +32,8 @@ pub(super) struct Listed {
 #[derive(Serialize, Deserialize)]
 pub struct Observed {
     pub cached: bool,
+    /// The tree that the job made, unless that rests on what a step's `caches` held.
+    pub clean_outputs: Option<Digest>,
     pub runtime: String,
     pub seconds: f64,
     /// Where the lock was: from the manifest's folder, or absolute.

@@ -13,7 +13,7 @@ use crate::confined::{Confined, decompress};
 use crate::context::Context;
 use crate::digest::Blob;
 use crate::error::{Error, IoContext, Result};
-use crate::path::RelPath;
+use crate::path::{RelPath, from_disk};
 use crate::pins::Request;
 use crate::tree::{Leaf, Listing, Node, Tree};
 
@@ -87,19 +87,15 @@ fn take(cx: &Context, folder: &Path, strip: usize) -> Result<Listing> {
         if metadata.is_dir() || kept.as_os_str().is_empty() {
             return Ok(None);
         }
-        let text = |path: &Path| {
-            path.to_str()
-                .map(str::to_owned)
-                .ok_or_else(|| Error::input(format!("{path:?} in the archive is not UTF-8")))
-        };
+        let text = |path: &Path| from_disk(path.as_os_str().as_encoded_bytes());
         let leaf = match metadata.is_symlink() {
-            true => Leaf::Link { link: text(&fs::read_link(path).cannot("read", path)?)? },
+            true => Leaf::Link { link: text(&fs::read_link(path).cannot("read", path)?) },
             false => Leaf::file(
                 cx.store.put(File::open(path).cannot("read", path)?)?,
                 metadata.mode() & 0o100 != 0,
             ),
         };
-        Ok(Some((RelPath::new(&text(&kept)?).expect("a folder's entry is a plain name"), leaf)))
+        Ok(Some((RelPath::new(&text(&kept)).expect("a folder's entry is a plain name"), leaf)))
     };
     let mut listing = Listing::new();
     for (path, leaf) in
@@ -107,7 +103,8 @@ fn take(cx: &Context, folder: &Path, strip: usize) -> Result<Listing> {
     {
         if listing.insert(path.clone(), leaf).is_some() {
             return Err(Error::input(format!(
-                "with `strip-components = {strip}`, two files of the archive are both `{path}`"
+                "with `strip-components = {strip}`, two files of the archive are both {:?}",
+                path.as_str()
             )));
         }
     }

@@ -7,29 +7,23 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
+use super::silence::{self, Ended};
 use crate::context::Context;
 use crate::error::{Error, Fault, IoContext, Result};
-use crate::path::RelPath;
+use crate::path::{RelPath, from_disk};
 use crate::pins::SourcePin;
 use crate::plan::Source;
-use crate::snapshot::git::DESCRIBE;
+use crate::snapshot::git::{DESCRIBE, REPOSITORY_VARIABLES};
 use crate::store::Scratch;
 use crate::tree::{Leaf, Listing, Tree};
-use crate::{fetch, stamps};
+use crate::{fetch, sniff};
 
 const MAX_NESTING: usize = 16;
 const MAX_SUBMODULES: usize = 2000;
-/// What a git hook inherits, which would point these commands at the hook's repository.
-const REPOSITORY_VARIABLES: [&str; 7] = [
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_COMMON_DIR",
-    "GIT_NAMESPACE",
-    "GIT_SHALLOW_FILE",
-];
+/// As for a download.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Wanted<'a> {
     pub rev: &'a str,
@@ -102,6 +96,10 @@ fn is_local(address: &str) -> bool {
     is_path(address) || address.starts_with("file:")
 }
 
+fn cannot_run(cause: io::Error) -> Error {
+    Error::machine(format!("cannot run git: {cause}")).hint("install git")
+}
+
 fn shown(address: &str) -> String {
     url::Url::parse(address).map_or_else(|_| address.to_owned(), |url| fetch::redacted(&url).to_string())
 }
@@ -117,25 +115,47 @@ impl<'a> Fetched<'a> {
         }
         let mut clone = Self { cx, folder: cx.store.scratch()?, url, commit: String::new() };
         clone.run(&["init", "--quiet", "--bare", "--template="])?;
-        let fetch = |options: &[&str], refs: &[&str]| {
-            let fetched =
-                clone.run(&[&["fetch", "--quiet", "--no-tags"], options, &["--", &clone.url], refs].concat());
-            fetched.map_err(|error| error.within(format_args!("cannot fetch {}", shown(&clone.url))))
-        };
         // Not every server hands out a commit by its name, and none does by a shortened one.
-        let alone = !with_history && fetch(&["--depth=1"], &[rev]).is_ok();
+        let alone = !with_history && clone.transfer(&["--depth=1"], &[rev])?.is_ok();
         if !alone {
-            fetch(&[], &["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"])?;
+            clone.transfer(&[], &["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"])??;
         }
         let find = |name: &str| {
             clone.text(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]).ok()
         };
-        let by_name = || (alone || fetch(&[], &[rev]).is_ok()).then(|| find("FETCH_HEAD"))?;
-        let found = if is_commit(rev) { find(rev).or_else(by_name) } else { by_name().or_else(|| find(rev)) };
+        let found = match is_commit(rev).then(|| find(rev)).flatten() {
+            Some(found) => Some(found),
+            None if alone || clone.transfer(&[], &[rev])?.is_ok() => find("FETCH_HEAD"),
+            None => find(rev),
+        };
         let missing = format!("{} has no branch, tag or commit `{rev}`", shown(&clone.url));
         clone.commit = found
             .ok_or_else(|| if is_commit(rev) { Error::machine(missing) } else { Error::input(missing) })?;
         Ok(clone)
+    }
+
+    /// Runs `git fetch`. The inner error is the server's refusal; after the outer one, no other request is
+    /// worth trying.
+    fn transfer(&self, options: &[&str], refs: &[&str]) -> Result<Result<()>> {
+        // Git reports progress only while it keeps a pack, and not while it unpacks one.
+        let fetch = ["-c", "fetch.unpackLimit=1", "fetch", "--progress", "--no-tags"];
+        let mut git = self.command(&[&fetch, options, &["--", &self.url], refs].concat());
+        let failed =
+            |cause: &str| Error::machine(cause).within(format_args!("cannot fetch {}", shown(&self.url)));
+        match silence::run(&mut git, self.folder.path(), SILENCE_TIMEOUT, &self.cx.cancel)
+            .map_err(cannot_run)?
+        {
+            Ended::Exited(status, _) if status.success() => Ok(Ok(())),
+            Ended::Exited(_, said) => {
+                let said = String::from_utf8_lossy(&said).replace(&self.url, &shown(&self.url));
+                let lines = said.lines().filter_map(|line| line.rsplit('\r').next());
+                let causes =
+                    lines.filter(|line| !line.contains(" objects: ") && !line.starts_with("remote: Total "));
+                Ok(Err(failed(Vec::from_iter(causes).join("\n").trim())))
+            }
+            Ended::Silent => Err(failed("the server has stopped answering")),
+            Ended::Cancelled => Err(Error::cancelled()),
+        }
     }
 
     fn command(&self, args: &[&str]) -> Command {
@@ -150,7 +170,7 @@ impl<'a> Fetched<'a> {
             "-c",
             "maintenance.auto=false",
         ]);
-        git.args(["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=60"]).args(args);
+        git.args(args);
         for name in REPOSITORY_VARIABLES {
             git.env_remove(name);
         }
@@ -163,10 +183,7 @@ impl<'a> Fetched<'a> {
 
     fn run(&self, args: &[&str]) -> Result<Vec<u8>> {
         self.cx.cancel.check()?;
-        let output = self
-            .command(args)
-            .output()
-            .map_err(|cause| Error::machine(format!("cannot run git: {cause}")).hint("install git"))?;
+        let output = self.command(args).output().map_err(cannot_run)?;
         match output.status.success() {
             true => Ok(output.stdout),
             false => Err(Error::machine(
@@ -181,12 +198,10 @@ impl<'a> Fetched<'a> {
 
     /// Adds the commit's files under `prefix`. `nesting` is `None` where submodules are not wanted.
     fn gather(&self, prefix: &str, nesting: Option<usize>, gathered: &mut Gathered) -> Result<()> {
-        let listing = self.run(&["ls-tree", "-r", "-z", &self.commit])?;
+        let listing = from_disk(&self.run(&["ls-tree", "-r", "-z", &self.commit])?);
         let (mut files, mut links) = (Vec::new(), Vec::new());
-        for line in listing.split(|&byte| byte == 0).filter(|line| !line.is_empty()) {
-            let not_utf8 =
-                |_| Error::input(format!("the name of {:?} is not UTF-8", String::from_utf8_lossy(line)));
-            let (about, name) = str::from_utf8(line).map_err(not_utf8)?.split_once('\t').unwrap_or_default();
+        for line in listing.split_terminator('\0') {
+            let (about, name) = line.split_once('\t').unwrap_or_default();
             let path =
                 RelPath::new(&format!("{prefix}{name}")).map_err(|cause| Error::input(cause.to_string()))?;
             match about.split(' ').collect::<Vec<_>>()[..] {
@@ -234,12 +249,16 @@ impl<'a> Fetched<'a> {
             let mut start = Vec::new();
             content.by_ref().take(4096).read_to_end(&mut start).cannot("read", path)?;
             let leaf = match *mode {
-                "120000" => Leaf::Link {
-                    link: io::read_to_string(start.chain(content)).cannot_input("read the symlink", path)?,
-                },
-                _ if stamps::is_lfs_pointer(&start) => {
-                    return Err(Error::input(format!("`{path}` is a Git LFS pointer, not its content"))
-                        .hint("pin an archive that holds the content, with `url`"));
+                "120000" => {
+                    content.read_to_end(&mut start).cannot("read", path)?;
+                    Leaf::Link { link: from_disk(&start) }
+                }
+                _ if sniff::is_lfs_pointer(&start) => {
+                    return Err(Error::input(format!(
+                        "`{}` is a Git LFS pointer, not its content",
+                        crate::escape::printable(path.as_str())
+                    ))
+                    .hint("pin an archive that holds the content, with `url`"));
                 }
                 _ => Leaf::file(self.cx.store.put(start.chain(content))?, *mode == "100755"),
             };

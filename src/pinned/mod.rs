@@ -1,18 +1,23 @@
 //! Sources from elsewhere: pinning one, and bringing exactly what was pinned into the store.
 
 mod archive;
+mod confirmed;
 mod git;
+mod silence;
 
 use std::path::Path;
 use std::sync::Arc;
 
+pub use confirmed::is_record;
 use url::Url;
 
 use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::fetch::{self, Download, Fetcher};
-use crate::pins::{Request, SourcePin};
+use crate::error::{Error, Fault, Result};
+use crate::event::Event;
+use crate::fetch::{self, Download, Fetcher, NetrcLogin};
+use crate::pins::{self, Request, SourcePin};
 use crate::plan::Source;
+use crate::project::Project;
 use crate::tree::Tree;
 
 /// The name under which a download that is not unpacked stands in its tree.
@@ -36,7 +41,12 @@ pub fn pin(
         ),
         Request::File { sha256, .. } => pin_file(cx, root, source, *sha256),
     };
+    let pinned = pinned.and_then(|pin| confirmed::add(&cx.store, &pin).map(|()| pin));
     pinned.map_err(|error| error.within(format_args!("source `{}`", source.name)))
+}
+
+fn fetcher(cx: &Context) -> Fetcher {
+    Fetcher::new(cx).with_login(Arc::new(NetrcLogin::read(&cx.events)))
 }
 
 fn pin_file(
@@ -47,7 +57,7 @@ fn pin_file(
 ) -> Result<SourcePin> {
     let mut failures = Vec::new();
     for url in urls(root, source)? {
-        let file = Fetcher::new(cx).download(&url).and_then(|file| match expected {
+        let file = fetcher(cx).download(&url).and_then(|file| match expected {
             Some(expected) if expected != file.digest => {
                 Err(fetch::wrong_hash(expected, file.digest).within(fetch::redacted(&url)))
             }
@@ -72,25 +82,69 @@ fn pin_file(
     Err(fetch::none_served("its file", failures))
 }
 
+/// The source's tree. Its files need not be in the store.
+pub fn tree(cx: &Context, project: &Project, source: &Source) -> Result<Arc<Tree>> {
+    obtain(cx, project, source, |_| true)
+}
+
 /// The source's tree, with all of its files in the store. Whoever reads those hashes them.
-pub fn fetch(cx: &Context, root: &Path, source: &Source, pin: &SourcePin) -> Result<Arc<Tree>> {
-    let stored = || {
-        cx.store.read_tree(pin.tree, None).ok().filter(|tree| {
-            tree.listing().values().filter_map(|leaf| leaf.blob()).all(|blob| cx.store.has(blob))
-        })
+pub fn fetch(cx: &Context, project: &Project, source: &Source) -> Result<Arc<Tree>> {
+    obtain(cx, project, source, |tree| {
+        tree.listing().values().filter_map(|leaf| leaf.blob()).all(|blob| cx.store.has(blob))
+    })
+}
+
+/// The stored tree serves if it `suffices`, and if the pin is known to give it.
+fn obtain(
+    cx: &Context,
+    project: &Project,
+    source: &Source,
+    suffices: impl Fn(&Tree) -> bool,
+) -> Result<Arc<Tree>> {
+    let (pin, name) = (&project.pins.source[&source.name], &source.name);
+    let _turn = cx.store.lock(&format!("source-{}", pin.tree.hex()), &format!("the source `{name}`"))?;
+    let stored = cx.store.read_tree(pin.tree, None).ok().filter(|tree| suffices(tree));
+    let is_settled = project.settled_pins().contains(name);
+    let is_confirmed = if is_settled { Some(true) } else { confirmed::look_up(&cx.store, pin) };
+    let tree = match stored {
+        Some(tree) if is_confirmed == Some(true) => Ok(tree),
+        stored => match (derive(cx, &project.root, source, pin), stored) {
+            // A cache that an earlier release filled has no records, and may be all that is left of a source.
+            (Err(error), Some(tree))
+                if error.fault == Fault::Machine
+                    && is_confirmed.is_none()
+                    && !project.is_audited
+                    && pin.other_hash().is_none() =>
+            {
+                let what = format!(
+                    "using the cached files of the source `{name}`, though they cannot be checked against its pin"
+                );
+                cx.events.emit(Event::Warning(&format!("{what}: {error}")));
+                Ok(tree)
+            }
+            (derived, _) => derived,
+        },
     };
-    let _turn = cx.store.lock(&format!("source-{}", pin.tree.hex()), || {})?;
-    if let Some(tree) = stored() {
-        return Ok(tree);
-    }
-    let fetched = match (&source.request, &pin.commit, pin.file) {
-        (Request::Git { submodules, .. }, Some(commit), _) if git::is_commit(commit) => git::fetch(
-            cx,
-            root,
-            source,
-            &git::Wanted { rev: commit, submodules: *submodules, describe: false },
-        )
-        .map(|fetched| fetched.tree),
+    tree.inspect(|_| _ = project.settled_pins().insert(name.clone()))
+        .map_err(|error| error.within(format_args!("source `{name}`")))
+}
+
+/// Fetches the pinned commit or file, and fails unless it gives the pinned tree.
+fn derive(cx: &Context, root: &Path, source: &Source, pin: &SourcePin) -> Result<Arc<Tree>> {
+    pin.check()?;
+    let found = match (&source.request, &pin.commit, pin.file) {
+        (Request::Git { submodules, .. }, Some(commit), _) if git::is_commit(commit) => {
+            let rev = pin.other_hash().unwrap_or(commit);
+            let fetched =
+                git::fetch(cx, root, source, &git::Wanted { rev, submodules: *submodules, describe: false })?;
+            if fetched.commit.as_ref().is_none_or(|fetched| !fetched.eq_ignore_ascii_case(commit)) {
+                return Err(pins::contradiction(format_args!("{rev} is not the commit {commit}")));
+            }
+            if fetched.submodules != pin.submodules {
+                return Err(pins::contradiction(format_args!("the commit {commit} has other submodules")));
+            }
+            fetched.tree
+        }
         (Request::File { .. }, _, Some(file)) => {
             let download = Download {
                 label: source.name.clone(),
@@ -98,17 +152,19 @@ pub fn fetch(cx: &Context, root: &Path, source: &Source, pin: &SourcePin) -> Res
                 digest: file.digest,
                 size: file.size,
             };
-            Fetcher::new(cx)
-                .get(&[download])
-                .and_then(|()| Ok(archive::unpack(cx, file, &source.request)?.digest()))
+            fetcher(cx).get(&[download])?;
+            archive::unpack(cx, file, &source.request)?.digest()
         }
-        _ => Err(crate::pins::stale("its pin is not whole")),
+        _ => return Err(pins::stale("its pin is not whole")),
     };
-    let checked = fetched.and_then(|found| match found == pin.tree {
-        true => cx.store.read_tree(found, None),
-        false => Err(fetch::wrong_hash(pin.tree, found).within("its files are not the pinned ones")),
-    });
-    checked.map_err(|error| error.within(format_args!("source `{}`", source.name)))
+    if found != pin.tree {
+        return Err(pins::contradiction(format_args!(
+            "its files are not the pinned ones: {}",
+            fetch::wrong_hash(pin.tree, found)
+        )));
+    }
+    confirmed::add(&cx.store, pin)?;
+    cx.store.read_tree(found, None)
 }
 
 /// An address with no scheme is a path.

@@ -27,6 +27,7 @@ const MAX_BYTES: u64 = 256 << 20;
 /// Folders can repeat, so a small message could stand for any number of files.
 const MAX_PATHS: u64 = 5_000_000;
 
+#[derive(Clone, Copy, PartialEq)]
 pub struct Entry {
     pub record: Blob,
     pub signature: Option<Blob>,

@@ -56,7 +56,9 @@ impl Http {
 impl Objects for Http {
     fn has(&self, name: &str, size: u64) -> Result<bool> {
         let fits = |found: Response| {
-            found.headers().get(CONTENT_LENGTH).is_none_or(|length| *length == size.to_string())
+            // A login page that a redirect leads to has neither the object's name nor its size.
+            let length = found.headers().get(CONTENT_LENGTH);
+            length.map_or(found.url().path().ends_with(name), |length| *length == size.to_string())
         };
         Ok(self.read(Method::HEAD, name)?.is_some_and(fits))
     }

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 pub use address::Address;
 use backend::Backend;
+use bazel_remote_apis::build::bazel::remote::execution::v2::ActionResult;
 use entry::Entry;
 use patience::{Meter, Patience};
 
@@ -62,6 +63,8 @@ pub struct Parcel<'a> {
     pub signature: Option<&'a [u8]>,
     pub outputs: &'a Tree,
     pub log: Blob,
+    /// The record of the entry that is there now, if there is a sound one.
+    pub replaces: Option<Blob>,
 }
 
 impl RemoteCache {
@@ -104,7 +107,22 @@ impl RemoteCache {
             log: parcel.log,
         };
         self.supply(job, parcel.outputs, entry.description().into_iter().chain([entry.log]), mend)?;
-        self.call(None, move |backend, _| backend.put_entry(key, &entry.encode()))
+        // Another machine may have pushed its own result in the same moment.
+        let is_new = |found: Entry| {
+            found == entry || ![Some(entry.record), parcel.replaces].contains(&Some(found.record))
+        };
+        if self.replace(key, entry.encode())?.is_some_and(is_new) { Ok(()) } else { Err(not_kept()) }
+    }
+
+    /// Writes an entry, and gives the one that the server has afterwards. Some servers accept what a
+    /// client may not write, and drop it.
+    fn replace(&self, key: Digest, entry: ActionResult) -> Result<Option<Entry>> {
+        let found = self.call(None, move |backend, meter| {
+            backend.put_entry(key, &entry)?;
+            meter.answered()?;
+            backend.entry(key)
+        })?;
+        Ok(found.as_ref().map(Entry::decode).transpose()?.flatten())
     }
 
     /// Uploads the files of `outputs`, and `others`: those that the server lacks, or with `mend` all.
@@ -134,9 +152,9 @@ impl RemoteCache {
         match found.and_then(|found| Ok(found.as_ref().map(Entry::decode).transpose()?.flatten())) {
             Ok(None) => Ok(false),
             Err(error) if error.fault != Fault::Mismatch => Err(error),
-            _ => {
-                self.call(None, move |backend, _| backend.put_entry(key, &entry::tombstone())).map(|()| true)
-            }
+            _ => self
+                .replace(key, entry::tombstone())?
+                .map_or(Ok(true), |_| Err(Error { fault: Fault::Machine, ..not_kept() })),
         }
     }
 
@@ -175,6 +193,11 @@ impl RemoteCache {
             )
         })
     }
+}
+
+fn not_kept() -> Error {
+    Error::mismatch("the server accepted the entry, and did not keep it")
+        .hint("does this login allow writing?")
 }
 
 /// Without the empty blob, which every store and server is taken to have.

@@ -16,6 +16,9 @@ use crate::toolchain::{Draft, tree};
 /// taken, since building it would run code that nothing pins.
 const SCRIPT: &str = r#"
 pip freeze --all >before
+if [ -n "$HERMETIC_INDEXES" ]; then
+    pip() { "$python" /in/files/first_index.py "$python" -m pip "$@"; }
+fi
 pip install --only-binary :all: --no-compile -c /in/files/kept "$@"
 pip freeze --all >after
 "$python" -c "
@@ -41,8 +44,11 @@ pub fn resolve(locker: &Locker<'_>, content: &Content) -> Result<Vec<WheelPin>> 
     let _task = locker.cx.events.task("choosing wheels", None);
     let choose = |kept: &str| {
         let mut command = pypi::script(&draft.sandbox, SCRIPT, &words(wanted))?;
-        command.input()?.write("kept", kept, 0o644)?;
-        pypi::connect(&mut command)?;
+        let files = command.input()?;
+        files.write("kept", kept, 0o644)?;
+        files.write("first_index.py", include_str!("first_index.py"), 0o644)?;
+        let indexes = pypi::connect(&mut command)?;
+        command.env("HERMETIC_INDEXES", &if indexes.len() > 1 { indexes.join(" ") } else { String::new() });
         command.run()
     };
 
@@ -53,6 +59,11 @@ pub fn resolve(locker: &Locker<'_>, content: &Content) -> Result<Vec<WheelPin>> 
         ran = choose("")?;
     }
     let ran = ran.or(|ran| {
+        if ran.log.contains("cannot read the index ") {
+            return Error::machine(
+                "one of `pypi.mirrors` cannot be read, and a later one may not stand in for it",
+            );
+        }
         if ran.log.contains("Retrying (Retry(") {
             return Error::machine("the toolchain's pip cannot reach its index");
         }

@@ -41,11 +41,27 @@ pub enum Kind {
 pub struct Choice {
     asked: Option<Kind>,
     found: OnceLock<Result<Box<dyn Runtime>>>,
+    copies: OnceLock<bool>,
 }
 
 impl Choice {
     pub fn new(asked: Option<Kind>) -> Self {
-        Self { asked, found: OnceLock::new() }
+        Self { asked, found: OnceLock::new(), copies: OnceLock::new() }
+    }
+
+    /// Whether the user has asked the native sandbox for a copy at `/src`.
+    pub fn demands_copy(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        return self.asked != Some(Kind::Docker)
+            && matches!(native::source_mode(), Ok(Some(native::SourceMode::Copy)));
+        #[cfg(not(target_os = "linux"))]
+        false
+    }
+
+    /// Whether `/src` would be a copy. It may try the native sandbox, but contacts no engine.
+    pub fn copies(&self, cx: &Context) -> bool {
+        let is_known = self.asked == Some(Kind::Docker) || self.demands_copy();
+        *self.copies.get_or_init(|| is_known || try_native(cx).map_or(true, |view| view.is_copy()))
     }
 
     pub fn get(&self, cx: &Context) -> Result<&dyn Runtime> {
@@ -70,6 +86,11 @@ impl View {
     pub fn sorted(&self) -> bool {
         let (Self::Overlay { sorted } | Self::Copy { sorted, .. }) = self;
         *sorted
+    }
+
+    /// An overlay that cannot be sorted is no better than a copy.
+    fn is_copy(&self) -> bool {
+        !matches!(self, Self::Overlay { sorted: true })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Mount, Process};
+use crate::secret::PROXY_VARIABLES;
 
 /// Where a connected process finds the host's certificate authorities, if the host has a bundle.
 pub const CA_BUNDLE: &str = "/.hermetic/ca.pem";
@@ -28,7 +29,7 @@ impl Process {
     /// that it fetches must be held to a hash.
     pub fn connect(&mut self) {
         self.network = true;
-        for lower in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
+        for lower in PROXY_VARIABLES.into_iter().chain(["no_proxy"]) {
             let upper = lower.to_ascii_uppercase();
             if let Ok(value) = std::env::var(lower).or_else(|_| std::env::var(&upper)) {
                 self.env.extend([(lower.to_owned(), value.clone()), (upper, value)]);

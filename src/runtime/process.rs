@@ -42,6 +42,8 @@ pub struct Process {
     /// `/src` is a private, writable view of this folder, which is itself never written.
     /// Without one it starts empty.
     pub source: Option<PathBuf>,
+    /// Files of `source`, from its top, that the process finds dated `contract::OUTDATED`.
+    pub outdated: Vec<PathBuf>,
     /// Read-only files and folders. They lie under `/in` or `/.hermetic`.
     pub mounts: Vec<Mount>,
     pub caches: Vec<Cache>,
@@ -123,6 +125,8 @@ pub enum Exit {
 pub struct Finished {
     pub exit: Exit,
     pub workspace: Workspace,
+    /// `/src` was a copy, and not the overlay whose folders list sorted.
+    pub copied: bool,
 }
 
 /// What the process left in `/src`, as the host can read it while this lives.
@@ -139,6 +143,7 @@ impl Process {
             argv,
             env,
             source: None,
+            outdated: Vec::new(),
             mounts: Vec::new(),
             caches: Vec::new(),
             scratch: scratch.to_owned(),

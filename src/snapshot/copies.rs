@@ -7,6 +7,7 @@
 //! ```
 //!
 //! A slot is patched only while no build holds it; a build that finds all slots held takes a new one.
+//! A copy that has lost a file is made anew.
 
 use std::any::Any;
 use std::collections::{HashMap, HashSet};
@@ -14,15 +15,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::mirror::{Origin, Stop, mirror};
+use super::mirror::{Origin, Stop, TreeCopy, mirror};
 use crate::digest::Digest;
 use crate::error::IoContext;
-use crate::store::{Store, lock_file, remove_tree};
+use crate::store::{Depth, Store, lock_file, remove_tree};
 use crate::tree::Tree;
+
+const WHAT: &str = "the copy of this checkout";
 
 /// Folders that hold these trees, and do not change while this lives.
 pub struct Copies {
-    folders: HashMap<Digest, PathBuf>,
+    folders: HashMap<Digest, TreeCopy>,
     _hold: Box<dyn Any + Send + Sync>,
 }
 
@@ -33,8 +36,13 @@ pub struct Wish {
 }
 
 impl Copies {
-    pub fn folder(&self, tree: Digest) -> &Path {
+    pub fn get(&self, tree: Digest) -> &TreeCopy {
         &self.folders[&tree]
+    }
+
+    /// Sees to it that no later build uses `copy`, which was found damaged.
+    pub fn give_up(copy: &TreeCopy) {
+        drop(fs::remove_file(copy.folder.with_file_name("state")));
     }
 
     /// New copies that owe nothing to an earlier build, and are removed when dropped.
@@ -56,7 +64,7 @@ impl Copies {
         in_use: &HashSet<Digest>,
     ) -> Result<Self, Stop> {
         // With one build choosing at a time, a slot cannot change between the look and the hold.
-        let _turn = store.lock(&format!("sources-{}", project.hex()), || {})?;
+        let _turn = store.lock(&format!("sources-{}", project.hex()), WHAT)?;
         for number in 0_u32.. {
             let slot = store.path(format!("local/sources/{}/{number}", project.hex()));
             let held = lock_file(&slot.join("held"))?;
@@ -66,7 +74,9 @@ impl Copies {
                 place(wishes, |wish| patch(store, origin, &home(wish), &wish.tree))?
             } else {
                 let ready = wishes.iter().filter(|wish| state(&home(wish)) == Some(wish.tree.digest()));
-                ready.map(|wish| (wish.tree.digest(), home(wish).join("files"))).collect()
+                ready
+                    .filter_map(|wish| Some((wish.tree.digest(), whole(&home(wish), wish.tree.clone())?)))
+                    .collect()
             };
             if wishes.iter().all(|wish| folders.contains_key(&wish.tree.digest())) {
                 held.lock_shared().cannot("lock", &slot)?;
@@ -78,7 +88,7 @@ impl Copies {
 
     /// The copy of `tree` that an earlier build left, if no later one has replaced it.
     pub fn left(store: &Store, project: Digest, tree: Digest) -> Option<Self> {
-        let _turn = store.lock(&format!("sources-{}", project.hex()), || {}).ok()?;
+        let _turn = store.lock(&format!("sources-{}", project.hex()), WHAT).ok()?;
         let list =
             |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
         let home = list(store.path("local/sources").join(project.hex()))
@@ -86,7 +96,8 @@ impl Copies {
             .find(|home| state(home) == Some(tree))?;
         let held = lock_file(&home.with_file_name("held")).ok()?;
         held.lock_shared().ok()?;
-        Some(Self { folders: HashMap::from([(tree, home.join("files"))]), _hold: Box::new(held) })
+        let copy = whole(&home, store.read_tree(tree, None).ok()?)?;
+        Some(Self { folders: HashMap::from([(tree, copy)]), _hold: Box::new(held) })
     }
 }
 
@@ -94,12 +105,12 @@ impl Copies {
 fn place(
     wishes: &[Wish],
     copy: impl Fn(&Wish) -> Result<PathBuf, Stop>,
-) -> Result<HashMap<Digest, PathBuf>, Stop> {
+) -> Result<HashMap<Digest, TreeCopy>, Stop> {
     let mut seen = HashSet::new();
     wishes
         .iter()
         .filter(|wish| seen.insert(wish.tree.digest()))
-        .map(|wish| Ok((wish.tree.digest(), copy(wish)?)))
+        .map(|wish| Ok((wish.tree.digest(), TreeCopy { folder: copy(wish)?, tree: wish.tree.clone() })))
         .collect()
 }
 
@@ -114,6 +125,7 @@ fn remove_unused(slot: &Path, in_use: &HashSet<Digest>) {
 fn patch(store: &Store, origin: Origin<'_>, home: &Path, tree: &Arc<Tree>) -> Result<PathBuf, Stop> {
     let files = home.join("files");
     let old = state(home).and_then(|digest| store.read_tree(digest, Some(tree)).ok());
+    let old = old.and_then(|old| whole(home, old)).map(|copy| copy.tree);
     if old.as_ref() == Some(tree) {
         return Ok(files);
     }
@@ -128,6 +140,11 @@ fn patch(store: &Store, origin: Origin<'_>, home: &Path, tree: &Arc<Tree>) -> Re
         store.write(&home.join("state"), format!("{seal}{}", tree.digest()).as_bytes())?;
     }
     Ok(files)
+}
+
+/// The copy in `home`, unless it has lost a file of `tree`. Each file is looked at after the step.
+fn whole(home: &Path, tree: Arc<Tree>) -> Option<TreeCopy> {
+    Some(TreeCopy { folder: home.join("files"), tree }).filter(|copy| copy.is_whole(Depth::Folders))
 }
 
 fn state(home: &Path) -> Option<Digest> {

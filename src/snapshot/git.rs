@@ -1,33 +1,64 @@
-//! What git tracks and ignores in a work tree, whatever the host's git settings are.
+//! What git knows of a work tree: its commit, what it tracks and ignores, and whether it was edited.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::{Arc, OnceLock};
+use std::process::{Command, Output, Stdio};
+use std::sync::OnceLock;
 
-use ignore::gitignore::Gitignore;
-
+use super::ignore::Rules;
 use crate::error::{Error, Result};
 use crate::path::RelPath;
 
 /// The length is fixed because git's own choice grows with the number of objects in a clone.
 pub const DESCRIBE: [&str; 4] = ["describe", "--tags", "--always", "--abbrev=12"];
 
+/// What a git hook inherits, which would point a git command at the hook's repository.
+pub const REPOSITORY_VARIABLES: [&str; 8] = [
+    "GIT_CONFIG",
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_COMMON_DIR",
+    "GIT_NAMESPACE",
+    "GIT_SHALLOW_FILE",
+];
+
+/// The filters that `git lfs install --local` sets.
+const LFS_FILTERS: [&str; 3] =
+    ["git-lfs clean -- %f", "git-lfs filter-process", "git-lfs filter-process --skip"];
+
 pub struct WorkTree {
     top: PathBuf,
-    /// Read only when an ignored file or a submodule makes it matter.
+    /// Read only when something makes it matter, such as an ignored file or a submodule.
     index: OnceLock<Result<Index>>,
 }
 
 /// Paths from the top of the work tree.
+#[derive(Default)]
 struct Index {
     /// Sorted.
     tracked: Vec<Vec<u8>>,
-    submodules: Vec<String>,
+    submodules: Vec<PathBuf>,
+    /// The files that git has been told not to look at.
+    unwatched: Vec<Unwatched>,
 }
 
-/// The `.gitignore` files that apply in a folder, innermost first.
-#[derive(Clone, Default)]
-pub struct Rules(Option<Arc<(Gitignore, Rules)>>);
+struct Unwatched {
+    path: PathBuf,
+    /// `None` unless it is a regular file.
+    object: Option<String>,
+    /// A sparse checkout leaves it out.
+    is_skipped: bool,
+}
+
+/// Whose git settings a command runs under, besides the repository's own.
+#[derive(Clone, Copy, PartialEq)]
+enum Settings {
+    Nobodys,
+    Users,
+}
 
 impl WorkTree {
     pub fn at(top: &Path) -> Self {
@@ -38,18 +69,39 @@ impl WorkTree {
         folder.ancestors().find(|dir| dir.join(".git").exists()).map(Self::at)
     }
 
-    /// Runs git on this work tree, and gives what it printed.
-    fn git(&self, args: &[&str]) -> Result<Vec<u8>> {
+    /// The work tree that `folder` belongs to, with the rules of the folders above it, and whether those
+    /// ignore it. `None` also if they ignore it and nothing in it is tracked: it only happens to lie there.
+    pub fn owning(folder: &Path) -> Result<Option<(Self, Rules, bool)>> {
+        let Some(tree) = Self::around(folder) else { return Ok(None) };
+        let mut way: Vec<&Path> = folder.ancestors().take_while(|dir| *dir != tree.top).collect();
+        let (mut rules, mut ignored) = (tree.excludes()?, false);
+        while let Some(dir) = way.pop() {
+            rules = rules.with_gitignore(dir.parent().unwrap_or(dir))?;
+            ignored |= rules.ignore(dir, true);
+        }
+        Ok((!ignored || tree.tracks(folder)?).then_some((tree, rules, ignored)))
+    }
+
+    fn start(&self, settings: Settings, args: &[impl AsRef<OsStr>]) -> std::io::Result<Output> {
         let mut git = Command::new("git");
         // Naming the repository skips git's check of its owner, which fails in most CI containers.
         // What that check guards against here is the repository's file system monitor, a program.
         git.args(["--git-dir=.git", "--work-tree=.", "-c", "core.fsmonitor="])
             .args(args)
             .current_dir(&self.top);
-        git.env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
-            .env("GIT_CONFIG_NOSYSTEM", "1");
-        let output = git.env("GIT_OPTIONAL_LOCKS", "0").stdin(Stdio::null()).output().map_err(|cause| {
+        match settings {
+            Settings::Nobodys => {
+                git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+                git.env("GIT_CONFIG_NOSYSTEM", "1");
+            }
+            Settings::Users => REPOSITORY_VARIABLES.iter().for_each(|name| _ = git.env_remove(name)),
+        }
+        git.env("GIT_OPTIONAL_LOCKS", "0").stdin(Stdio::null()).output()
+    }
+
+    /// What git printed, if it succeeded.
+    fn finish(&self, output: std::io::Result<Output>) -> Result<Vec<u8>> {
+        let output = output.map_err(|cause| {
             Error::machine(format!("cannot run git to read the work tree {}: {cause}", self.top.display()))
                 .hint("install git")
         })?;
@@ -62,6 +114,29 @@ impl WorkTree {
             )));
         }
         Ok(output.stdout)
+    }
+
+    fn git(&self, args: &[&str]) -> Result<Vec<u8>> {
+        self.finish(self.start(Settings::Nobodys, args))
+    }
+
+    /// The settings whose names match, with their values, the weakest first. `options` are those of `git config`.
+    fn config(&self, settings: Settings, options: &[&str], names: &str) -> Result<Vec<(String, Vec<u8>)>> {
+        let listed =
+            match self.start(settings, &[&["config", "-z"], options, &["--get-regexp", names]].concat()) {
+                Ok(output) if output.status.code() == Some(1) => Vec::new(),
+                // A machine without git has no git settings.
+                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+                output => self.finish(output)?,
+            };
+        let setting = |record: &[u8]| {
+            let mut parts = record.splitn(2, |&byte| byte == b'\n');
+            (
+                String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned(),
+                parts.next().unwrap_or(b"true").to_vec(),
+            )
+        };
+        Ok(listed.split(|&byte| byte == 0).filter(|record| !record.is_empty()).map(setting).collect())
     }
 
     fn line(&self, args: &[&str]) -> Result<String> {
@@ -93,23 +168,105 @@ impl WorkTree {
             )
             .hint("run `git fetch --unshallow --tags`"));
         }
-        self.line(&DESCRIBE)
+        Ok(self.line(&DESCRIBE)? + if self.is_edited()? { "-dirty" } else { "" })
+    }
+
+    /// Whether a tracked file, of a submodule too, is not as the commit has it. The user's settings count,
+    /// since they decide what a checkout looks like.
+    fn is_edited(&self) -> Result<bool> {
+        // A repository can come from a stranger, and its own filters are programs.
+        let mut options = vec!["-c".to_owned(), "status.renames=false".to_owned()];
+        for (name, value) in self.config(Settings::Nobodys, &[], r"^filter\..*\.(clean|process)$")? {
+            if name.contains(['=', char::REPLACEMENT_CHARACTER]) {
+                return Ok(true);
+            }
+            if !LFS_FILTERS.iter().any(|known| known.as_bytes() == value) {
+                let filter = name.rsplit_once('.').unwrap_or_default().0;
+                options.extend([
+                    "-c".into(),
+                    format!("{name}="),
+                    "-c".into(),
+                    format!("{filter}.required=false"),
+                ]);
+            }
+        }
+        let git = |args: &[&OsStr]| {
+            let args: Vec<&OsStr> = options.iter().map(OsStr::new).chain(args.iter().copied()).collect();
+            self.finish(self.start(Settings::Users, &args))
+        };
+        let status = ["status", "--porcelain", "--untracked-files=no", "--ignore-submodules=dirty"];
+        if !git(&status.map(OsStr::new))?.is_empty() {
+            return Ok(true);
+        }
+        let index = self.index()?;
+        let (present, absent): (Vec<_>, Vec<_>) = index
+            .unwatched
+            .iter()
+            .filter(|file| file.object.is_some())
+            .partition(|file| self.top.join(&file.path).is_file());
+        for files in present.chunks(200) {
+            let paths = files.iter().map(|file| file.path.as_os_str());
+            let found = git(&Vec::from_iter(["hash-object", "--"].map(OsStr::new).into_iter().chain(paths)))?;
+            if !String::from_utf8_lossy(&found)
+                .lines()
+                .eq(files.iter().filter_map(|file| file.object.as_deref()))
+            {
+                return Ok(true);
+            }
+        }
+        for submodule in self.submodules()? {
+            if submodule.is_edited()? {
+                return Ok(true);
+            }
+        }
+        Ok(absent.iter().any(|file| !file.is_skipped))
     }
 
     fn index(&self) -> Result<&Index> {
         let read = || {
-            let mut index = Index { tracked: Vec::new(), submodules: Vec::new() };
-            for line in self.git(&["ls-files", "-z", "--stage"])?.split(|&byte| byte == 0) {
+            let mut index = Index::default();
+            for line in self.git(&["ls-files", "-z", "-v", "--stage"])?.split(|&byte| byte == 0) {
                 let Some(tab) = memchr::memchr(b'\t', line) else { continue };
-                index.submodules.extend(
-                    line.starts_with(b"160000")
-                        .then(|| String::from_utf8_lossy(&line[tab + 1..]).into_owned()),
-                );
-                index.tracked.push(line[tab + 1..].to_vec());
+                let (about, name) = (&line[..tab], &line[tab + 1..]);
+                let path = || PathBuf::from(OsStr::from_bytes(name));
+                let [tag, b' ', about @ ..] = about else { continue };
+                index.submodules.extend(about.starts_with(b"160000").then(path));
+                if matches!(tag, b'S' | b's' | b'h') {
+                    let object =
+                        about.split(|&byte| byte == b' ').nth(1).filter(|_| about.starts_with(b"100"));
+                    let object = object.map(|id| String::from_utf8_lossy(id).into_owned());
+                    index.unwatched.push(Unwatched { path: path(), object, is_skipped: *tag != b'h' });
+                }
+                index.tracked.push(name.to_vec());
             }
             Ok(index)
         };
         self.index.get_or_init(read).as_ref().map_err(Error::clone)
+    }
+
+    /// Those that are checked out.
+    fn submodules(&self) -> Result<impl Iterator<Item = Self>> {
+        let folders = self.index()?.submodules.iter().map(|path| self.top.join(path));
+        Ok(folders
+            .filter(|folder| !folder.is_symlink() && folder.join(".git").exists())
+            .map(|folder| Self::at(&folder)))
+    }
+
+    /// Those of `files` that neither this repository nor one of its submodules tracks.
+    pub fn untracked(&self, mut files: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+        let mut untracked = Vec::new();
+        for submodule in self.submodules()? {
+            let inside = files.extract_if(.., |file| file.starts_with(&submodule.top)).collect();
+            untracked.extend(submodule.untracked(inside)?);
+        }
+        for file in files {
+            let name = file.strip_prefix(&self.top).unwrap_or(&file).as_os_str().as_bytes();
+            if self.index()?.tracked.binary_search_by(|other| other[..].cmp(name)).is_err() {
+                untracked.push(file);
+            }
+        }
+        untracked.sort();
+        Ok(untracked)
     }
 
     /// Whether `path`, or anything under it, is tracked.
@@ -136,36 +293,49 @@ impl WorkTree {
         Ok(self.index()?.submodules.iter().map(|path| self.top.join(path)).filter(is_empty).collect())
     }
 
-    /// The rules of the folders above `folder`. `None` if they ignore `folder` itself and nothing
-    /// in it is tracked: then it only happens to lie in this work tree.
-    pub fn rules_above(&self, folder: &Path) -> Result<Option<(Rules, bool)>> {
-        let mut way: Vec<&Path> = folder.ancestors().take_while(|dir| *dir != self.top).collect();
-        let (mut rules, mut ignored) = (Rules::default(), false);
-        while let Some(dir) = way.pop() {
-            rules = rules.with(dir.parent().unwrap_or(dir));
-            ignored |= rules.ignore(dir, true);
+    /// The tracked files that a sparse checkout has left out.
+    pub fn not_checked_out(&self) -> Result<Vec<PathBuf>> {
+        if !self.git_dir().join("info/sparse-checkout").exists() {
+            return Ok(Vec::new());
         }
-        Ok((!ignored || self.tracks(folder)?).then_some((rules, ignored)))
+        let skipped = self.index()?.unwatched.iter().filter(|file| file.is_skipped);
+        Ok(skipped
+            .map(|file| self.top.join(&file.path))
+            .filter(|path| path.symlink_metadata().is_err())
+            .collect())
+    }
+
+    /// In a submodule or a linked work tree, `.git` is a file that names the folder.
+    fn git_dir(&self) -> PathBuf {
+        follow(&self.top, ".git", b"gitdir: ").unwrap_or_else(|| self.top.join(".git"))
+    }
+
+    /// The rules that hold in the whole work tree: the user's global file, and `info/exclude`.
+    pub fn excludes(&self) -> Result<Rules> {
+        let settings = self.config(Settings::Users, &["--path"], r"^core\.(excludesfile|ignorecase)$")?;
+        let setting =
+            |name: &str| settings.iter().rev().find(|(key, _)| key == name).map(|(_, value)| &value[..]);
+        let is_on = |value: &[u8]| {
+            ["true", "yes", "on", "1"].iter().any(|on| value.eq_ignore_ascii_case(on.as_bytes()))
+        };
+        let default = || {
+            let xdg = std::env::var_os("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
+            Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("git/ignore"))
+        };
+        let global =
+            setting("core.excludesfile").map(|path| self.top.join(OsStr::from_bytes(path))).or_else(default);
+        let own = self.git_dir();
+        let common = follow(&own, "commondir", b"").unwrap_or(own);
+        let rules = Rules::new(setting("core.ignorecase").is_some_and(is_on));
+        let mut files = global.into_iter().chain([common.join("info/exclude")]);
+        files.try_fold(rules, |rules, file| rules.with_file(&file, &self.top))
     }
 }
 
-impl Rules {
-    /// Adds the `.gitignore` of `folder`. Like git, it passes over a symlink and lines that are no pattern.
-    #[must_use]
-    pub fn with(&self, folder: &Path) -> Self {
-        let file = folder.join(".gitignore");
-        if !file.symlink_metadata().is_ok_and(|found| found.is_file()) {
-            return self.clone();
-        }
-        Self(Some(Arc::new((Gitignore::new(file).0, self.clone()))))
-    }
-
-    pub fn ignore(&self, path: &Path, is_folder: bool) -> bool {
-        let mut files = std::iter::successors(self.0.as_deref(), |(_, outer)| outer.0.as_deref());
-        let verdict = files
-            .find_map(|(file, _)| Some(file.matched(path, is_folder)).filter(|verdict| !verdict.is_none()));
-        verdict.is_some_and(|verdict| verdict.is_ignore())
-    }
+/// The folder that the one line of the file `folder/name` names after `prefix`.
+fn follow(folder: &Path, name: &str, prefix: &[u8]) -> Option<PathBuf> {
+    let text = std::fs::read(folder.join(name)).ok()?;
+    Some(folder.join(OsStr::from_bytes(text.strip_prefix(prefix)?.trim_ascii_end())))
 }
 
 #[cfg(test)]

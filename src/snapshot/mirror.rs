@@ -1,18 +1,20 @@
-//! Turning a folder that holds one tree into one that holds another, hashing all that is written.
+//! Turning a folder that holds one tree into one that holds another, hashing all that is written,
+//! and checking later that it still holds it.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rayon::prelude::*;
-use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps};
+use rustix::fs::{AtFlags, CWD, FileType, OFlags, Timespec, Timestamps, statat};
 
 use crate::contract::EPOCH;
 use crate::digest::{Blob, Digest};
 use crate::error::{Error, IoContext};
-use crate::path::RelPath;
-use crate::store::{Store, remove_tree};
+use crate::path::{RelPath, to_disk};
+use crate::store::{Depth, Store, remove_tree};
 use crate::tree::{Leaf, Node, Tree};
 
 /// Where the bytes of a tree's files are.
@@ -26,6 +28,13 @@ pub enum Origin<'a> {
         store: &'a Store,
     },
     Store(&'a Store),
+}
+
+/// A folder that `mirror` has made hold `tree`.
+#[derive(Clone)]
+pub struct TreeCopy {
+    pub folder: PathBuf,
+    pub tree: Arc<Tree>,
 }
 
 pub enum Stop {
@@ -76,7 +85,8 @@ fn mirror_below(
                 let stays = matches!((node, new.get(name)), (Node::Folder(_), Some(Node::Folder(_))))
                     || new.get(name) == Some(node);
                 if !stays {
-                    remove_tree(&folder.join(name)).cannot("remove", folder.join(name))?;
+                    let path = folder.join(to_disk(name));
+                    remove_tree(&path).cannot("remove", &path)?;
                 }
             }
         }
@@ -98,7 +108,7 @@ fn mirror_below(
         1
     };
     changed.collect::<Vec<_>>().into_par_iter().with_min_len(least).try_for_each(|(name, node)| {
-        let (relative, path) = (relative.join(name), folder.join(name));
+        let (relative, path) = (relative.join(name), folder.join(to_disk(name)));
         match node {
             Node::Folder(tree) => mirror_below(
                 origin,
@@ -108,7 +118,7 @@ fn mirror_below(
                 tree,
             ),
             Node::Leaf(Leaf::Link { link }) => {
-                std::os::unix::fs::symlink(link, &path).cannot("create", &path)?;
+                std::os::unix::fs::symlink(to_disk(link), &path).cannot("create", &path)?;
                 set_time(&path)
             }
             &Node::Leaf(Leaf::File { digest, executable, .. }) => {
@@ -147,4 +157,40 @@ fn fill(origin: Origin<'_>, relative: &Path, digest: Digest, file: &File) -> Res
         return Err(Stop::Changed(path));
     }
     Ok(())
+}
+
+impl TreeCopy {
+    /// Everything in a copy is dated `EPOCH`, so whatever another program does to it shows in a time.
+    pub fn is_whole(&self, depth: Depth) -> bool {
+        holds(&self.folder, &self.tree, depth)
+    }
+}
+
+fn holds(folder: &Path, tree: &Tree, depth: Depth) -> bool {
+    let Ok(open) = File::open(folder) else { return false };
+    let is_right = |name: &str, leaf: Option<&Leaf>| {
+        let Ok(found) = statat(&open, &*to_disk(name), AtFlags::SYMLINK_NOFOLLOW) else { return false };
+        let kind = FileType::from_raw_mode(found.st_mode);
+        found.st_mtime == TIME.tv_sec
+            && match leaf {
+                None => kind.is_dir(),
+                Some(Leaf::Link { .. }) => kind.is_symlink(),
+                Some(&Leaf::File { size, executable, .. }) => {
+                    kind.is_file()
+                        && found.st_size as u64 == size
+                        && (found.st_mode & 0o100 != 0) == executable
+                }
+            }
+    };
+    let mut inner = Vec::new();
+    let is_level_right = is_right(".", None)
+        && tree.entries().iter().all(|(name, node)| match node {
+            Node::Leaf(leaf) => depth == Depth::Folders || is_right(name, Some(leaf)),
+            Node::Folder(tree) => {
+                inner.push((folder.join(to_disk(name)), tree));
+                true
+            }
+        });
+    drop(open);
+    is_level_right && inner.par_iter().all(|(folder, tree)| holds(folder, tree, depth))
 }

@@ -2,21 +2,42 @@
 
 mod copies;
 pub mod git;
+pub mod ignore;
+mod links;
 mod mirror;
+mod own;
 mod walk;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use copies::{Copies, Wish};
-pub use mirror::{Origin, Stop, create, mirror};
+pub use mirror::{Origin, Stop, TreeCopy, create, mirror};
 
+use self::git::WorkTree;
 use crate::error::{Error, Result};
+use crate::escape::printable;
+use crate::explain;
 use crate::path::RelPath;
-use crate::pattern::Patterns;
+use crate::pattern::{Pattern, Patterns};
 use crate::stamps::Stamps;
 use crate::tree::{Listing, Node, Tree};
+
+/// How many files an error names.
+const MOST_NAMED: usize = 20;
+
+/// Where to look for source. The paths hold no symlink.
+pub struct Scope<'a> {
+    pub root: &'a Path,
+    pub inputs: &'a [&'a Patterns],
+    /// Files and folders that are never source.
+    pub skip: &'a [PathBuf],
+    /// The folders that this command's outputs go to.
+    pub outs: &'a [PathBuf],
+    /// In an audit, the files that the audited build had.
+    pub listed: Option<&'a BTreeSet<RelPath>>,
+}
 
 pub struct Snapshot {
     tree: Arc<Tree>,
@@ -26,7 +47,15 @@ pub struct Snapshot {
 
 enum Flaw {
     MissingSubmodule,
+    /// It is tracked, and a sparse checkout leaves it out.
+    NotCheckedOut,
     LfsPointer,
+    LeavesProject {
+        target: PathBuf,
+        is_folder: bool,
+    },
+    /// hermetic's own evidence, or a private key, that git does not track. No wildcard selects it.
+    OnlyIfNamed,
     Unusable(Error),
 }
 
@@ -39,23 +68,30 @@ impl Drop for Snapshot {
 }
 
 impl Snapshot {
-    /// Hashes what any of `inputs` selects under `root`, leaving out the folders in `skip`.
-    pub fn scan(root: &Path, inputs: &[&Patterns], skip: &[PathBuf], stamps: &Stamps) -> Result<Self> {
-        let (tree, mut flaws) = walk::walk(root, inputs, skip, stamps)?;
+    /// Hashes what any of the inputs selects. `stamps` is called while git is asked for its settings.
+    pub fn scan(scope: &Scope<'_>, stamps: impl FnOnce() -> Stamps + Send) -> Result<(Self, Stamps)> {
+        let (git, stamps) = rayon::join(|| WorkTree::owning(scope.root), stamps);
+        let (tree, mut flaws) = walk::walk(scope, git?, &stamps)?;
         flaws.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(Self { tree, flaws })
+        Ok((Self { tree, flaws }, stamps))
     }
 
-    /// Drops every file that `listed` does not have, and returns their paths.
+    /// Drops every file that `listed` does not have, and returns the paths of those that are source.
     pub fn keep_only(&mut self, listed: &BTreeSet<RelPath>) -> Result<Vec<RelPath>> {
         let (kept, dropped): (Listing, Listing) =
             self.tree.listing().into_iter().partition(|(path, _)| listed.contains(path));
         self.tree = Tree::from_listing(&kept)?;
+        let no_source: HashSet<&str> = self.only_if_named().collect();
+        let dropped = dropped.into_keys().filter(|path| !no_source.contains(path.as_str())).collect();
         self.flaws.retain(|(path, flaw)| {
-            matches!(flaw, Flaw::MissingSubmodule)
+            matches!(flaw, Flaw::MissingSubmodule | Flaw::NotCheckedOut)
                 || RelPath::new(path).is_ok_and(|path| listed.contains(&path))
         });
-        Ok(dropped.into_keys().collect())
+        Ok(dropped)
+    }
+
+    fn only_if_named(&self) -> impl Iterator<Item = &str> {
+        self.flaws.iter().filter(|(_, flaw)| matches!(flaw, Flaw::OnlyIfNamed)).map(|(path, _)| path.as_str())
     }
 
     /// A file that lies at, under or above `path`.
@@ -73,32 +109,45 @@ impl Snapshot {
 
     /// The part that `inputs`, which took part in the scan, selects.
     pub fn select(&self, inputs: &Patterns) -> Result<Arc<Tree>> {
-        let mut pointers = Vec::new();
+        let leave_out = "leave it out with a `!` pattern in `inputs`";
+        let (mut pointers, mut absent) = (Vec::new(), Vec::new());
         for (path, flaw) in &self.flaws {
             let Some(cursor) = inputs.at(path) else { continue };
+            let path = || printable(path);
             match flaw {
-                Flaw::LfsPointer => pointers.extend(cursor.selects().then_some(path.as_str())),
-                Flaw::Unusable(error) => {
-                    return Err(error
-                        .clone()
-                        .hint("mend it, or leave it out with a `!` pattern in `inputs`"));
-                }
+                Flaw::LfsPointer => pointers.extend(cursor.selects().then(path)),
+                Flaw::NotCheckedOut => absent.extend(cursor.selects().then(path)),
+                Flaw::Unusable(error) => return Err(error.clone().hint(format!("mend it, or {leave_out}"))),
                 Flaw::MissingSubmodule => {
-                    return Err(Error::input(format!("the submodule `{path}` is not checked out"))
-                        .hint("run `git submodule update --init --recursive`, or leave it out with a `!` pattern in `inputs`"));
+                    return Err(Error::input(format!("the submodule `{}` is not checked out", path()))
+                        .hint(format!("run `git submodule update --init --recursive`, or {leave_out}")));
                 }
+                Flaw::LeavesProject { target, is_folder } if *is_folder || cursor.selects() => {
+                    let (path, target) = (path(), printable(&target.to_string_lossy()));
+                    return Err(Error::input(format!("`{path}` is a symlink to `{target}`, which leads outside the project"))
+                        .hint("a step has only what is in the manifest's folder: make the link relative, move the manifest up, or pin the target as a [source]")
+                        .hint(format!("if no step reads it, {leave_out}")));
+                }
+                Flaw::LeavesProject { .. } | Flaw::OnlyIfNamed => {}
             }
         }
-        if pointers.is_empty() {
-            return Ok(self.tree.select(&inputs.start()));
+        for (files, what, cure) in [
+            (
+                absent,
+                "these inputs are tracked, but the sparse checkout lacks them",
+                "`git sparse-checkout add FOLDER`",
+            ),
+            (pointers, "these inputs are Git LFS pointers, not their content", "`git lfs pull`"),
+        ] {
+            if !files.is_empty() {
+                return Err(Error::input(format!(
+                    "{what}:\n{}",
+                    explain::list(&files, MOST_NAMED).trim_end()
+                ))
+                .hint(format!("run {cure}, or leave them out with a `!` pattern in `inputs`")));
+            }
         }
-        let more =
-            if pointers.len() > 20 { format!("\n  and {} more", pointers.len() - 20) } else { String::new() };
-        pointers.truncate(20);
-        Err(Error::input(format!(
-            "these inputs are Git LFS pointers, not their content:\n  {}{more}",
-            pointers.join("\n  ")
-        ))
-        .hint("run `git lfs pull`, or leave them out with a `!` pattern in `inputs`"))
+        let unnamed = self.only_if_named().filter(|path| !inputs.spells_out(path)).map(Pattern::excluding);
+        Ok(self.tree.select(&Patterns::new(inputs.iter().cloned().chain(unnamed).collect()).start()))
     }
 }

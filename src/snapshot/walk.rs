@@ -1,9 +1,9 @@
 //! The parallel walk that decides which files are source, and hashes them.
 
 use std::borrow::Cow;
-use std::ffi::OsStr;
-use std::fs::{self, DirEntry, File};
-use std::io::{self, Read};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirEntry};
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,29 +11,38 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
 
-use super::Flaw;
-use super::git::{Rules, WorkTree};
+use super::git::WorkTree;
+use super::ignore::Rules;
+use super::own::OwnFolder;
+use super::{Flaw, Scope, links};
 use crate::error::{Error, IoContext, Result};
-use crate::pattern::{Cursor, Patterns};
+use crate::layout;
+use crate::path::{self, RelPath};
+use crate::pattern::Cursor;
+use crate::sniff::Nature;
 use crate::stamps::Stamps;
 use crate::tree::{self, Leaf, MAX_DEPTH, Node, Tree};
-use crate::{layout, receipt, store};
 
 type Flaws = Vec<(String, Flaw)>;
 
 struct Walk<'a> {
-    root: &'a Path,
-    /// Each with its last name, which is far quicker to compare.
-    skip: Vec<(Cow<'a, str>, &'a Path)>,
+    scope: &'a Scope<'a>,
+    skip: Paths<'a>,
+    outs: Paths<'a>,
     stamps: &'a Stamps,
     flaws: Mutex<Flaws>,
 }
+
+/// Each with its last name, which is far quicker to compare.
+struct Paths<'a>(Vec<(Cow<'a, str>, &'a Path)>);
 
 /// What a folder inherits from those above it.
 struct Position<'a> {
     cursors: Vec<Cursor<'a>>,
     depth: usize,
     git: Option<Git>,
+    /// Set in and below a folder that hermetic has written to.
+    own: Option<Arc<OwnFolder>>,
 }
 
 #[derive(Clone)]
@@ -51,42 +60,38 @@ enum Standing {
     Ignored,
 }
 
-impl Position<'_> {
-    /// What git makes of an entry of this folder.
-    fn standing(&self, path: &Path, is_folder: bool) -> Result<Standing> {
-        Ok(match self.git.as_ref().filter(|git| git.ignored || git.rules.ignore(path, is_folder)) {
-            None => Standing::Plain,
-            Some(git) if git.tree.tracks(path)? => Standing::IgnoredButTracked,
-            Some(_) => Standing::Ignored,
-        })
+impl<'a> Paths<'a> {
+    fn new(paths: &'a [PathBuf]) -> Self {
+        Self(paths.iter().filter_map(|path| Some((path.file_name()?.to_string_lossy(), &**path))).collect())
+    }
+
+    fn has(&self, name: &str, path: &Path) -> bool {
+        self.0.iter().any(|(last, whole)| *last == name && *whole == path)
     }
 }
 
+/// `git` is what `WorkTree::owning` gives for the root.
 pub fn walk(
-    root: &Path,
-    inputs: &[&Patterns],
-    skip: &[PathBuf],
+    scope: &Scope<'_>,
+    git: Option<(WorkTree, Rules, bool)>,
     stamps: &Stamps,
 ) -> Result<(Arc<Tree>, Flaws)> {
-    let skip =
-        skip.iter().filter_map(|path| Some((path.file_name()?.to_string_lossy(), path.as_path()))).collect();
-    let walk = Walk { root, skip, stamps, flaws: Mutex::default() };
-    let mut git = None;
-    if let Some(tree) = WorkTree::around(root)
-        && let Some((rules, ignored)) = tree.rules_above(root)?
-    {
-        git = Some(walk.enter_work_tree(tree, rules, ignored)?);
-    }
-    let tree = walk.folder(
-        root,
-        Position { cursors: inputs.iter().map(|inputs| inputs.start()).collect(), depth: 0, git },
-    )?;
+    let walk = Walk {
+        scope,
+        skip: Paths::new(scope.skip),
+        outs: Paths::new(scope.outs),
+        stamps,
+        flaws: Mutex::default(),
+    };
+    let git = git.map(|(tree, rules, ignored)| walk.enter_work_tree(tree, rules, ignored)).transpose()?;
+    let cursors = scope.inputs.iter().map(|inputs| inputs.start()).collect();
+    let tree = walk.folder(scope.root, Position { cursors, depth: 0, git, own: None })?;
     Ok((tree, walk.flaws.into_inner().unwrap_or_else(PoisonError::into_inner)))
 }
 
 impl Walk<'_> {
     fn flaw(&self, path: &Path, flaw: Flaw) {
-        if let Ok(path) = path.strip_prefix(self.root) {
+        if let Ok(path) = path.strip_prefix(self.scope.root) {
             self.flaws
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)
@@ -95,8 +100,45 @@ impl Walk<'_> {
     }
 
     fn enter_work_tree(&self, tree: WorkTree, rules: Rules, ignored: bool) -> Result<Git> {
+        tree.not_checked_out()?.iter().for_each(|path| self.flaw(path, Flaw::NotCheckedOut));
         tree.missing_submodules()?.iter().for_each(|path| self.flaw(path, Flaw::MissingSubmodule));
         Ok(Git { tree: Arc::new(tree), rules, ignored })
+    }
+
+    /// Whether the listing that is being audited has `path`, or anything under it.
+    fn is_listed(&self, path: &Path) -> bool {
+        let Some(listed) = self.scope.listed else { return false };
+        let inside = path.strip_prefix(self.scope.root).ok().and_then(Path::to_str);
+        inside.and_then(|inside| RelPath::new(inside).ok()).is_some_and(|inside| {
+            let mut namesakes =
+                listed.range(&inside..).take_while(|other| other.as_str().starts_with(inside.as_str()));
+            namesakes.any(|other| other.as_ref().starts_with(&inside))
+        })
+    }
+
+    /// Whether the user has said that `path`, or something under it, is source. Outside a work tree only
+    /// a listing can say so: that of a build which was made in one.
+    fn is_tracked(&self, at: &Position<'_>, path: &Path) -> Result<bool> {
+        Ok(self.is_listed(path) || at.git.as_ref().map_or(Ok(false), |git| git.tree.tracks(path))?)
+    }
+
+    /// Whether an entry of the folder at `at` is source.
+    fn standing(&self, at: &Position<'_>, path: &Path, is_folder: bool) -> Result<Standing> {
+        if let Some(own) = &at.own {
+            match (own.wrote(path), is_folder) {
+                // Git is asked only about other people's files, which are rare.
+                (true, true) if own.is_current => return Ok(Standing::Plain),
+                (true, false) if own.is_current => return Ok(Standing::Ignored),
+                (false, _) | (_, true) if !own.is_dedicated => {}
+                _ if self.is_tracked(at, path)? => return Ok(Standing::Plain),
+                _ => return Ok(Standing::Ignored),
+            }
+        }
+        Ok(match at.git.as_ref().filter(|git| git.ignored || git.rules.ignore(path, is_folder)) {
+            None => Standing::Plain,
+            Some(git) if git.tree.tracks(path)? => Standing::IgnoredButTracked,
+            Some(_) => Standing::Ignored,
+        })
     }
 
     fn folder(&self, path: &Path, mut at: Position<'_>) -> Result<Arc<Tree>> {
@@ -110,20 +152,18 @@ impl Walk<'_> {
         };
         let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted);
         if at.depth > 0 {
-            let opens_with = |file: &str, text: &[u8]| has(file) && starts_with(&path.join(file), text);
-            let is_output = has(layout::CHECKSUMS) && opens_with(layout::RECEIPT, receipt::OPENING);
-            if is_output
-                || opens_with(store::TAG_FILE, store::TAG.as_bytes())
-                || opens_with(".gitignore", layout::GITIGNORE.as_bytes())
-            {
-                return Ok(Tree::empty());
+            if !at.own.as_ref().is_some_and(|own| own.is_dedicated) {
+                at.own = OwnFolder::recognise(path, has).map(Arc::new).or(at.own);
             }
             if has(".git") && at.git.is_some() {
-                at.git = Some(self.enter_work_tree(WorkTree::at(path), Rules::default(), false)?);
+                let tree = WorkTree::at(path);
+                let rules = tree.excludes()?;
+                (at.git, at.own) =
+                    (Some(self.enter_work_tree(tree, rules, false)?), at.own.filter(|own| own.is_current));
             }
         }
         if let Some(git) = at.git.as_mut().filter(|_| has(".gitignore")) {
-            git.rules = git.rules.with(path);
+            git.rules = git.rules.with_gitignore(path)?;
         }
         // One buffer holds each entry's path in turn.
         let start = || path.join("").into_os_string().into_vec();
@@ -132,7 +172,7 @@ impl Walk<'_> {
             buffer.truncate(length);
             buffer.extend_from_slice(name.as_bytes());
             let path = Path::new(OsStr::from_bytes(buffer));
-            Ok(match name.into_string() {
+            Ok(match text(name) {
                 Ok(name) => self.entry(&entry, &name, path, &at)?.map(|node| (name, node)),
                 Err(name) => self
                     .entry(&entry, &name.to_string_lossy(), path, &at)?
@@ -149,25 +189,29 @@ impl Walk<'_> {
     }
 
     fn entry(&self, entry: &DirEntry, name: &str, path: &Path, at: &Position<'_>) -> Result<Option<Node>> {
-        let skipped = self.skip.iter().any(|(last, skip)| *last == name && *skip == path);
-        if skipped || name == ".git" || name.starts_with(layout::STAGING) {
+        if self.skip.has(name, path) || name == ".git" || name.starts_with(layout::STAGING) {
             return Ok(None);
         }
-        let mut cursors = at.cursors.iter().filter_map(|cursor| cursor.enter(name));
-        if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            if !cursors.any(|cursor| cursor.selects()) || at.standing(path, false)? == Standing::Ignored {
+        let is_out = self.outs.has(name, path);
+        let mut cursors = at.cursors.iter().filter_map(|cursor| cursor.enter(name)).peekable();
+        let kind = entry.file_type().ok();
+        if !kind.is_some_and(|kind| kind.is_dir()) {
+            let is_link = cursors.peek().is_some() && kind.is_some_and(|kind| kind.is_symlink());
+            let is_selected = cursors.any(|cursor| cursor.selects());
+            if is_out || !(is_selected || is_link) || self.standing(at, path, false)? == Standing::Ignored {
                 return Ok(None);
             }
-            return Ok(self
-                .leaf(entry, path)
-                .unwrap_or_else(|cause| self.unreadable(path, cause))
-                .map(Node::Leaf));
+            if is_link {
+                self.check_link(path);
+            }
+            return if is_selected { Ok(self.leaf(entry, path, at)?.map(Node::Leaf)) } else { Ok(None) };
         }
         let cursors: Vec<Cursor<'_>> = cursors.collect();
         if cursors.is_empty() {
             return Ok(None);
         }
-        let standing = at.standing(path, true)?;
+        let own = if is_out { Some(Arc::new(OwnFolder::current(path))) } else { at.own.clone() };
+        let standing = if is_out { Standing::Plain } else { self.standing(at, path, true)? };
         if standing == Standing::Ignored {
             return Ok(None);
         }
@@ -182,16 +226,53 @@ impl Walk<'_> {
             .find(|cursor| cursor.selects_all_below())
             .cloned()
             .map_or(cursors, |all| vec![all]);
-        let tree = self.folder(path, Position { cursors, depth: at.depth + 1, git })?;
+        let tree = self.folder(path, Position { cursors, depth: at.depth + 1, git, own })?;
         Ok((!tree.is_empty()).then_some(Node::Folder(tree)))
     }
 
+    /// A link to a folder that hermetic writes to hides no source. Nor is one refused in an audit of a build
+    /// that had it.
+    fn check_link(&self, path: &Path) {
+        if !links::leaves(self.scope.root, path) || self.is_listed(path) {
+            return;
+        }
+        let real = path.canonicalize().ok();
+        let is_ours = real.as_ref().is_some_and(|real| {
+            self.scope.outs.contains(real)
+                || OwnFolder::recognise(real, |_| true).is_some_and(|own| own.is_dedicated)
+        });
+        if !is_ours {
+            let target = fs::read_link(path).unwrap_or_default();
+            self.flaw(
+                path,
+                Flaw::LeavesProject { target, is_folder: real.is_some_and(|real| real.is_dir()) },
+            );
+        }
+    }
+
+    fn leaf(&self, entry: &DirEntry, path: &Path, at: &Position<'_>) -> Result<Option<Leaf>> {
+        let Some((leaf, nature)) =
+            self.read(entry, path).unwrap_or_else(|cause| self.unreadable(path, cause))
+        else {
+            return Ok(None);
+        };
+        match nature {
+            Nature::Ordinary => {}
+            Nature::LfsPointer => self.flaw(path, Flaw::LfsPointer),
+            // A tarball cannot tell the user's key from those of the project's tests.
+            Nature::PrivateKey if at.git.is_none() => {}
+            Nature::PrivateKey | Nature::Evidence if self.is_tracked(at, path)? => {}
+            Nature::PrivateKey | Nature::Evidence => self.flaw(path, Flaw::OnlyIfNamed),
+        }
+        Ok(Some(leaf))
+    }
+
     /// Sockets, pipes and devices are no source, as in git.
-    fn leaf(&self, entry: &DirEntry, path: &Path) -> io::Result<Option<Leaf>> {
+    fn read(&self, entry: &DirEntry, path: &Path) -> io::Result<Option<(Leaf, Nature)>> {
         let metadata = entry.metadata()?;
         if metadata.is_symlink() {
-            return Ok(match fs::read_link(path)?.into_os_string().into_string() {
-                Ok(link) => Some(Leaf::Link { link }),
+            return Ok(match text(fs::read_link(path)?.into_os_string()) {
+                Ok(link) => Some((Leaf::Link { link }, Nature::Ordinary)),
                 Err(_) => self.not_utf8(path, "target"),
             });
         }
@@ -199,10 +280,7 @@ impl Walk<'_> {
             return Ok(None);
         }
         let content = self.stamps.content(path, &metadata)?;
-        if content.lfs_pointer {
-            self.flaw(path, Flaw::LfsPointer);
-        }
-        Ok(Some(Leaf::file(content.blob, metadata.mode() & 0o100 != 0)))
+        Ok(Some((Leaf::file(content.blob, metadata.mode() & 0o100 != 0), content.nature)))
     }
 
     /// What vanished during the walk is simply not there.
@@ -219,9 +297,8 @@ impl Walk<'_> {
     }
 }
 
-fn starts_with(file: &Path, text: &[u8]) -> bool {
-    let mut start = vec![0; text.len()];
-    file.is_file()
-        && File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == text
+/// Also refuses the characters that stand for raw bytes in a tree.
+fn text(name: OsString) -> Result<String, OsString> {
+    let text = name.into_string()?;
+    if text.is_ascii() || *path::to_disk(&text) == *text { Ok(text) } else { Err(text.into()) }
 }

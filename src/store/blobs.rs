@@ -81,7 +81,7 @@ impl Store {
         Ok(bytes)
     }
 
-    /// How many blobs this process has found damaged or lost. Work that failed on one can be tried again.
+    /// How many blobs and kept folders this process has found damaged or lost. Work that failed on one can be tried again.
     pub fn evictions(&self) -> usize {
         self.damaged.load(Ordering::Relaxed)
     }

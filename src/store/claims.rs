@@ -11,19 +11,20 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 
-use super::{Scratch, Store, lock_file};
+use super::{Access, Scratch, Store, acquire, lock_file};
 use crate::error::{IoContext, Result};
 
 const USERS: &str = "users";
-const GATE: &str = "locks/gate";
+pub(super) const GATE: &str = "locks/gate";
+const WHAT: &str = "the cache";
 
 /// Seconds and nanoseconds, by the file system's clock.
 pub type Time = (i64, i64);
 
 /// No claim is made, and nothing enters the store, while this lives.
-pub struct Closed<'a> {
+pub struct ClosedGate<'a> {
     store: &'a Store,
-    _gate: File,
+    _gate: Option<File>,
 }
 
 /// When a file was last claimed, written or moved.
@@ -32,17 +33,31 @@ pub fn changed(found: &Metadata) -> Time {
 }
 
 impl Store {
-    /// It also clears up after the dead. A cache that cannot be written has no users, and cannot be collected either.
+    /// Registers this process as a user, and removes the temporary folders of processes that have exited.
+    /// A cache that cannot be written has no users.
     pub(super) fn enrol(&self) -> Option<Scratch> {
-        let _open = self.pass()?;
         super::sweep(&self.path("tmp"), "");
+        let _open = self.pass()?;
         Scratch::new(&self.path(USERS), "").ok()
+    }
+
+    /// When this process opened the store.
+    pub fn opened_at(&self) -> Option<Time> {
+        let found = fs::metadata(self.user.as_ref()?.path()).ok()?;
+        Some((found.mtime(), found.mtime_nsec()))
+    }
+
+    /// The time by the clock of the cache's file system. It needs no free space.
+    pub fn now(&self) -> Result<Time> {
+        self.claim(&self.path(""));
+        Ok(changed(&fs::metadata(self.path("")).cannot("read", self.root())?))
     }
 
     /// Keeps the gate open. Each caller opens the file anew, since threads would share one lock.
     pub(super) fn pass(&self) -> Option<File> {
         let path = self.path(GATE);
-        File::open(&path).ok().or_else(|| lock_file(&path).ok()).filter(|gate| gate.lock_shared().is_ok())
+        let gate = File::open(&path).ok().or_else(|| lock_file(&path).ok())?;
+        acquire(&gate, Access::Shared, WHAT, &self.events).ok().map(|()| gate)
     }
 
     /// Marks a file or folder of the store as just used, and keeps `cache gc` from it for as long as
@@ -54,19 +69,27 @@ impl Store {
     }
 
     /// The holder must not claim or store anything.
-    pub fn close_gate(&self) -> Result<Closed<'_>> {
-        let gate = lock_file(&self.path(GATE))?;
-        gate.lock().cannot("lock", self.path(GATE))?;
-        Ok(Closed { store: self, _gate: gate })
+    pub fn close_gate(&self) -> Result<ClosedGate<'_>> {
+        let path = self.path(GATE);
+        let gate = match lock_file(&path) {
+            // On a disk too full to make the gate, no other process can be using it.
+            Err(_) if !path.exists() => None,
+            opened => Some(opened?),
+        };
+        gate.iter()
+            .try_for_each(|gate| acquire(gate, Access::Exclusive, WHAT, &self.events))
+            .cannot("lock", &path)?;
+        Ok(ClosedGate { store: self, _gate: gate })
     }
 }
 
-impl Closed<'_> {
+impl ClosedGate<'_> {
     /// When the oldest of the other processes that use the store started.
     pub fn oldest_user(&self) -> Result<Option<Time>> {
         let (folder, mut starts) = (self.store.path(USERS), Vec::new());
         let own = self.store.user.as_deref().map(Scratch::path);
-        for entry in fs::read_dir(&folder).cannot("read", &folder)?.flatten() {
+        let entries = folder.exists().then(|| fs::read_dir(&folder)).transpose().cannot("read", &folder)?;
+        for entry in entries.into_iter().flatten().flatten() {
             let path = entry.path();
             if Some(&*path) != own && !File::open(&path).is_ok_and(|user| user.try_lock().is_ok()) {
                 starts.extend(entry.metadata().map(|found| (found.mtime(), found.mtime_nsec())));

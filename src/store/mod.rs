@@ -1,35 +1,50 @@
 //! The cache folder, which any number of processes share.
 //!
 //! ```text
-//! CACHEDIR.TAG
+//! v1/CACHEDIR.TAG       says that `v1` is ours; see `owner`
 //! v1/blobs/AB/DIGEST    bytes by SHA-256: downloads, outputs, logs, actions, tree nodes
-//! v1/results/KEY        what an action made; written after the blobs that it names
-//! v1/AREA/KEY/          a folder derived from blobs, such as a toolchain's root
+//! v1/results/KEY        what an action made, written after the blobs that it names; or what a pin gave
+//! v1/AREA/KEY/          a folder derived from blobs, such as a toolchain's root; see `derived`
 //! v1/local/AREA/        what holds only on this machine: stamps, source copies, history
 //! v1/locks/NAME         empty files to lock
 //! v1/users/NAME/        one for each process that has the store open; see `claims`
 //! v1/tmp/NAME/          work in progress; alive while its owner holds a lock on the folder
+//! v1/discarded/NAME/    the same, for folders that may hold hard links; see `links`
 //! ```
 //!
-//! Everything appears by atomic rename, so a kill leaves nothing but a dead folder in `tmp`.
+//! Everything appears by atomic rename, so a kill leaves nothing but an abandoned temporary folder.
 
 mod blobs;
 mod claims;
+mod derived;
+mod links;
+mod owner;
+mod remove;
 mod scratch;
 mod trees;
+mod wait;
 
 use std::collections::HashSet;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 pub use claims::{Time, changed};
-pub use scratch::{Scratch, remove_tree, sweep};
+pub use derived::{Depth, Derived, walk_sorted};
+pub use links::LinkPermit;
+pub use owner::is_digest;
+pub use remove::{Closed, remove_tree, walk};
+pub use scratch::{Scratch, sweep};
+pub use wait::{Access, acquire};
 
 use crate::digest::Digest;
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
+use crate::event::Events;
 
+const VERSIONED: &str = "v1";
+pub const RESULTS: &str = "results";
 pub const TAG_FILE: &str = "CACHEDIR.TAG";
 pub const TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n# This folder is a hermetic cache.\n";
 
@@ -38,25 +53,32 @@ pub struct Store {
     dir: Arc<Path>,
     /// Holds this process's files on their way in.
     incoming: Arc<std::sync::OnceLock<Scratch>>,
-    damaged: Arc<std::sync::atomic::AtomicUsize>,
+    damaged: Arc<AtomicUsize>,
     /// The blobs that were hashed, and found whole, because others were damaged.
     sound: Arc<Mutex<HashSet<Digest>>>,
     user: Option<Arc<Scratch>>,
+    has_written: Arc<AtomicBool>,
+    /// Is told of long waits.
+    events: Events,
 }
 
 impl Store {
+    #[cfg(test)]
     pub fn open(root: &Path) -> Result<Self> {
-        if !root.join(TAG_FILE).exists() {
-            fs::create_dir_all(root).cannot("create the cache folder", root)?;
-            fs::write(root.join(TAG_FILE), TAG).cannot("write to the cache folder", root)?;
-        }
+        Self::open_with(root, &Events::new(|_| {}))
+    }
+
+    pub fn open_with(root: &Path, events: &Events) -> Result<Self> {
+        owner::adopt(root)?;
         let root = root.canonicalize().cannot("open the cache folder", root)?;
         let store = Self {
-            dir: root.join("v1").into(),
+            dir: root.join(VERSIONED).into(),
             incoming: Arc::default(),
             damaged: Arc::default(),
             sound: Arc::default(),
             user: None,
+            has_written: Arc::default(),
+            events: events.clone(),
         };
         Ok(Self { user: store.enrol().map(Arc::new), ..store })
     }
@@ -79,43 +101,34 @@ impl Store {
     }
 
     /// Holds `name` against all other threads and processes until the file is dropped.
-    /// `on_wait` is called first if someone else has it.
-    pub fn lock(&self, name: &str, on_wait: impl FnOnce()) -> Result<File> {
+    /// `what` is how the user is told of a long wait: "waiting for WHAT".
+    pub fn lock(&self, name: &str, what: &str) -> Result<File> {
         let path = self.path("locks").join(name);
         let file = lock_file(&path)?;
-        match file.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => {
-                on_wait();
-                file.lock().cannot("lock", &path)?;
-            }
-            Err(TryLockError::Error(cause)) => return Err(cause).cannot("lock", &path),
-        }
+        acquire(&file, Access::Exclusive, what, &self.events).cannot("lock", &path)?;
         Ok(file)
-    }
-
-    /// The folder `AREA/KEY`. If it is not there, one caller fills an empty folder with `make`
-    /// while the others wait, and it appears only once it is whole.
-    pub fn folder(&self, area: &str, key: Digest, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-        let path = self.path(area).join(key.hex());
-        if self.claim(&path) {
-            return Ok(path);
-        }
-        let _turn = self.lock(&format!("{area}-{}", key.hex()), || {})?;
-        if !path.exists() {
-            let scratch = self.scratch()?;
-            let draft = scratch.path().join("draft");
-            fs::create_dir(&draft).cannot("create", &draft)?;
-            make(&draft)?;
-            create_parent(&path)?;
-            fs::rename(&draft, &path).cannot("create", &path)?;
-        }
-        Ok(path)
     }
 
     /// An empty folder on the cache's file system, removed when dropped or after a kill.
     pub fn scratch(&self) -> Result<Scratch> {
+        self.note_writing();
         Scratch::new(&self.path("tmp"), "")
+    }
+
+    fn note_writing(&self) {
+        self.has_written.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether this process may have made the cache larger.
+    pub fn has_written(&self) -> bool {
+        self.has_written.load(Ordering::Relaxed)
+    }
+
+    /// The error for a kept folder that changed while it was in use. The work can be tried again.
+    pub fn damage(&self, folder: &Path) -> Error {
+        self.damaged.fetch_add(1, Ordering::Relaxed);
+        Error::mismatch(format!("another program removed or changed files in {}", folder.display()))
+            .hint("it will be made anew; run the command again")
     }
 
     /// A file on the cache's file system, removed when dropped or after a kill.

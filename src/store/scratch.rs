@@ -2,10 +2,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use super::remove_tree;
 use crate::error::{IoContext, Result};
+
+/// How many letters and digits follow the prefix in a temporary folder's name.
+const RANDOM_LENGTH: usize = 12;
 
 /// A folder that its owner keeps locked. One that nobody has locked is rubbish.
 pub struct Scratch {
@@ -14,23 +17,10 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// Makes a folder in `parent` whose name starts with `prefix`, after removing dead ones.
+    /// Makes a folder in `parent` whose name starts with `prefix`, after removing abandoned ones.
     pub fn new(parent: &Path, prefix: &str) -> Result<Self> {
-        fs::create_dir_all(parent).cannot("create", parent)?;
         sweep(parent, prefix);
-        loop {
-            let made = tempfile::Builder::new().prefix(prefix).rand_bytes(12).tempdir_in(parent);
-            let path = made.cannot("create a folder in", parent)?.keep();
-            // Another process's sweep can take the folder before it is locked.
-            let held = match File::open(&path) {
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
-                opened => opened.cannot("open", &path)?,
-            };
-            held.lock().cannot("lock", &path)?;
-            if path.exists() {
-                return Ok(Self { path, _held: held });
-            }
-        }
+        create_locked(parent, prefix).map(|(path, held)| Self { path, _held: held })
     }
 
     pub fn path(&self) -> &Path {
@@ -45,46 +35,38 @@ impl Drop for Scratch {
     }
 }
 
-/// Removes the dead folders in `parent` whose names start with `prefix`.
+/// A new folder in `parent`, which counts as abandoned once the file is closed.
+pub(super) fn create_locked(parent: &Path, prefix: &str) -> Result<(PathBuf, File)> {
+    fs::create_dir_all(parent).cannot("create", parent)?;
+    loop {
+        let made = tempfile::Builder::new().prefix(prefix).rand_bytes(RANDOM_LENGTH).tempdir_in(parent);
+        let path = made.cannot("create a folder in", parent)?.keep();
+        // Another process's sweep can take the folder before it is locked.
+        let held = match File::open(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
+            opened => opened.cannot("open", &path)?,
+        };
+        held.lock().cannot("lock", &path)?;
+        if path.exists() {
+            return Ok((path, held));
+        }
+    }
+}
+
+/// The temporary folders in `parent` whose owners are gone, each with the lock that is now ours.
+pub(super) fn abandoned(parent: &Path, prefix: &str) -> impl Iterator<Item = (PathBuf, File)> {
+    fs::read_dir(parent).into_iter().flatten().flatten().filter_map(move |entry| {
+        let name = entry.file_name();
+        let random = name.as_encoded_bytes().strip_prefix(prefix.as_bytes())?;
+        let is_ours = random.len() == RANDOM_LENGTH
+            && random.iter().all(u8::is_ascii_alphanumeric)
+            && entry.file_type().is_ok_and(|kind| kind.is_dir());
+        let folder = is_ours.then(|| File::open(entry.path()).ok())??;
+        folder.try_lock().is_ok().then(|| (entry.path(), folder))
+    })
+}
+
+/// Removes the temporary folders in `parent` whose owners are gone.
 pub fn sweep(parent: &Path, prefix: &str) {
-    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes())
-            && let Ok(folder) = File::open(entry.path())
-            && folder.try_lock().is_ok()
-        {
-            drop(remove_tree(&entry.path()));
-        }
-    }
-}
-
-/// Removes whatever is at `path`, read-only folders included. Nothing there is no error.
-pub fn remove_tree(path: &Path) -> io::Result<()> {
-    let removed = match fs::symlink_metadata(path) {
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|_| {
-            open_up(path)?;
-            fs::remove_dir_all(path)
-        }),
-        Ok(_) => fs::remove_file(path),
-        Err(cause) => Err(cause),
-    };
-    match removed {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
-        other => other,
-    }
-}
-
-fn open_up(root: &Path) -> io::Result<()> {
-    let mut folders = vec![root.to_owned()];
-    while let Some(folder) = folders.pop() {
-        if fs::symlink_metadata(&folder)?.mode() & 0o700 != 0o700 {
-            fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
-        }
-        for entry in fs::read_dir(&folder)? {
-            let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                folders.push(entry.path());
-            }
-        }
-    }
-    Ok(())
+    abandoned(parent, prefix).for_each(|(path, _held)| drop(remove_tree(&path)));
 }

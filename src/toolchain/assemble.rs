@@ -1,11 +1,11 @@
 //! The order in which a root is put together: image, apt, conda, links, wheels.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::sandbox::Sandbox;
 use super::shelf::Shelf;
-use super::tree::{self, Transfer};
-use super::{ROOT, apt, conda, key, pypi, system, variables};
+use super::transfer::{Placer, Transfer};
+use super::{ENV_FILE, ROOT, apt, conda, key, pypi, system, tree, variables};
 use crate::confined::Confined;
 use crate::context::Context;
 use crate::contract::Env;
@@ -43,32 +43,44 @@ impl<'a> Draft<'a> {
 
 impl<'a> Assembly<'a> {
     pub fn cached(cx: &'a Context, lock: &'a Lock, runtime: &'a Choice) -> Self {
-        Self { cx, lock, runtime, shelf: Shelf::Cached(&cx.store) }
+        Self { cx, lock, runtime, shelf: Shelf::Cached(&cx.store, Default::default()) }
     }
 
-    /// Fills the empty folder `root`, and returns the variables that come with its files.
-    pub fn assemble(&self, root: &Confined) -> Result<Env> {
+    /// Makes the root in `folder`, with the variables that come with its files beside it.
+    pub fn assemble(&self, folder: &Path) -> Result<()> {
+        let root = tree::create(&folder.join(ROOT))?;
         let transfer = if self.lock.content().pypi.is_empty() { Transfer::Link } else { Transfer::Copy };
-        let env = self.fill(root, transfer)?;
-        tree::finish(root)?;
-        Ok(env)
+        let env = self.fill(&root, transfer)?;
+        tree::finish(&root)?;
+        tree::write_json(&folder.join(ENV_FILE), &env)
     }
 
     fn fill(&self, root: &Confined, transfer: Transfer) -> Result<Env> {
+        let filled = self.fill_unchecked(root, transfer);
+        // First, since damage also explains a failure.
+        self.shelf.check_used().and(filled)
+    }
+
+    fn fill_unchecked(&self, root: &Confined, transfer: Transfer) -> Result<Env> {
         let Self { cx, lock, runtime, .. } = *self;
         let content = lock.content();
         let _task = cx.events.task(format!("assembling {}", lock.name()), None);
+        let layer = content.image.as_ref().map(|pin| self.image_layer(pin)).transpose()?;
+        let packages = conda::unpack(self)?;
+
+        let placer = Placer::new(&cx.store, transfer)?;
         let mut env = Env::new();
-        if let Some(pin) = &content.image {
-            let layer = self.image_layer(pin)?;
-            transfer.tree(&layer.join(ROOT), root, "/")?;
-            env = tree::read_json(&layer.join(super::ENV_FILE))?;
+        if let Some(layer) = layer {
+            placer.tree(&layer.join(ROOT), root, "/")?;
+            env = tree::read_json(&layer.join(ENV_FILE))?;
         }
-        conda::install(self, root, transfer)?;
+        packages.install(root, &placer)?;
         for (path, target) in &content.definition.links {
             root.symlink(link_path(path.get_ref())?, target.get_ref())?;
         }
         system::furnish(root)?;
+        drop(placer);
+
         let env = variables::of_root(env, content);
         if !content.pypi.is_empty() {
             pypi::install(&Sandbox::draft(cx, runtime, root.path(), env.clone()), root, &content.pypi)?;
@@ -78,7 +90,7 @@ impl<'a> Assembly<'a> {
 
     /// The image with the lock's apt packages in it, and the image's variables.
     fn image_layer(&self, pin: &ImagePin) -> Result<PathBuf> {
-        let Self { cx, lock, runtime, shelf } = *self;
+        let Self { cx, lock, runtime, ref shelf } = *self;
         let debs = &lock.content().apt;
         let mut hashes: Vec<String> = debs.iter().map(|deb| deb.sha256.hex()).collect();
         hashes.sort();
@@ -87,7 +99,7 @@ impl<'a> Assembly<'a> {
             let root = tree::create(&folder.join(ROOT))?;
             image::unpack(cx, pin, lock.dir(), root.path())?;
             let env = image::env(cx, pin)?;
-            tree::write_json(&folder.join(super::ENV_FILE), &env)?;
+            tree::write_json(&folder.join(ENV_FILE), &env)?;
             if !debs.is_empty() {
                 system::furnish(&root)?;
                 apt::install(&Sandbox::draft(cx, runtime, root.path(), env), &root, debs)?;

@@ -15,6 +15,7 @@ pub mod pypi;
 pub mod sandbox;
 mod shelf;
 mod system;
+mod transfer;
 pub mod tree;
 mod variables;
 
@@ -27,13 +28,14 @@ pub use variables::expand;
 
 use crate::confined::Confined;
 use crate::context::Context;
-use crate::contract::Env;
+use crate::contract::{Env, Versions};
 use crate::digest::{Blob, Digest};
 use crate::error::Result;
 use crate::fetch::Fetcher;
 use crate::image;
 use crate::lockfile::{Content, Lock, Pin};
 use crate::runtime::Choice;
+use crate::store::{Depth, Derived};
 
 /// The version of the assembly, as `contract::Versions::root` records it.
 const VERSION: u32 = 1;
@@ -48,27 +50,28 @@ pub struct Toolchain {
     pub dir: PathBuf,
     /// The toolchain's own variables, to be laid over `contract::base_env`. `PATH` is complete.
     pub env: Env,
+    /// The cache's folder that holds `dir`, if it is in the cache.
+    pub kept: Option<Derived>,
 }
 
 /// The cached root, which is fetched and assembled first if need be. Only then is a runtime used.
 pub fn prepare(cx: &Context, lock: &Lock, runtime: &Choice) -> Result<Toolchain> {
-    prepare_on(&Assembly::cached(cx, lock, runtime))
+    let fill = |folder: &Path| Assembly::cached(cx, lock, runtime).assemble(folder);
+    let kept = cx.store.derive("roots", key("root", lock.content().files_id()), Depth::Folders, fill)?;
+    Ok(Toolchain { kept: Some(kept.clone()), ..open(lock, &kept.path)? })
 }
 
 /// Assembles a root in `into`, an empty folder, from blobs that are hashed as they are read.
 pub fn prepare_fresh(cx: &Context, lock: &Lock, runtime: &Choice, into: &Path) -> Result<Toolchain> {
-    prepare_on(&Assembly { cx, lock, runtime, shelf: Shelf::Fresh(into) })
+    Assembly { cx, lock, runtime, shelf: Shelf::Fresh(into) }.assemble(into)?;
+    open(lock, into)
 }
 
-fn prepare_on(assembly: &Assembly<'_>) -> Result<Toolchain> {
-    let content = assembly.lock.content();
-    let id = key("root", content.files_id());
-    let folder = assembly.shelf.folder("roots", id, |folder| {
-        let env = assembly.assemble(&tree::create(&folder.join(ROOT))?)?;
-        tree::write_json(&folder.join(ENV_FILE), &env)
-    })?;
-    let env = variables::of_lock(tree::read_json(&folder.join(ENV_FILE))?, content)?;
-    Ok(Toolchain { id, dir: folder.join(ROOT), env })
+fn open(lock: &Lock, folder: &Path) -> Result<Toolchain> {
+    let env = variables::of_lock(tree::read_json(&folder.join(ENV_FILE))?, lock.content())?;
+    // With the contract's number in it, an engine's image of an older release's root is not used either.
+    let id = key(&format!("root for contract {}", Versions::CURRENT.sandbox), lock.content().files_id());
+    Ok(Toolchain { id, dir: folder.join(ROOT), env, kept: None })
 }
 
 /// Brings all of the lock's blobs into the store, so that either way to prepare works offline.

@@ -36,14 +36,15 @@ pub fn script<'a>(sandbox: &'a Sandbox<'_>, script: &str, args: &[&str]) -> Resu
     Ok(command)
 }
 
-/// Gives pip the network, and the user's mirrors in the place of its own index.
-pub fn connect(command: &mut Command<'_>) -> Result<()> {
+/// Gives pip the network, and the user's mirrors in the place of its own index. Returns their addresses as
+/// pip sees them. pip merges what they offer, which is safe only for files that are held to a hash.
+pub fn connect(command: &mut Command<'_>) -> Result<Vec<String>> {
     command.process.connect();
     let (mut indexes, mut plain_hosts) = (Vec::new(), Vec::new());
     for mirror in Config::load()?.pypi_mirrors() {
         if let (Ok(host), "file") = (mirror.to_file_path(), mirror.scheme()) {
             let at = format!("/in/index-{}", indexes.len());
-            indexes.push(format!("file://{at}"));
+            indexes.push(format!("file://{at}/"));
             command.process.mounts.push(Mount { host, at });
             continue;
         }
@@ -55,7 +56,7 @@ pub fn connect(command: &mut Command<'_>) -> Result<()> {
         command.env("PIP_EXTRA_INDEX_URL", &others.join(" "));
         command.env("PIP_TRUSTED_HOST", &plain_hosts.join(" "));
     }
-    Ok(())
+    Ok(indexes)
 }
 
 /// `error`, unless the log shows that there was no pip to fail.

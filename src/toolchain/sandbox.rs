@@ -98,7 +98,7 @@ impl Command<'_> {
             }
         };
         let finished = runtime.get(cx)?.run(cx, &process, Console::Capture(&mut keep))?;
-        let log = String::from_utf8_lossy(&log).into_owned();
+        let log = crate::secret::mask(&String::from_utf8_lossy(&log)).into_owned();
         tracing::debug!(exit = ?finished.exit, "{log}");
         let files = Confined::open(finished.workspace.path())?;
         Ok(Ran { exit: finished.exit, log, files, _workspace: finished.workspace, _scratch: scratch })

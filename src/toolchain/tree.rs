@@ -1,10 +1,10 @@
-//! Making and copying trees whose modes and times owe nothing to the caller or the clock.
+//! Making trees whose modes and times owe nothing to the caller or the clock.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
@@ -14,44 +14,16 @@ use serde::de::DeserializeOwned;
 use crate::confined::Confined;
 use crate::contract::EPOCH;
 use crate::error::{Error, IoContext, Result};
+pub use crate::store::walk_sorted as walk;
 
 /// For the listings and settings that are read whole; the largest real ones have a few megabytes.
 const MAX_TEXT_BYTES: u64 = 64 << 20;
-
-/// How a file gets from the cache into a root.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Transfer {
-    Link,
-    /// For a root in which a process will write.
-    Copy,
-}
 
 /// A new folder with mode 755.
 pub fn create(path: &Path) -> Result<Confined> {
     fs::create_dir(path).cannot("create", path)?;
     set_mode(path, 0o755)?;
     Confined::open(path)
-}
-
-/// Visits all that is under `dir` by its path from there: a folder before its content, names in order.
-pub fn walk(dir: &Path, mut visit: impl FnMut(&Path, &Metadata) -> Result<()>) -> Result<()> {
-    let mut folders = vec![PathBuf::new()];
-    while let Some(folder) = folders.pop() {
-        let list = || -> io::Result<Vec<_>> {
-            let entries = fs::read_dir(dir.join(&folder))?;
-            entries.map(|entry| entry.and_then(|entry| Ok((entry.file_name(), entry.metadata()?)))).collect()
-        };
-        let mut entries = list().cannot("read", dir.join(&folder))?;
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
-        for (name, found) in entries {
-            let path = folder.join(name);
-            visit(&path, &found)?;
-            if found.is_dir() {
-                folders.push(path);
-            }
-        }
-    }
-    Ok(())
 }
 
 /// The sorted names in the folder that `path` leads to; none if it leads to no folder.
@@ -95,39 +67,6 @@ pub fn fill(
     let file = root.create_file(path, mode)?;
     let time = SystemTime::UNIX_EPOCH + Duration::from_secs(EPOCH);
     with(&file).and_then(|()| file.set_modified(time)).cannot("write", path)
-}
-
-impl Transfer {
-    /// Puts the entry `name` of `from` at `path`. A file keeps its mtime, which Python's bytecode depends on.
-    pub fn entry(
-        self,
-        from: &Confined,
-        name: &Path,
-        found: &Metadata,
-        to: &Confined,
-        path: &Path,
-    ) -> Result<()> {
-        if found.is_dir() {
-            return to.create_dir(path, found.mode() & 0o7777);
-        }
-        if found.is_symlink() {
-            return to.symlink(path, fs::read_link(from.path().join(name)).cannot("read", name)?);
-        }
-        // Some file systems have no hard links, and all have a limit on them.
-        if self == Self::Link && to.hard_link(path, from, name).is_ok() {
-            return Ok(());
-        }
-        let (mut source, mut copy) = (from.open_file(name)?, to.create_file(path, found.mode() & 0o777)?);
-        io::copy(&mut source, &mut copy)
-            .and_then(|_| copy.set_modified(found.modified()?))
-            .cannot("write", path)
-    }
-
-    /// Puts all that is in `from` under the folder `at`.
-    pub fn tree(self, from: &Path, to: &Confined, at: &str) -> Result<()> {
-        let source = Confined::open(from)?;
-        walk(from, |name, found| self.entry(&source, name, found, to, &Path::new(at).join(name)))
-    }
 }
 
 /// Dates every folder and symlink `EPOCH`. This is the last change to a root.

@@ -4,14 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::PathBuf;
 
-use rayon::prelude::*;
 use serde::Serialize;
 
 use super::inventory::{Inventory, Item, Kind, Space};
 use crate::build::results::Record;
 use crate::context::Context;
 use crate::error::{IoContext, Result};
-use crate::store::{self, Store, Time, remove_tree};
+use crate::store::{self, Store, Time};
 use crate::tree::Node;
 
 /// How many items are judged each time that the gate is closed.
@@ -27,18 +26,30 @@ pub struct Collected {
     pub in_use: usize,
 }
 
-pub fn collect(cx: &Context, max_bytes: u64) -> Result<Collected> {
+/// Sizes are in bytes.
+pub struct Limit {
+    /// Nothing is removed unless the cache is larger than this.
+    pub above: u64,
+    pub down_to: u64,
+    /// What was used since then stays, as does what other running processes have used.
+    pub since: Option<Time>,
+}
+
+/// It needs no free space.
+pub fn collect(cx: &Context, limit: Limit) -> Result<Collected> {
     let store = &cx.store;
-    // Making a scratch folder also sweeps away those of killed processes.
-    let trash = store.scratch()?;
-    let began = store::changed(&fs::metadata(trash.path()).cannot("read", trash.path())?);
+    store.purge()?;
+    let began = limit.since.map_or_else(|| store.now(), Ok)?;
     // It stays put when a user ends: that user's result may not be listed here, and another may rely on it.
     let horizon = store.close_gate()?.oldest_user()?.map_or(began, |start| start.min(began));
     let mut items = Inventory::take(store).items;
     let mut space = Space::default();
     items.iter().for_each(|item| space.add(item));
     let before = space.bytes;
-    order(store, &mut items);
+    let max_bytes = if before > limit.above { limit.down_to } else { before };
+    if before > max_bytes {
+        order(store, &mut items);
+    }
 
     let (mut done, mut spared) = (Collected::default(), HashSet::new());
     let mut rest = items.iter().peekable();
@@ -46,7 +57,7 @@ pub fn collect(cx: &Context, max_bytes: u64) -> Result<Collected> {
         cx.cancel.check()?;
         let gate = store.close_gate()?;
         let is_alone = gate.oldest_user()?.is_none();
-        let (mut moved, mut kept_record) = (Vec::new(), None);
+        let mut kept_record = None;
         for item in rest.by_ref().take(BATCH) {
             let Ok(found) = fs::symlink_metadata(&item.path) else {
                 space.remove(item);
@@ -57,9 +68,12 @@ pub fn collect(cx: &Context, max_bytes: u64) -> Result<Collected> {
                 done.in_use += 1;
                 kept_record = Some(item).filter(|item| item.kind == Kind::Results);
             } else {
-                let bin = trash.path().join(done.removed.to_string());
-                fs::rename(&item.path, &bin).cannot("remove", &item.path)?;
-                moved.push(bin);
+                // A folder is emptied later, when the gate is open again, if there is room to move it aside.
+                if !found.is_dir() {
+                    store::remove_tree(&item.path).cannot("remove", &item.path)?;
+                } else if store.discard(&item.path).is_err() {
+                    store.remove_linked(std::slice::from_ref(&item.path))?;
+                }
                 done.removed += 1;
                 space.remove(item);
             }
@@ -69,8 +83,8 @@ pub fn collect(cx: &Context, max_bytes: u64) -> Result<Collected> {
         }
         drop(gate);
         spared.extend(kept_record.map(|record| blobs_of(store, record)).unwrap_or_default());
-        moved.par_iter().try_for_each(|bin| remove_tree(bin).cannot("remove", bin))?;
     }
+    store.purge()?;
 
     let gate = store.close_gate()?;
     if gate.oldest_user()?.is_none() {

@@ -1,14 +1,15 @@
 //! What the cache folder holds, in the units in which it can be removed.
 
 use std::collections::HashMap;
-use std::fs::{self, Metadata};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
+use rustix::fs::{AtFlags, statat};
 use serde::Serialize;
 
-use crate::store::{Store, Time};
+use crate::store::{self, Closed, Store, Time, is_digest};
 
 /// Each kind, and the folders whose entries are of that kind. A `*` is any folder.
 const KINDS: [(Kind, &[&str]); 7] = [
@@ -17,12 +18,22 @@ const KINDS: [(Kind, &[&str]); 7] = [
     (Kind::Toolchains, &["packages", "layers", "roots", "nvcc"]),
     (Kind::Sources, &["local/sources", "local/failed"]),
     (Kind::StepCaches, &["local/caches"]),
-    (Kind::Notes, &["local/stamps", "local/history", "local/nvcc", "local/engine-layers"]),
+    (
+        Kind::Notes,
+        &[
+            "local/stamps",
+            "local/history",
+            "local/logs",
+            "local/listings",
+            "local/nvcc",
+            "local/engine-layers",
+        ],
+    ),
     (Kind::Other, &["*", "local/*"]),
 ];
 
 /// These hold no cached thing. A lease names a container that must still be removed.
-const NOT_CACHED: [&str; 6] = ["tmp", "users", "locks", "local", "blobs", "local/engine-leases"];
+const NOT_CACHED: [&str; 7] = ["tmp", "discarded", "users", "locks", "local", "blobs", "local/engine-leases"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -33,7 +44,7 @@ pub enum Kind {
     Sources,
     StepCaches,
     Notes,
-    /// Its users may make no claim.
+    /// What a later release keeps, perhaps without claiming it.
     Other,
 }
 
@@ -79,7 +90,15 @@ impl Inventory {
                 folders.retain(|folder| {
                     !seen.contains(folder) && folder.canonicalize().is_ok_and(|real| real == *folder)
                 });
-                found.extend(folders.iter().flat_map(|folder| entries(folder)).map(|path| (kind, path)));
+                let is_ours =
+                    |path: &PathBuf| path.file_name().and_then(|name| name.to_str()).is_some_and(is_digest);
+                found.extend(
+                    folders
+                        .iter()
+                        .flat_map(|folder| entries(folder))
+                        .filter(is_ours)
+                        .map(|path| (kind, path)),
+                );
                 seen.extend(folders);
             }
         }
@@ -105,26 +124,19 @@ pub fn entries(folder: &Path) -> Vec<PathBuf> {
 impl Item {
     fn measure(kind: Kind, path: PathBuf) -> Option<Self> {
         let top = fs::symlink_metadata(&path).ok()?;
-        let mut item =
-            Self { kind, path, used: (top.mtime(), top.mtime_nsec()), bytes: 0, linked: Vec::new() };
-        if top.is_dir() {
-            let below = walkdir::WalkDir::new(&item.path).into_iter().flatten();
-            below
-                .filter_map(|entry| fs::symlink_metadata(entry.path()).ok())
-                .for_each(|found| item.count(&found));
-        } else {
-            item.count(&top);
-        }
-        Some(item)
-    }
-
-    fn count(&mut self, found: &Metadata) {
-        let bytes = found.blocks() * 512;
-        if found.nlink() > 1 && !found.is_dir() {
-            self.linked.push((found.ino(), bytes));
-        } else {
-            self.bytes += bytes;
-        }
+        let (mut bytes, mut linked) = (0, Vec::new());
+        // What cannot be read is not counted.
+        drop(store::walk(&path, Closed::PassOver, |parent, name, is_folder| {
+            let found = statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
+            let size = found.st_blocks as u64 * 512;
+            if found.st_nlink > 1 && !is_folder {
+                linked.push((found.st_ino, size))
+            } else {
+                bytes += size
+            }
+            Ok(())
+        }));
+        Some(Self { kind, path, used: (top.mtime(), top.mtime_nsec()), bytes, linked })
     }
 }
 

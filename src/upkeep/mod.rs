@@ -2,8 +2,10 @@
 
 mod gc;
 mod inventory;
+mod trim;
 mod verify;
 
-pub use gc::collect;
+pub use gc::{Limit, collect};
 pub use inventory::Inventory;
+pub use trim::trim;
 pub use verify::verify;

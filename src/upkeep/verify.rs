@@ -8,11 +8,12 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::inventory::entries;
-use crate::build::results::{self, Record};
+use crate::build::results::Record;
 use crate::context::Context;
 use crate::digest::{Blob, Digest};
 use crate::error::{IoContext, Result};
-use crate::store::remove_tree;
+use crate::pinned;
+use crate::store::{RESULTS, remove_tree};
 
 #[derive(Serialize)]
 pub struct Verified {
@@ -41,7 +42,8 @@ pub fn verify(cx: &Context) -> Result<Verified> {
         Ok(Some(found.digest) == named)
     })?;
     drop(task);
-    let records = entries(&store.path(results::AREA));
+    let mut records = entries(&store.path(RESULTS));
+    records.retain(|path| !pinned::is_record(store, path));
     removed.extend(remove_damaged(&records, |path| {
         Ok(Record::read(path).is_some_and(|record| record.stored_outputs(store).is_some()))
     })?);

@@ -1,4 +1,4 @@
-//! What a receipt's maker chose, and a rebuild must repeat: options, a lock, a commit, versions.
+//! What a receipt's maker chose, and a rebuild must repeat: options, a lock, a commit.
 //!
 //! A receipt is a stranger's word. Whatever it sets that the checkout and the auditor do not is told.
 
@@ -12,11 +12,12 @@ use serde::Serialize;
 use super::{Checkout, Release};
 use crate::action::Action;
 use crate::contract::Versions;
-use crate::diff::printable;
 use crate::error::{Error, Result};
+use crate::escape::printable;
 use crate::lockfile::Lock;
 use crate::manifest::{self, GitInfo, Manifest};
 use crate::output::Observations;
+use crate::pins;
 use crate::plan::JobId;
 use crate::project::{self, Project};
 use crate::receipt::Claim;
@@ -41,6 +42,17 @@ pub fn repeat(release: &Release, checkout: Checkout) -> Result<(Project, Claims<
     let set: Vec<_> = release.receipt.options.clone().into_iter().collect();
     let searching = checkout.lock.is_none() && checkout.bundled.is_empty();
     let mut project = Project::open(&checkout.root, &set, checkout.lock)?;
+    project.is_audited = true;
+    // A bundle holds a source's files, and not the commit or the download that they came from.
+    for name in checkout.bundled_sources {
+        if let Some(pin) = project.pins.source.get(&name)
+            && let Some(rev) = pin.other_hash()
+        {
+            let why = format!("{rev} is not the commit {}", pin.commit.as_deref().unwrap_or_default());
+            return Err(pins::contradiction(why).within(format_args!("source `{name}`")));
+        }
+        project.settled_pins().insert(name);
+    }
     let ids: HashMap<_, _> = project.plan.jobs.iter().enumerate().map(|(id, job)| (&job.name, id)).collect();
     let mut claims = Claims::new();
     for claim in &release.receipt.jobs {
@@ -51,8 +63,8 @@ pub fn repeat(release: &Release, checkout: Checkout) -> Result<(Project, Claims<
     let replaced = searching.then(|| replaced_default(&project, &claims, &release.folder)).flatten();
     let mut with_git_info = None;
     for (&id, claim) in &claims {
-        let job = &mut project.plan.jobs[id];
-        job.contract = versions(job.contract, claim)?;
+        let job = &project.plan.jobs[id];
+        check_versions(claim)?;
         with_git_info = with_git_info.max((job.git_info == GitInfo::Project).then_some(id));
         let replaced = replaced.as_ref().filter(|_| job.lock.as_ref().is_none_or(|lock| !lock.own));
         let bundled = checkout.bundled.iter().find(|lock| lock.id() == claim.action.toolchain);
@@ -133,8 +145,8 @@ fn git_info(root: &Path, claim: &Claim) -> Result<Option<Choice>> {
     Ok(Some(Choice::GitInfo { commit, describe }))
 }
 
-/// The receipt's versions of what the manifest switches on.
-fn versions(planned: Versions, claim: &Claim) -> Result<Versions> {
+/// An older receipt is rebuilt under today's rules. Those of a newer one are not known.
+fn check_versions(claim: &Claim) -> Result<()> {
     let (recorded, newest) = (claim.action.contract, Versions::CURRENT);
     for (what, version, known) in [
         ("actions", claim.action.version, 1..=Action::VERSION),
@@ -151,11 +163,7 @@ fn versions(planned: Versions, claim: &Claim) -> Result<Versions> {
             .hint("upgrade hermetic"));
         }
     }
-    let switched =
-        |planned: u32, recorded: u32| if planned == 0 || recorded == 0 { planned } else { recorded };
-    let (normalize, nvcc) =
-        (switched(planned.normalize, recorded.normalize), switched(planned.nvcc, recorded.nvcc));
-    Ok(Versions { normalize, nvcc, ..recorded })
+    Ok(())
 }
 
 impl fmt::Display for Choice {

@@ -13,8 +13,8 @@ use super::{Kind, Problem, Release, contrast, details};
 use crate::action::{Action, HostFacts};
 use crate::build::{Build, Reuse, Settings};
 use crate::context::Context;
-use crate::diff::printable;
 use crate::error::Result;
+use crate::escape::printable;
 use crate::exec::{Local, Roots};
 use crate::explain::{self, Side};
 use crate::lockfile::Lock;
@@ -32,6 +32,8 @@ pub struct Checkout {
     pub lock: Option<Lock>,
     /// A bundle's locks, which stand in for whatever names the manifest has for them.
     pub bundled: Vec<Arc<Lock>>,
+    /// The pinned sources whose files the bundle holds.
+    pub bundled_sources: Vec<String>,
     /// The options that the auditor expects.
     pub set: Vec<(String, String)>,
     /// Any caveat is a problem.
@@ -71,13 +73,15 @@ impl Caveats {
 
 impl Inputs {
     /// The jobs that a bare `hermetic build` has, with their outputs going to `out`.
-    pub fn current(cx: &Context, project: Project, out: &Path) -> Result<Self> {
+    pub fn current(cx: &Context, mut project: Project, out: &Path) -> Result<Self> {
         let jobs = project.plan.select(&Selection::default())?;
+        project.is_audited = true;
+        project.check_definitions(&jobs)?;
         let (list, _) = scan(cx, &project, out, None, |build| listing(build, &jobs))?;
         Ok(Self { project, jobs, list, caveats: Caveats::default(), problems: Vec::new() })
     }
 
-    /// The receipt's jobs, under its options, locks and versions.
+    /// The receipt's jobs, under its options and locks.
     pub fn recall(cx: &Context, release: &Release, checkout: Checkout) -> Result<Self> {
         let Release { receipt, folder, .. } = release;
         let (strict, is_bundle) = (checkout.strict, !checkout.bundled.is_empty());
@@ -121,7 +125,7 @@ fn scan<T>(
     listed: Option<BTreeSet<RelPath>>,
     look: impl FnOnce(&Build<'_>) -> Result<T>,
 ) -> Result<(T, Vec<RelPath>)> {
-    let settings = Settings { skip: vec![out.to_owned()], listed, ..Settings::new(Reuse::Nothing) };
+    let settings = Settings { out: Some(out.to_owned()), listed, ..Settings::new(Reuse::Nothing) };
     let idle = Local::new(None, Roots::Fresh);
     // With no job selected, none asks this machine for a GPU.
     let build = Build::survey(cx, project, &[], &settings, &idle)?;
@@ -183,11 +187,12 @@ fn other_inputs(
     if job.matrix != claim.matrix {
         return problem(vec![format!("its matrix is {:?}, not {:?}", job.matrix, claim.matrix)]);
     }
-    if action == claim.action {
+    let (action, claimed) = (action.unlabelled(), claim.action.unlabelled());
+    if action == claimed {
         return Ok(None);
     }
     let (ours, host) = (build.sources.tree(id)?, HostFacts::new());
     let side = |action| Side { action, components: None, host: &host };
     let tree = |digest| build.cx.store.read_tree(digest, Some(&ours)).ok();
-    problem(details(&explain::reasons(&side(&claim.action), &side(&action), tree)))
+    problem(details(&explain::reasons(&side(&claimed), &side(&action), tree)))
 }

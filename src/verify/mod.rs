@@ -17,8 +17,8 @@ pub use quorum::{Hearing, Quorum, Stance};
 pub use rebuild::{Terms, rebuild};
 pub use release::Release;
 
-use crate::diff::printable;
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
+use crate::escape::printable;
 use crate::explain;
 
 /// How many reasons or differences are shown for one job or file.
@@ -63,6 +63,17 @@ pub fn refuse(verdict: &str, problems: &[Problem]) -> Result<()> {
         return Ok(());
     }
     Err(Error::mismatch(format!("{verdict}\n{}", explain::list(problems, MOST_PROBLEMS).trim_end())))
+}
+
+/// Adds to a failed comparison that the receipt is from an earlier release, if it is.
+pub fn name_release(error: Error, earlier: Option<&str>) -> Error {
+    match earlier {
+        Some(release) if error.fault != Fault::Machine => error.hint(format!(
+            "hermetic {release} made this receipt, and this is hermetic {}; its changelog lists what has changed in builds since",
+            env!("CARGO_PKG_VERSION")
+        )),
+        _ => error,
+    }
 }
 
 impl fmt::Display for Problem {

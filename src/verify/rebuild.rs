@@ -12,7 +12,7 @@ use crate::path::RelPath;
 use crate::plan::JobId;
 use crate::receipt::{Claim, Receipt};
 use crate::store::{Store, create_parent};
-use crate::{diff, runtime, tree};
+use crate::{diff, pinned, runtime, tree};
 
 /// How the auditor wants steps to be run.
 pub struct Terms<'a> {
@@ -38,11 +38,15 @@ pub struct Rebuilt {
 pub fn rebuild(cx: &Context, inputs: &Inputs, terms: Terms<'_>) -> Result<Rebuilt> {
     let Inputs { project, jobs, list, .. } = inputs;
     let taken = permit(inputs, &terms)?;
+    // The rebuild's cache will not have the records that pins are checked against.
+    for source in project.sources_of(jobs)? {
+        pinned::tree(cx, project, source)?;
+    }
     let scratch = cx.store.scratch()?;
-    let cx = &Context { store: blobs_only(&cx.store, scratch.path())?, ..cx.clone() };
+    let cx = &Context { store: blobs_only(cx, scratch.path())?, ..cx.clone() };
     let listed = Some(list.files.keys().cloned().collect());
     let settings =
-        Settings { reuse: Reuse::Nothing, skip: vec![terms.out.to_owned()], listed, ..terms.settings };
+        Settings { reuse: Reuse::Nothing, out: Some(terms.out.to_owned()), listed, ..terms.settings };
     let local = Local::new(terms.runtime, Roots::Fresh);
     let mut build = Build::survey(cx, project, jobs, &settings, &local)?;
     build.snapshot(&[])?;
@@ -61,9 +65,9 @@ pub fn rebuild(cx: &Context, inputs: &Inputs, terms: Terms<'_>) -> Result<Rebuil
 
 /// A new cache in `folder` that shares only the blobs of `store`. Those are hashed as they are read,
 /// and whatever else a build keeps in a cache, now or in a later version, is out of an audit's reach.
-fn blobs_only(store: &Store, folder: &Path) -> Result<Store> {
-    let fresh = Store::open(folder)?;
-    let (shared, link) = (store.path("blobs"), fresh.path("blobs"));
+fn blobs_only(cx: &Context, folder: &Path) -> Result<Store> {
+    let fresh = Store::open_with(folder, &cx.events)?;
+    let (shared, link) = (cx.store.path("blobs"), fresh.path("blobs"));
     std::fs::create_dir_all(&shared).cannot("create", &shared)?;
     create_parent(&link)?;
     std::os::unix::fs::symlink(shared, &link).cannot("create", &link)?;
@@ -116,13 +120,15 @@ fn pinned_result(build: &Build<'_>, id: JobId, claim: &Claim) -> Result<Done> {
         time: Duration::ZERO,
         runtime: String::new(),
         cached: true,
+        copied: false,
+        lacked_space: false,
         incremental: false,
         pulled: None,
     })
 }
 
 impl Rebuilt {
-    /// Empty only if the two receipts are equal.
+    /// Empty only if the two receipts are equal, but for the contract's numbers.
     pub fn differences(&self, cx: &Context, release: &Release) -> Result<Vec<Problem>> {
         let mut problems = Vec::new();
         for (claim, ours) in release.receipt.jobs.iter().zip(&self.receipt.jobs) {
@@ -139,7 +145,9 @@ impl Rebuilt {
                 problems.push(Problem::new(Kind::NotReproduced, format!("{}/{path}", claim.name), lines));
             });
         }
-        let ids = |receipt: &Receipt| Vec::from_iter(receipt.jobs.iter().map(|claim| claim.action_id));
+        let ids = |receipt: &Receipt| {
+            Vec::from_iter(receipt.jobs.iter().map(|claim| claim.action.unlabelled().id()))
+        };
         if problems.is_empty() && ids(&release.receipt) != ids(&self.receipt) {
             let details = vec!["it changed while it was being audited".to_owned()];
             problems.push(Problem::new(Kind::OtherInputs, "the source", details));

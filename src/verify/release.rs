@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, IoContext, Result};
-use crate::receipt::Receipt;
+use crate::output::Observations;
+use crate::receipt::{Claim, Receipt};
 
 pub struct Release {
     pub receipt: Receipt,
@@ -23,5 +24,23 @@ impl Release {
         let folder =
             path.parent().unwrap_or(&path).canonicalize().cannot_input("open the folder of", &path)?;
         Ok(Self { receipt, path, folder })
+    }
+
+    /// Fails unless each job that has `caches` is known to have started with them empty. What they hold is
+    /// in no receipt, so nobody could repeat any other result.
+    pub fn check_clean(&self) -> Result<()> {
+        let observed = Observations::read(&self.folder).map(|seen| seen.jobs).unwrap_or_default();
+        let is_clean = |job: &Claim| {
+            let clean = observed.get(&job.name).and_then(|seen| seen.clean_outputs);
+            job.action.caches.is_empty() || job.outputs().is_ok_and(|outputs| Some(outputs.digest()) == clean)
+        };
+        match self.receipt.jobs.iter().find(|job| !is_clean(job)) {
+            None => Ok(()),
+            Some(job) => Err(Error::input(format!(
+                "`{}` is not known to be a clean build: it may rest on what its `caches` kept from an earlier one",
+                job.name
+            ))
+            .hint("run `hermetic build --no-cache` first")),
+        }
     }
 }

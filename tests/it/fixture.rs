@@ -46,6 +46,7 @@ impl Project {
         let temp = tempfile::tempdir().unwrap();
         let (dir, cache) = (temp.path().join("project"), temp.path().join("cache"));
         fs::create_dir(&dir).unwrap();
+        fs::write(temp.path().join("config.toml"), "").unwrap();
         Self { temp, dir, cache }
     }
 

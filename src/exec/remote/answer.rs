@@ -32,7 +32,8 @@ pub struct Answer<'a> {
 impl Answer<'_> {
     /// Brings the log and the outputs into the store. A result that is not whole is a mismatch.
     pub fn outcome(&self, action: &Action) -> Result<Outcome> {
-        let Report { version, action: ran, log, time, notices, ending } = self.report()?;
+        let Report { version, action: ran, log, time, notices, copied, lacked_space, ending } =
+            self.report()?;
         if version != protocol::VERSION || ran != action.id() {
             return Err(Error::mismatch("it returned the result of another job"));
         }
@@ -50,7 +51,16 @@ impl Answer<'_> {
         for notice in notices {
             self.cx.events.notice(format!("on the worker of `{}`: {notice}", self.job));
         }
-        Ok(Outcome { log, time, runtime: RUNTIME, reused: false, incremental: false, result })
+        Ok(Outcome {
+            log,
+            time,
+            runtime: RUNTIME,
+            reused: false,
+            incremental: false,
+            copied,
+            lacked_space,
+            result,
+        })
     }
 
     /// The outcome of a job that the service ended at a time limit of its own.
@@ -64,6 +74,8 @@ impl Answer<'_> {
             runtime: RUNTIME,
             reused: false,
             incremental: false,
+            copied: false,
+            lacked_space: false,
             result: Err(Failure::Refused(error)),
         })
     }

@@ -73,6 +73,7 @@ struct Run<'a> {
     client: &'a Client,
     lock: &'a Lock,
     job: &'a str,
+    timeout: Option<Duration>,
     /// When a worker was first seen to have it.
     started: Option<Instant>,
 }
@@ -123,7 +124,8 @@ impl Executor for Remote {
         let parcel = Parcel::new(&cx.store, &equipment, action, inputs, attempt.timeout)?;
 
         let job = attempt.job;
-        let mut run = Run { remote: self, cx, client, lock: inputs.lock, job, started: None };
+        let mut run =
+            Run { remote: self, cx, client, lock: inputs.lock, job, timeout: attempt.timeout, started: None };
         let outcome = run.submit(action, &parcel);
         let (succeeded, time) = match &outcome {
             Ok(outcome) if outcome.reused && run.started.is_none() => (true, outcome.time),
@@ -138,6 +140,10 @@ impl Executor for Remote {
             cx.events.emit(Event::JobEnded { job, succeeded, time });
         }
         outcome
+    }
+
+    fn may_copy(&self, _: &Context) -> bool {
+        true
     }
 }
 
@@ -171,6 +177,11 @@ impl Run<'_> {
                     )));
                 }
                 Ending::Ran => match answer.outcome(action) {
+                    // The service has cached a result that may be short.
+                    Ok(outcome) if outcome.lacked_space && execution.cached => {
+                        (skip_cache, submissions) = (true, 0);
+                        continue;
+                    }
                     Ok(outcome) => return Ok(Outcome { reused: execution.cached, ..outcome }),
                     Err(error) if error.fault == Fault::Cancelled => return Err(error),
                     Err(error) => {
@@ -220,7 +231,7 @@ impl Run<'_> {
 
     fn start(&mut self) {
         self.started.get_or_insert_with(|| {
-            self.cx.events.emit(Event::JobStarted { job: self.job });
+            self.cx.events.emit(Event::JobStarted { job: self.job, timeout: self.timeout });
             Instant::now()
         });
     }

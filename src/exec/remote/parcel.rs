@@ -13,7 +13,7 @@ use crate::action::Action;
 use crate::digest::{Blob, Digest};
 use crate::error::{Error, Result};
 use crate::exec::Inputs;
-use crate::path::RelPath;
+use crate::path::{RelPath, to_disk};
 use crate::reapi::{Content, api, protobuf, to_wire};
 use crate::store::Store;
 use crate::tree::{Leaf, Listing, Node, Tree};
@@ -63,8 +63,8 @@ impl Parcel {
         for &blob in equipment.toolchain {
             files.add_blob(protocol::TOOLCHAIN, blob, Content::Stored)?;
         }
-        let source = store.read_tree(action.source, None)?;
-        files.add_tree(&source)?;
+        let source = &inputs.source.tree;
+        files.add_tree(source)?;
         for &need in action.needs.values() {
             let tree = store.read_tree(need, None)?;
             files.add_tree(&tree)?;
@@ -81,8 +81,7 @@ impl Parcel {
         files.add(protocol::REQUEST, Leaf::file(Blob::of(&request), false), Content::Bytes(request))?;
 
         let Files { listing, mut contents } = files;
-        let root =
-            Tree::from_listing(&listing)?.graft(protocol::SOURCE, Node::Folder(without_links(&source)));
+        let root = Tree::from_listing(&listing)?.graft(protocol::SOURCE, Node::Folder(without_links(source)));
         let mut keep = |message: Vec<u8>| {
             let blob = Blob::of(&message);
             contents.insert(blob, Content::Bytes(message));
@@ -99,7 +98,12 @@ impl Parcel {
             platform,
             ..Default::default()
         };
-        Ok(Self { action: keep(message.encode_to_vec()), root, contents, source: inputs.source.to_owned() })
+        Ok(Self {
+            action: keep(message.encode_to_vec()),
+            root,
+            contents,
+            source: inputs.source.folder.clone(),
+        })
     }
 
     /// Every blob of the job, but for what lies in the folders in `complete`.
@@ -121,7 +125,7 @@ impl Inventory {
         }
         self.contents.insert(tree.blob(), Content::Bytes(tree.encode()));
         for (name, node) in tree.entries() {
-            let path = copy.map(|copy| copy.join(name));
+            let path = copy.map(|copy| copy.join(to_disk(name)));
             match node {
                 Node::Folder(inner) => self.add(inner, path.as_deref(), complete),
                 Node::Leaf(leaf) => self.contents.extend(leaf.blob().zip(path.map(Content::File))),

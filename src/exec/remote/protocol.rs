@@ -48,6 +48,8 @@ pub struct Report {
     pub log: Blob,
     pub time: Duration,
     pub notices: Vec<String>,
+    pub copied: bool,
+    pub lacked_space: bool,
     pub ending: Ending,
 }
 

@@ -18,7 +18,7 @@ use crate::exec::{Attempt, Executor, Failure, Inputs, Local, Made, Roots};
 use crate::fetch::wrong_hash;
 use crate::lockfile::{Content, Lock};
 use crate::runtime::{Kind, gpu};
-use crate::snapshot::{Origin, mirror};
+use crate::snapshot::{Origin, TreeCopy, mirror};
 use crate::store::{self, Scratch, Store};
 use crate::tree::Leaf;
 
@@ -31,15 +31,16 @@ pub fn work(cache: Option<&Path>, runtime: Option<Kind>, cancel: Cancel) -> Resu
         return Err(wrong_hash(action.toolchain, lock.id()).within("the lock"));
     }
     let passing;
-    let store = Store::open(match cache {
+    let notices = Arc::new(Mutex::new(Vec::new()));
+    let events = events(notices.clone());
+    let folder = match cache {
         Some(cache) => cache,
         None => {
             passing = Scratch::new(&std::env::temp_dir(), "hermetic-worker-")?;
             passing.path()
         }
-    })?;
-    let notices = Arc::new(Mutex::new(Vec::new()));
-    let cx = Context { store, events: events(notices.clone()), cancel, offline: true };
+    };
+    let cx = Context { store: Store::open_with(folder, &events)?, events, cancel, offline: true };
 
     let gpus = action.gpu.then(|| gpu::find(&[])).transpose();
     let gpus = gpus.map_err(|error| {
@@ -47,9 +48,9 @@ pub fn work(cache: Option<&Path>, runtime: Option<Kind>, cancel: Cancel) -> Resu
     })?;
     [protocol::TOOLCHAIN, protocol::BLOBS].into_iter().try_for_each(|folder| import(&cx.store, folder))?;
     let (scratch, tree) = (cx.store.scratch()?, cx.store.read_tree(action.source, None)?);
-    let source = scratch.path().join("source");
+    let source = TreeCopy { folder: scratch.path().join("source"), tree };
     let origin = Origin::Checkout { root: Path::new(protocol::SOURCE), stored: &[], store: &cx.store };
-    mirror(origin, &source, None, &tree)?;
+    mirror(origin, &source.folder, None, &source.tree)?;
 
     let attempt = Attempt {
         job: "the step",
@@ -59,6 +60,7 @@ pub fn work(cache: Option<&Path>, runtime: Option<Kind>, cancel: Cancel) -> Resu
         limits: Default::default(),
         caches: None,
         keep_failed: None,
+        live_log: None,
         adjust: None,
     };
     let inputs = Inputs { lock: &lock, source: &source };
@@ -71,6 +73,8 @@ pub fn work(cache: Option<&Path>, runtime: Option<Kind>, cancel: Cancel) -> Resu
         log: outcome.log,
         time: outcome.time,
         notices: notices.lock().unwrap_or_else(PoisonError::into_inner).clone(),
+        copied: outcome.copied,
+        lacked_space: outcome.lacked_space,
         ending: ending(outcome.result),
     };
     export(&cx.store, &report).map(|()| succeeded)

@@ -1,15 +1,16 @@
 //! The tar streams that go to the engine and come from it.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tar::{Builder, EntryType, Header};
 use walkdir::WalkDir;
 
 use crate::confined::{Confined, Watcher};
-use crate::contract::EPOCH;
+use crate::contract::{EPOCH, OUTDATED};
 use crate::error::{Error, Fault, IoContext, Result};
 
 const BLOCK: u64 = 512;
@@ -49,22 +50,33 @@ impl<W: Write> Packer<W> {
     /// The file or folder `host` as `name`, with its modes and mtimes. An empty name sends only
     /// what is in the folder.
     pub fn copy(&mut self, name: impl AsRef<Path>, host: &Path) -> Result<()> {
+        self.copy_outdating(name, host, &[])
+    }
+
+    /// Like `copy`, with the files `outdated`, from the top of `host`, dated `OUTDATED`.
+    pub fn copy_outdating(
+        &mut self,
+        name: impl AsRef<Path>,
+        host: &Path,
+        outdated: &[PathBuf],
+    ) -> Result<()> {
+        let outdated: HashSet<&Path> = outdated.iter().map(PathBuf::as_path).collect();
         let host = host.canonicalize().cannot("read", host)?;
         for entry in WalkDir::new(&host).sort_by_file_name() {
             let entry = entry.cannot("read", &host)?;
             let inner = entry.path().strip_prefix(&host).expect("the walk stays in its folder");
-            let name: std::path::PathBuf = name.as_ref().components().chain(inner.components()).collect();
+            let name: PathBuf = name.as_ref().components().chain(inner.components()).collect();
             if name.file_name().is_some() {
-                self.entry(&name, entry.path()).cannot("send", entry.path())?;
+                self.entry(&name, entry.path(), outdated.contains(inner)).cannot("send", entry.path())?;
             }
         }
         Ok(())
     }
 
-    fn entry(&mut self, name: &Path, path: &Path) -> io::Result<()> {
+    fn entry(&mut self, name: &Path, path: &Path, is_outdated: bool) -> io::Result<()> {
         let found = fs::symlink_metadata(path)?;
         let mut header = self.header(EntryType::Directory, found.mode() & 0o7777, 0);
-        header.set_mtime(found.mtime().try_into().unwrap_or(0));
+        header.set_mtime(if is_outdated { OUTDATED } else { found.mtime().try_into().unwrap_or(0) });
         if found.is_dir() {
             self.tar.append_data(&mut header, name, io::empty())
         } else if found.is_symlink() {

@@ -80,9 +80,8 @@ impl Engine {
         if let Some(image) = loaded()? {
             return Ok(image);
         }
-        let waiting = || cx.events.notice(format!("waiting for {} to get the toolchain", self.product));
         let turn = format!("engine-{}-{}", Digest::of(&self.address).short(), id.hex());
-        let _turn = cx.store.lock(&turn, waiting)?;
+        let _turn = cx.store.lock(&turn, "the engine's image of the toolchain")?;
         if let Some(image) = loaded()? {
             return Ok(image);
         }

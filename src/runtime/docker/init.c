@@ -198,14 +198,27 @@ static _Noreturn void execute(char **programs, char **argv, char **variables, in
     leave(missing ? 127 : 126);
 }
 
+static int met_full_disk;
+
+/* Notes a full disk, and gives the time in which even the fastest writer could not fill it. */
+static long watch_disk(void) {
+    struct { unsigned long type, block, blocks, free, available, files, free_files, rest[8]; } disk;
+    disk.blocks = 0;
+    if (SYS(statfs, "/src", &disk) < 0 || !disk.blocks) return 250000000;
+    unsigned long room = disk.available * disk.block, nanoseconds = room / 16;
+    met_full_disk |= room < 256 << 10 || (disk.files && !disk.free_files);
+    return nanoseconds < 100000 ? 100000 : nanoseconds > 250000000 ? 250000000 : nanoseconds;
+}
+
 /* Reaps orphans until `child` ends. With a `lifeline`, the end of stdin means that hermetic is gone. */
 static long supervise(long child, long children, int lifeline) {
     struct pollfd watched[] = {{children, POLLIN, 0}, {0, POLLIN, 0}};
     for (char notice[128];;) {
         int status = 0;
+        long pause[2] = {0, watch_disk()};
         for (long pid; (pid = SYS(wait4, -1, &status, WNOHANG | WALL)) > 0;)
             if (pid == child) return status & 127 ? 128 + (status & 127) : status >> 8;
-        SYS(ppoll, watched, 1 + lifeline);
+        SYS(ppoll, watched, 1 + lifeline, pause);
         if (watched[1].revents) conclude("it lost its connection to hermetic", 125);
         if (watched[0].revents) SYS(read, children, notice, sizeof notice);
     }
@@ -277,6 +290,7 @@ __attribute__((used)) _Noreturn void start(char **stack) {
     while (SYS(wait4, -1, 0, WALL) != -ECHILD) {}
     if (memory && memory_kills()) conclude("memory", 125);
     if (tasks && refused_forks()) conclude("processes", 125);
+    if (captured && met_full_disk) conclude("disk", 125);
     if (status != 0) conclude("ran", status);
 
     if (*wanted.first) {

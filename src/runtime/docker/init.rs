@@ -76,6 +76,8 @@ pub fn blame(verdict: &str, status: i32, limits: Limits) -> Result<()> {
         "ran" => Ok(()),
         "memory" => Err(limits.out_of_memory()),
         "processes" => Err(limits.out_of_processes()),
+        "disk" => Err(Error::machine("the step ran out of space on the engine: the disk is full")
+            .hint("free some space where the engine keeps its volumes")),
         "no-limit" => Err(Error::machine("the engine started the container without the limits that were asked for")
             .hint("a rootless engine needs cgroups version 2, with the memory and pids controllers delegated")),
         "no-gpu" => Err(Error::machine("the engine started the container without the GPU that was asked for")

@@ -111,7 +111,7 @@ impl Engine {
                 removed.and(path)?
             }
         };
-        Ok(Finished { exit, workspace: Workspace::new(path, ()) })
+        Ok(Finished { exit, workspace: Workspace::new(path, ()), copied: true })
     }
 }
 

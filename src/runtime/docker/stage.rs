@@ -134,7 +134,10 @@ impl<'a> Stage<'a> {
         }
         let [whole, part] =
             [WHOLE, PART].map(|name| Some(process.scratch.join(name)).filter(|dir| dir.exists()));
-        for layer in [whole.or_else(|| process.source.clone()), part].iter().flatten() {
+        if let Some(source) = process.source.as_ref().filter(|_| whole.is_none()) {
+            packer.copy_outdating("src", source, &process.outdated)?;
+        }
+        for layer in [whole, part].iter().flatten() {
             packer.copy("src", layer)?;
         }
         packer.finish()

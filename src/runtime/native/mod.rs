@@ -41,7 +41,7 @@ use std::sync::{Once, OnceLock};
 use std::time::Duration;
 
 pub use keeper::reenter;
-pub use plan::Failure;
+pub use plan::{Failure, SourceMode, source_mode};
 
 use self::advice::Symptoms;
 use self::cgroup::Cgroups;
@@ -174,7 +174,7 @@ fn launch(
     for hint in symptoms.hints(exit, &plan, &view) {
         cx.events.notice(hint);
     }
-    Ok((Finished { exit, workspace: workspace(&plan, &view, source) }, view))
+    Ok((Finished { exit, workspace: workspace(&plan, &view, source), copied: view.is_copy() }, view))
 }
 
 /// An overlay outlives its mount namespace for as long as a folder in it is open.

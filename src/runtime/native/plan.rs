@@ -16,6 +16,7 @@ use crate::runtime::{Mount, Process, Root, Variation, View};
 pub struct Plan {
     root: OsString,
     source: Option<OsString>,
+    pub outdated: Vec<OsString>,
     scratch: OsString,
     pub draft: bool,
     /// Empty to build the sandbox and run nothing.
@@ -88,6 +89,7 @@ impl Plan {
         Ok(Self {
             root: absolute(root)?,
             source: process.source.as_deref().map(absolute).transpose()?,
+            outdated: process.outdated.iter().map(OsString::from).collect(),
             scratch: absolute(&process.scratch.join("native"))?,
             draft: matches!(process.root, Root::Draft { .. }),
             argv: process.argv.clone(),
@@ -165,7 +167,7 @@ fn binds<'a>(mounts: impl Iterator<Item = &'a Mount>) -> Result<Vec<Bind>> {
         .collect()
 }
 
-fn source_mode() -> Result<Option<SourceMode>> {
+pub fn source_mode() -> Result<Option<SourceMode>> {
     match &*std::env::var_os("HERMETIC_SOURCE_MODE").unwrap_or_default().to_string_lossy() {
         "" => Ok(None),
         "overlay" => Ok(Some(SourceMode::Overlay)),

@@ -11,6 +11,7 @@ use rustix::process::{getgid, getuid};
 use super::mounts;
 use super::order::Sorter;
 use super::plan::{Plan, SourceMode};
+use crate::contract::OUTDATED;
 use crate::error::{Error, IoContext, Result};
 use crate::runtime::View;
 use crate::store::remove_tree;
@@ -19,8 +20,17 @@ use crate::store::remove_tree;
 pub const COPY: &str = "src";
 const UPPER: &str = "changes";
 
-/// What an earlier process left in the scratch folder decides the mode.
 pub fn mount(plan: &Plan, sorter: &mut Sorter, at: &Path) -> Result<View> {
+    let continued = [COPY, UPPER].iter().any(|name| plan.scratch().join(name).exists());
+    let view = mount_view(plan, sorter, at)?;
+    if !continued {
+        plan.outdated.par_iter().try_for_each(|file| set_time(&at.join(file), OUTDATED as i64, 0))?;
+    }
+    Ok(view)
+}
+
+/// What an earlier process left in the scratch folder decides the mode.
+fn mount_view(plan: &Plan, sorter: &mut Sorter, at: &Path) -> Result<View> {
     let (copy, upper) = (plan.scratch().join(COPY), plan.scratch().join(UPPER));
     let mut view = View::Copy { sorted: false, forced_by: None };
     match plan.source() {
@@ -109,7 +119,11 @@ fn copy_attributes(from: &Path, to: &Path) -> Result<()> {
     if found.is_dir() {
         mounts::make_folder(to, found.mode() & 0o777)?;
     }
-    let time = Timespec { tv_sec: found.mtime(), tv_nsec: found.mtime_nsec() };
+    set_time(to, found.mtime(), found.mtime_nsec())
+}
+
+fn set_time(to: &Path, seconds: i64, nanoseconds: i64) -> Result<()> {
+    let time = Timespec { tv_sec: seconds, tv_nsec: nanoseconds };
     let times = Timestamps { last_access: time, last_modification: time };
     utimensat(CWD, to, &times, AtFlags::SYMLINK_NOFOLLOW).cannot("set the time of", to)
 }

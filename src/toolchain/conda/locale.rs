@@ -11,8 +11,8 @@ use crate::confined::decompress;
 use crate::error::{Error, Result};
 use crate::toolchain::assemble::Assembly;
 use crate::toolchain::sandbox::Sandbox;
-use crate::toolchain::tree::{self, Transfer};
-use crate::toolchain::{ROOT, Toolchain, key, system};
+use crate::toolchain::transfer::{Placer, Transfer};
+use crate::toolchain::{ROOT, Toolchain, key, system, tree};
 
 pub const PATH: &str = "/usr/lib/locale/C.UTF-8";
 const SOURCE: &str = include_str!("locale.def");
@@ -20,9 +20,11 @@ const SOURCE: &str = include_str!("locale.def");
 /// The folder that belongs at `PATH`.
 pub fn layer(assembly: &Assembly<'_>, libc: &Package) -> Result<PathBuf> {
     let make = |folder: &Path| match libc.files.resolve(format!("{SYSROOT}/usr/lib/locale/C.utf8"))? {
-        Some(own) => {
-            Transfer::Link.tree(&libc.files.path().join(own), &tree::create(&folder.join(ROOT))?, "/")
-        }
+        Some(own) => Placer::new(&assembly.cx.store, Transfer::Copy)?.tree(
+            &libc.files.path().join(own),
+            &tree::create(&folder.join(ROOT))?,
+            "/",
+        ),
         None => compile(assembly, libc, &folder.join(ROOT)),
     };
     Ok(assembly.shelf.folder("layers", key("locale", libc.digest), make)?.join(ROOT))
@@ -45,7 +47,11 @@ fn compile(assembly: &Assembly<'_>, libc: &Package, into: &Path) -> Result<()> {
         let mut source = libc.files.open_file(find(from)?)?;
         tree::fill(&root, to.as_ref(), 0o755, |mut file| io::copy(&mut source, &mut file).map(drop))?;
     }
-    Transfer::Link.tree(&libc.files.path().join(find("usr/share/i18n/locales")?), &root, "/i18n/locales")?;
+    Placer::new(&assembly.cx.store, Transfer::Copy)?.tree(
+        &libc.files.path().join(find("usr/share/i18n/locales")?),
+        &root,
+        "/i18n/locales",
+    )?;
     // localedef would call gzip for this.
     let charmap = libc.files.open_file(find("usr/share/i18n/charmaps/UTF-8.gz")?)?;
     let inflate = |mut file: &_| io::copy(&mut decompress(charmap)?, &mut file).map(drop);
@@ -56,7 +62,8 @@ fn compile(assembly: &Assembly<'_>, libc: &Package, into: &Path) -> Result<()> {
 
     let env =
         [("I18NPATH", "/i18n"), ("LC_ALL", "C")].map(|(name, value)| (name.into(), value.into())).into();
-    let toolchain = Toolchain { id: key("localedef", libc.digest), dir: root.path().to_owned(), env };
+    let toolchain =
+        Toolchain { id: key("localedef", libc.digest), dir: root.path().to_owned(), env, kept: None };
     let sandbox = Sandbox::fixed(assembly.cx, assembly.runtime, &toolchain);
     let ran = sandbox.command(&["/bin/localedef", "-f", "/i18n/UTF-8", "-i", "/i18n/C", "/src/"])?.run()?;
     let ran = ran.or(|_| Error::machine("cannot compile the locale C.UTF-8"))?;

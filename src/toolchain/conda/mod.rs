@@ -8,6 +8,7 @@ mod relocate;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 pub use base::SYSROOT_PACKAGE;
 use package::Package;
@@ -16,13 +17,14 @@ use url::Url;
 
 use super::assemble::Assembly;
 use super::key;
-use super::tree::Transfer;
+use super::transfer::Placer;
 use crate::config::Config;
 use crate::confined::Confined;
 use crate::definition;
+use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::fetch::{Download, Fetcher};
-use crate::lockfile::{CondaPin, Pin};
+use crate::lockfile::{CondaPin, Content, Pin};
 
 const AREA: &str = "packages";
 
@@ -49,8 +51,15 @@ pub(super) fn downloads<'a>(pins: impl IntoIterator<Item = &'a CondaPin>) -> Res
     Ok(pins.into_iter().map(download).collect())
 }
 
-/// Installs each prefix. Without an image, it also makes the prefixes a system that can run.
-pub(super) fn install(assembly: &Assembly<'_>, root: &Confined, transfer: Transfer) -> Result<()> {
+/// A lock's packages, unpacked and ready to be installed.
+pub(super) struct Unpacked<'a> {
+    content: &'a Content,
+    /// Without an image: the key of the prefix whose C library runs everything, and that library's locale.
+    libc: Option<(&'a str, PathBuf)>,
+    folders: HashMap<Digest, PathBuf>,
+}
+
+pub(super) fn unpack<'a>(assembly: &Assembly<'a>) -> Result<Unpacked<'a>> {
     let content = assembly.lock.content();
     let libc = content.image.is_none().then(|| base::choose_libc(content)).transpose()?;
     let mut pins: Vec<&CondaPin> = content.conda.values().flatten().collect();
@@ -58,37 +67,48 @@ pub(super) fn install(assembly: &Assembly<'_>, root: &Confined, transfer: Transf
     let is_libc = |pin: &CondaPin| libc.is_some_and(|(_, libc)| libc.sha256 == pin.sha256);
     pins.sort_by_key(|pin| (!is_libc(pin), Reverse(pin.size), pin.sha256));
     pins.dedup_by_key(|pin| pin.sha256);
-    let mut missing = Vec::new();
-    for pin in pins {
-        if assembly.shelf.find(AREA, key("package", pin.sha256))?.is_none() {
-            missing.push(pin);
-        }
-    }
+    let missing: Vec<_> =
+        pins.iter().copied().filter(|pin| !assembly.shelf.has(AREA, key("package", pin.sha256))).collect();
+    let locale = |pin| locale::layer(assembly, &open(&folder(assembly, pin)?, pin)?);
     Fetcher::new(assembly.cx).get_each(&downloads(missing.iter().copied())?, |index| {
-        let package = open(assembly, missing[index])?;
-        if is_libc(missing[index]) { locale::layer(assembly, &package).map(drop) } else { Ok(()) }
+        let pin = missing[index];
+        if is_libc(pin) { locale(pin) } else { folder(assembly, pin) }.map(drop)
     })?;
-
-    for (key, pins) in content.prefixes() {
-        let prefix = definition::prefix(key);
-        if root.resolve(&prefix)?.is_some() {
-            return Err(Error::input(format!("the image already has {prefix}"))
-                .hint(format!("give `{key}` under [conda] another name")));
-        }
-        let packages = pins.iter().map(|pin| Ok((&pin.name[..], open(assembly, pin)?)));
-        prefix::install(root, &prefix, &packages.collect::<Result<HashMap<_, _>>>()?, transfer)?;
-    }
-    if let Some((key, pin)) = libc {
-        base::install(root, content, &definition::prefix(key))?;
-        transfer.tree(&locale::layer(assembly, &open(assembly, pin)?)?, root, locale::PATH)?;
-    }
-    Ok(())
+    Ok(Unpacked {
+        content,
+        libc: libc.map(|(key, pin)| locale(pin).map(|locale| (key, locale))).transpose()?,
+        folders: pins.iter().map(|pin| Ok((pin.sha256, folder(assembly, pin)?))).collect::<Result<_>>()?,
+    })
 }
 
-/// The package, whose blob must be in the store unless it has been unpacked before.
-fn open(assembly: &Assembly<'_>, pin: &CondaPin) -> Result<Package> {
+impl Unpacked<'_> {
+    /// Installs each prefix. Without an image, it also makes the prefixes a system that can run.
+    pub fn install(&self, root: &Confined, placer: &Placer) -> Result<()> {
+        for (key, pins) in self.content.prefixes() {
+            let prefix = definition::prefix(key);
+            if root.resolve(&prefix)?.is_some() {
+                return Err(Error::input(format!("the image already has {prefix}"))
+                    .hint(format!("give `{key}` under [conda] another name")));
+            }
+            let packages = pins.iter().map(|pin| Ok((&pin.name[..], open(&self.folders[&pin.sha256], pin)?)));
+            prefix::install(root, &prefix, &packages.collect::<Result<HashMap<_, _>>>()?, placer)?;
+        }
+        let Some((key, locale)) = &self.libc else { return Ok(()) };
+        base::install(root, self.content, &definition::prefix(key))?;
+        placer.tree(locale, root, locale::PATH)
+    }
+}
+
+/// The package's folder. Its blob must be in the store unless it has been unpacked before.
+fn folder(assembly: &Assembly<'_>, pin: &CondaPin) -> Result<PathBuf> {
     assembly.cx.cancel.check()?;
     let unpack = |folder: &_| package::unpack(&assembly.cx.store, pin, folder);
-    let folder = assembly.shelf.folder(AREA, key("package", pin.sha256), unpack);
-    folder.and_then(|folder| Package::open(&folder, pin)).map_err(|error| error.within(pin.file_name()))
+    assembly
+        .shelf
+        .folder(AREA, key("package", pin.sha256), unpack)
+        .map_err(|error| error.within(pin.file_name()))
+}
+
+fn open(folder: &Path, pin: &CondaPin) -> Result<Package> {
+    Package::open(folder, pin).map_err(|error| error.within(pin.file_name()))
 }

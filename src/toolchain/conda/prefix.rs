@@ -11,13 +11,14 @@ use super::relocate::relocate;
 use crate::confined::Confined;
 use crate::definition::is_word;
 use crate::error::{Error, Result};
-use crate::toolchain::tree::{self, Transfer};
+use crate::toolchain::transfer::Placer;
+use crate::toolchain::tree;
 
 struct Prefix<'a> {
     root: &'a Confined,
     path: &'a str,
     python: Option<Python>,
-    transfer: Transfer,
+    placer: &'a Placer,
 }
 
 struct Python {
@@ -30,7 +31,7 @@ pub fn install(
     root: &Confined,
     path: &str,
     packages: &HashMap<&str, Package>,
-    transfer: Transfer,
+    placer: &Placer,
 ) -> Result<()> {
     let python = packages.get("python").map(|package| {
         let index = &package.info.index;
@@ -39,7 +40,7 @@ pub fn install(
         let site_packages = index.python_site_packages_path.clone().unwrap_or(usual).into();
         Python { program: format!("{path}/bin/python{series}"), site_packages }
     });
-    let prefix = Prefix { root, path, python, transfer };
+    let prefix = Prefix { root, path, python, placer };
     root.create_dir_all(path)?;
     for package in dependencies_first(packages) {
         prefix
@@ -85,7 +86,7 @@ impl Prefix<'_> {
                 return Ok(());
             }
             match package.info.placeholders.get(name).filter(|_| found.is_file()) {
-                None => self.transfer.entry(&package.files, name, found, self.root, &path),
+                None => self.placer.entry(&package.files, name, found, self.root, &path),
                 Some(old) if old.binary && old.text.len() < self.path.len() => Err(Error::input(format!(
                     "{} has room for a prefix of {} bytes, and {} is longer",
                     name.display(),

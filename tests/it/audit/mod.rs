@@ -3,6 +3,7 @@
 mod bundle;
 mod files;
 mod keys;
+mod leaks;
 mod peers;
 mod rebuild;
 mod sbom;

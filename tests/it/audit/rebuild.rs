@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{COPY, MADE, RECEIPT, built, edit_json, hermetic, read_json, sha256, substitute, trust, unbuilt};
 use crate::engine::tiny;
+use crate::fixture::Project;
 
 const REBUILD: &str = "verify --rebuild";
 
@@ -47,11 +48,12 @@ fn no_cached_result_and_no_cache_folder_is_read() {
 
 #[test]
 fn neither_an_unpacked_toolchain_nor_a_blob_is_trusted() {
-    let Some(project) = unbuilt("run = 'cat /planted > made || echo clean > made'") else { return };
+    let Some(project) = unbuilt("run = 'cp /etc/hostname made'") else { return };
     hermetic(&project, "shell -- true").succeeds();
-    project.sh("for root in ../cache/v1/roots/*/root; do chmod u+w $root; echo dirty > $root/planted; done");
+    // A build's own check looks at sizes and times.
+    project.sh("cd ../cache/v1/roots/*/root/etc; echo tampered > hostname; touch -r . hostname");
     hermetic(&project, "build").succeeds();
-    assert_eq!(project.read(MADE), "dirty\n");
+    assert_eq!(project.read(MADE), "tampered\n");
     hermetic(&project, REBUILD).exits(3).says("not reproduced");
 
     let layer = sha256(std::fs::read(project.outside("image/layer.tar")).unwrap());
@@ -177,13 +179,33 @@ fn a_network_or_a_gpu_needs_the_auditors_consent() {
 }
 
 #[test]
-fn a_receipt_of_a_later_contract_is_not_rebuilt_under_this_one() {
+fn an_earlier_releases_receipt_is_rebuilt_under_todays_rules() {
     let Some(project) = built(COPY) else { return };
-    let receipt = project.read(RECEIPT).replace("\"sandbox\": 1", "\"sandbox\": 99");
+    super::attest(&project, "today", "--rebuild");
+    relabel(&project, 1);
+    hermetic(&project, REBUILD).succeeds();
+    super::attest(&project, "then", "--rebuild");
+    super::verify_signed(&project, "../today.json ../then.json --threshold 2").succeeds();
+
+    substitute(&project, "other\n");
+    hermetic(&project, REBUILD).exits(3).says("not reproduced").says("hermetic 0.1.0 made this receipt");
+}
+
+/// Gives the receipt another number for the sandbox contract.
+fn relabel(project: &Project, sandbox: u32) {
+    let today =
+        format!("\"sandbox\": {}", read_json(project, RECEIPT)["jobs"][0]["action"]["contract"]["sandbox"]);
+    let receipt = project.read(RECEIPT).replace(&today, &format!("\"sandbox\": {sandbox}"));
     let action = &receipt[receipt.find("\"action\": ").unwrap() + 10..receipt.find("\"artifacts\"").unwrap()];
     let compact: String = action.lines().map(|line| line.trim().replacen("\": ", "\":", 1)).collect();
-    let id = read_json(&project, RECEIPT)["jobs"][0]["action_id"].as_str().unwrap().to_owned();
+    let id = read_json(project, RECEIPT)["jobs"][0]["action_id"].as_str().unwrap().to_owned();
     project.write(RECEIPT, receipt.replace(&id, &sha256(compact.trim_end_matches(','))));
+}
+
+#[test]
+fn a_receipt_of_a_later_contract_is_not_rebuilt_under_this_one() {
+    let Some(project) = built(COPY) else { return };
+    relabel(&project, 99);
     hermetic(&project, "verify").succeeds();
     hermetic(&project, REBUILD).exits(2).says("version 99 of the sandbox contract");
 }

@@ -1,6 +1,7 @@
 //! The main job: one step, from source to published artifacts, and the local cache.
 
 mod cache;
+mod checkout;
 mod concurrency;
 mod failure;
 pub mod gate;
@@ -9,6 +10,7 @@ mod model;
 mod output;
 mod portability;
 mod snapshot;
+mod stalls;
 
 use crate::fixture::Project;
 

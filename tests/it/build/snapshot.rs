@@ -12,7 +12,7 @@ fn listed(project: &Project) -> String {
 }
 
 #[test]
-fn in_git_it_is_what_is_tracked_or_not_ignored_by_the_tree_itself() {
+fn in_git_it_is_what_is_tracked_or_not_ignored() {
     let project = project(LIST);
     project.sh(
         "git init -q; printf '*.o\\r\\nbuild/\\r\\n' > .gitignore; mkdir build sub; echo '!kept.o' > sub/.gitignore
@@ -20,10 +20,7 @@ fn in_git_it_is_what_is_tracked_or_not_ignored_by_the_tree_itself() {
         git add .gitignore a.c hermetic.toml; git add -f forced.o build/tracked; git commit -qm first
         echo excluded-here > .git/info/exclude; echo untracked > ../ignore; git config core.excludesFile $PWD/../ignore",
     );
-    assert_eq!(
-        listed(&project),
-        ".gitignore a.c build/tracked excluded-here forced.o sub/.gitignore sub/kept.o untracked"
-    );
+    assert_eq!(listed(&project), ".gitignore a.c build/tracked forced.o sub/.gitignore sub/kept.o");
 }
 
 #[test]
@@ -91,12 +88,14 @@ fn odd_names_work_or_are_named() {
 }
 
 #[test]
-fn a_symlink_is_its_text_and_brings_in_no_host_file() {
-    let project = project("[step.a]\nrun = 'readlink link > out; test ! -e link'\noutputs = ['out']");
-    project.write("../secret", "one").sh("ln -s $PWD/../secret link");
+fn a_symlink_is_its_text_and_brings_in_no_other_file() {
+    let project = project(
+        "[step.a]\nrun = 'readlink link > out; test ! -e link'\noutputs = ['out']\ninputs = ['link']",
+    );
+    project.write("secret", "one").sh("ln -s ./secret link");
     build(&project, &[]);
-    assert!(project.read("hermetic-out/a/out").ends_with("/../secret\n"));
-    project.write("../secret", "two");
+    assert_eq!(project.read("hermetic-out/a/out"), "./secret\n");
+    project.write("secret", "two");
     assert_eq!(build(&project, &[]), "a:cached");
 }
 

@@ -30,7 +30,7 @@ fn host_files_and_variables_are_out_of_reach(runner: &Runner) {
     project.write("../secret", "").write(".gitignore", "ignored\n").write("ignored", "");
     let paths = [project.outside("secret"), project.dir.clone(), project.cache.clone()];
     project.write("host-paths", paths.map(|path| format!("{}\n", path.display())).concat());
-    project.sh(&format!("git init -q; ln -s {} by-link", project.outside("secret").display()));
+    project.sh("git init -q; ln -s ignored by-link");
     run(runner.command(&project, &["build"]).env("TOKEN", "from.the.host")).succeeds();
     assert_eq!(project.read(REPORT), "0\n0\n0\n");
 }

@@ -3,6 +3,7 @@
 mod caches;
 mod endings;
 mod isolation;
+mod leftovers;
 mod limits;
 mod paths;
 mod runtimes;

@@ -57,7 +57,7 @@ fn a_matrix_has_the_same_receipt_and_its_inputs_go_up_once() {
     let Some(casd) = cluster(&[]) else { return };
     let project = client(&casd, MATRIX);
     project.write("data/sub/é and space", "one\n").write("data/tool", "#!/bin/sh\necho tool\n");
-    project.write("data/large", vec![7; 3 << 20]).sh("chmod +x data/tool; ln -s /etc/passwd data/away");
+    project.write("data/large", vec![7; 3 << 20]).sh("chmod +x data/tool; ln -s /dev/null data/away");
     build(&project, &casd, &[]).succeeds().says("wheel/36-mkl | 36 mkl");
     assert_eq!(project.read("hermetic-out/wheel/27-openblas/made"), "tool\none\n27 openblas\n");
     project.hermetic(&["log", "wheel/27-mkl"]).succeeds().prints("27 mkl");

@@ -61,7 +61,7 @@ impl Checkout {
         self.dir.join("hermetic-out")
     }
 
-    fn expected(&self) -> Files {
+    pub fn expected(&self) -> Files {
         let mut files: Files = self
             .parts
             .iter()

@@ -5,10 +5,11 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
+use super::evidence::{finish, record, run};
 use super::world::World;
 use crate::build::gate::Started;
 use crate::dice::Dice;
-use crate::fixture::{Output, run};
+use crate::fixture::Output;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Harm {
@@ -19,6 +20,8 @@ pub enum Harm {
     FullDisk,
     CutConnections,
     Corruption,
+    /// Files anywhere in the cache, before a build and beside one.
+    Deletion,
 }
 
 /// What may be called at the edges of a stage. `?` lets strace pass over one that a CPU lacks.
@@ -26,7 +29,7 @@ const CALLS: [&str; 6] =
     ["?rename,?renameat", "renameat2", "?mkdir,mkdirat", "?unlink,unlinkat", "flock", "?link,linkat,write"];
 
 impl Harm {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Signal,
         Self::KillAtCall,
         Self::FullDisk,
@@ -34,6 +37,7 @@ impl Harm {
         Self::CutConnections,
         Self::KillAtCall,
         Self::Corruption,
+        Self::Deletion,
     ];
 
     /// Whether the fault came in time to matter.
@@ -44,6 +48,7 @@ impl Harm {
             Self::FullDisk => fill_disk(world, dice),
             Self::CutConnections => cut_connections(world, dice),
             Self::Corruption => corrupt(world, dice),
+            Self::Deletion => delete(world, dice),
         }
     }
 }
@@ -56,7 +61,7 @@ fn victim(world: &World<'_>, dice: &mut Dice) -> Command {
         3 => world.command(&["build", "--no-cache"]),
         _ => world.pushing_build(),
     };
-    eprintln!("  {:?}", command.get_args().collect::<Vec<_>>());
+    record(&format!("  {:?}", command.get_args().collect::<Vec<_>>()));
     command
 }
 
@@ -67,10 +72,10 @@ fn in_company(world: &World<'_>, dice: &mut Dice, fault: fn(&World<'_>, &mut Dic
     let gc = dice.one_in(2).then(|| Started::new(&mut world.command(&["cache", "gc", "--max-size", size])));
     let struck = fault(world, dice);
     if let Some(twin) = twin {
-        twin.finish().succeeds();
+        finish(twin).succeeds();
         world.twin.is_new();
     }
-    gc.map(|gc| gc.finish().succeeds());
+    gc.map(|gc| finish(gc).succeeds());
     struck
 }
 
@@ -78,14 +83,15 @@ fn signal(world: &World<'_>, dice: &mut Dice) -> bool {
     let signal = *dice.pick(&[Signal::KILL, Signal::KILL, Signal::INT, Signal::TERM]);
     let started = Started::new(&mut victim(world, dice));
     std::thread::sleep(world.pace.mul_f64(dice.below(700) as f64 / 1000.0));
+    record(&format!("  {signal:?}"));
     started.send(signal);
-    ended_early(started.finish(), 128 + signal.as_raw())
+    ended_early(finish(started), 128 + signal.as_raw())
 }
 
 fn kill_at_call(world: &World<'_>, dice: &mut Dice) -> bool {
     let (calls, most) = (*dice.pick(&CALLS), 1 << dice.below(5));
     let inject = format!("inject={calls}:signal=KILL:when={}", 1 + dice.below(most));
-    eprintln!("  {inject}");
+    record(&format!("  {inject}"));
     // It follows hermetic's threads, and lets go of the programs that they start.
     let strace =
         ["strace", "-f", "-b", "execve", "-o", "/dev/null", "-e", &format!("trace={calls}"), "-e", &inject];
@@ -104,7 +110,7 @@ fn fill_disk(world: &World<'_>, dice: &mut Dice) -> bool {
     let side = tempfile::tempdir().unwrap();
     let most = 8 << dice.below(11);
     let room = dice.below(most).to_string();
-    eprintln!("  {room} KiB are free");
+    record(&format!("  {room} KiB are free"));
     let (root, side) = (world.root().to_str().unwrap(), side.path().to_str().unwrap());
     let wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-", root, &room, side];
     let output = run(&mut under(&wrapper, &victim(world, dice)));
@@ -144,6 +150,34 @@ fn corrupt(world: &World<'_>, dice: &mut Dice) -> bool {
         fs::write(file.path(), bytes).unwrap();
     }
     struck
+}
+
+fn delete(world: &World<'_>, dice: &mut Dice) -> bool {
+    let elsewhere = || {
+        let mut build = world.pushing_build();
+        build.args(["--no-cache", "--out", "../elsewhere"]);
+        build
+    };
+    run(&mut elsewhere()).succeeds();
+    let entries = walkdir::WalkDir::new(&world.project.cache).sort_by_file_name().into_iter().flatten();
+    let mut files: Vec<_> =
+        entries.filter(|entry| !entry.file_type().is_dir()).map(|entry| entry.into_path()).collect();
+    // Most are the toolchain's links, so the others get more than their share.
+    let share = 2 << dice.below(4);
+    files.retain(|file| dice.one_in(if file.is_symlink() { share * 20 } else { share }));
+    record(&format!("  deleting {files:?}"));
+    let beside = dice.one_in(2).then(|| Started::new(&mut elsewhere()));
+    std::thread::sleep(world.pace.mul_f64(dice.below(200) as f64 / 1000.0));
+    files.iter().for_each(|file| drop(fs::remove_file(file)));
+    // It may fail over a file that it has just written, but it may not be wrong.
+    if beside.is_some_and(|build| finish(build).code == Some(0)) {
+        assert_eq!(world.project.read("../elsewhere/whole/all"), world.checkout.expected()["whole/all"]);
+    }
+    // The step runs on what is left of the toolchain and the source's copy.
+    run(&mut elsewhere()).succeeds();
+    assert_eq!(world.project.read("../elsewhere/whole/all"), world.checkout.expected()["whole/all"]);
+    world.project.sh("rm -r ../elsewhere");
+    !files.is_empty()
 }
 
 /// `command`, as the last arguments of `wrapper`.

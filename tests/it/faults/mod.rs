@@ -2,11 +2,14 @@
 //! running, and the next build gives the right bytes with no help.
 
 mod checkout;
+mod evidence;
 mod harm;
 mod world;
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use evidence::record;
 use harm::Harm;
 use world::World;
 
@@ -21,12 +24,23 @@ fn endure(seed: u8, rounds: usize, engine: Option<&Service>) {
         Harm::ALL.into_iter().filter(|harm| engine.is_none() || *harm != Harm::FullDisk).collect();
     let mut struck = BTreeMap::<Harm, usize>::new();
     for (round, &harm) in harms.iter().cycle().take(rounds).enumerate() {
-        eprintln!("seed {seed}, round {round}: {harm:?}");
-        world.change(&mut dice);
-        *struck.entry(harm).or_default() += usize::from(harm.strike(&world, &mut dice));
-        world.checkout.is_old_or_new();
-        world.is_quiet();
-        world.recover();
+        record(&format!("seed {seed}, round {round}: {harm:?}"));
+        let play = || {
+            world.change(&mut dice);
+            *struck.entry(harm).or_default() += usize::from(harm.strike(&world, &mut dice));
+            world.checkout.is_old_or_new();
+            world.is_quiet();
+            world.recover();
+        };
+        if let Err(failure) = catch_unwind(AssertUnwindSafe(play)) {
+            let cause =
+                failure.downcast_ref::<String>().map(String::as_str).or(failure.downcast_ref().copied());
+            record(cause.unwrap_or("it failed"));
+            panic!(
+                "round {round} failed; all that is known of it is in {}",
+                evidence::keep(&world, seed).display()
+            );
+        }
     }
     println!("seed {seed}: of {rounds} rounds, the fault struck in {struck:?}");
     assert!(struck.values().all(|&count| count > 0), "a fault never struck: {struck:?}");
@@ -34,7 +48,7 @@ fn endure(seed: u8, rounds: usize, engine: Option<&Service>) {
 
 #[test]
 fn a_few_rounds() {
-    endure(0, 60, None);
+    endure(0, 64, None);
 }
 
 #[test]

@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::checkout::{self, Checkout, Files};
+use super::evidence::run;
 use crate::conformance::{Service, eventually};
 use crate::dice::Dice;
-use crate::fixture::{Project, have, run};
+use crate::fixture::{Project, have};
 use crate::image::registry::Registry;
 use crate::image::samples::{Layout, busybox_layer};
 use crate::image::server::{Reply, Server};
@@ -103,7 +104,7 @@ impl<'a> World<'a> {
     }
 
     pub fn empty_cache(&self) {
-        self.project.hermetic(&["cache", "gc", "--max-size", "0"]).succeeds();
+        run(&mut self.command(&["cache", "gc", "--max-size", "0"])).succeeds();
     }
 
     /// No process, mount or container has to do with this world.

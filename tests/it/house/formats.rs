@@ -20,7 +20,14 @@ fn a_project_of_version_1_builds_to_its_receipt() {
         project.write(name, stored(&format!("house/version-1/{name}")));
     }
     project.hermetic(&["build"]).succeeds();
-    assert_eq!(project.read("hermetic-out/receipt.json"), stored("house/version-1/receipt.json"));
+    let unlabelled = |receipt: String| {
+        let is_label = |line: &&str| line.contains("\"sandbox\": ") || line.contains("\"action_id\": ");
+        Vec::from_iter(receipt.lines().filter(|line| !is_label(line))).join("\n")
+    };
+    assert_eq!(
+        unlabelled(project.read("hermetic-out/receipt.json")),
+        unlabelled(stored("house/version-1/receipt.json"))
+    );
     assert_eq!(
         project.read("hermetic-out/part/large-a/part"),
         "1\n2\n3\nhello plain false a v1\ndata\nlibrary\nvendored\n"

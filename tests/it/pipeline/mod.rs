@@ -6,3 +6,4 @@ mod matrix;
 mod network;
 mod seeing;
 mod url_sources;
+mod wrong_pins;

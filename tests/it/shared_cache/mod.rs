@@ -10,3 +10,4 @@ mod secrets;
 mod servers;
 mod signing;
 mod trouble;
+mod unkept;

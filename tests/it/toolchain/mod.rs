@@ -13,6 +13,7 @@ mod nvcc;
 mod pypi;
 mod self_hosting;
 mod shipped;
+mod stale;
 
 use std::fs;
 

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use super::{LOCK, from_shipped, pins, probe, seen, unshare};
 use crate::fixture::Project;
 use crate::image::samples::digest;
+use crate::image::server::{Reply, Server};
 use crate::image::{configure, listing, stored};
 
 /// Adds a wheel with a module and a program of its own name to the index beside the project.
@@ -74,6 +75,52 @@ fn wheels_are_pinned_kept_and_installed_the_same_each_time(lock: &str) {
     assert_eq!(pins(&project, "pypi"), ["extra 1.0", "greeter 1.0", "wording 1.0"]);
     ask_for(&project, "'greeter', 'absent'");
     project.hermetic(LOCK).exits(2).says("t.toml:1:20").says("absent");
+}
+
+fn the_first_index_that_has_a_project_decides(lock: &str) {
+    let project = from_shipped(lock);
+    unshare(&project, &["roots"]);
+    publish(&project, "ours", "1.0", "Requires-Dist: inner\nRequires-Dist: public\n");
+    publish(&project, "inner", "1.0", "");
+    project.sh("mv ../index ../private");
+    for name in ["ours", "inner", "public"] {
+        publish(&project, name, "9.0", "");
+    }
+    let private = project.outside("private");
+    let server = Server::start(move |request| {
+        let path = private.join(&request.target[1..]);
+        match fs::read(if path.is_dir() { path.join("index.html") } else { path }) {
+            _ if request.header("authorization") != Some("Basic Y2k6czNAY3JldA==") => Reply::new(401, ""),
+            Ok(bytes) => Reply::new(200, bytes).header("Content-Type", "text/html"),
+            Err(_) => Reply::new(404, ""),
+        }
+    });
+    let with_login = |login: &str| {
+        let public = project.outside("index");
+        configure(
+            &project,
+            &format!("pypi.mirrors = ['http://{login}@{}', 'file://{}']", server.host, public.display()),
+        );
+    };
+    ask_for(&project, "'ours'");
+    with_login("ci:expired");
+    assert!(!project.hermetic(LOCK).exits(4).says("401").stderr.contains("expired"));
+    with_login("ci:s3%40cret");
+    project.hermetic(LOCK).succeeds();
+    assert_eq!(pins(&project, "pypi"), ["inner 1.0", "ours 1.0", "public 9.0"]);
+    ask_for(&project, "'ours==9.0'");
+    assert!(!project.hermetic(LOCK).exits(2).says("ours==9.0").stderr.contains("cret"));
+}
+
+#[test]
+fn python_3_12_takes_each_project_from_the_first_index() {
+    the_first_index_that_has_a_project_decides("py312");
+}
+
+#[test]
+#[ignore = "slow: ci/full runs it"]
+fn python_2_7_takes_each_project_from_the_first_index() {
+    the_first_index_that_has_a_project_decides("py27");
 }
 
 #[test]

@@ -34,7 +34,9 @@ fn it_gives_hits_and_the_same_toolchain_wherever_it_is_unpacked() {
     for (name, unpack, assembles) in [("kept é", "xpf", false), ("lossy", "xmf", true)] {
         let run = |script: &str| {
             first.write("../script", format!("umask 077; cd '../{name}'; {script}"));
-            first.sh(&format!("mkdir -p -m 777 '../{name}'; HERMETIC_CONFIG=absent {user} sh -es <../script"))
+            first.sh(&format!(
+                "mkdir -p -m 777 '../{name}'; HERMETIC_CONFIG=/dev/null {user} sh -es <../script"
+            ))
         };
         let hits = run(&format!("tar {unpack} ../all.tar --no-same-owner; cd project; {build}")).json();
         assert!(hits["jobs"].as_array().unwrap().iter().all(|job| job["status"] == "cached"), "{hits}");

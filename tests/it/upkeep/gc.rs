@@ -59,7 +59,10 @@ fn a_running_command_keeps_its_toolchain_and_afterwards_all_can_go() {
     runner.build(&["--offline"]).is("cached built built");
 
     assert_eq!(gc(&runner, "0")["bytes"], 0);
-    assert_eq!(runner.sh("find ../cache/v1 -type f -size +0").stdout, "");
+    assert_eq!(
+        runner.sh("find ../cache/v1 -type f -size +0 ! -name CACHEDIR.TAG ! -path '*/local/size'").stdout,
+        ""
+    );
     runner.hermetic(&["build", "--offline"]).exits(4);
     restock(&runner);
     runner.build(&["--offline"]).all("built");

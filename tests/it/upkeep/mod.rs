@@ -1,8 +1,10 @@
 //! The cache folder: its keys, its size, its soundness, and its travels in archives.
 
 mod archive;
+mod damage;
 mod gc;
 mod key;
+mod room;
 mod verify;
 
 use std::fs;

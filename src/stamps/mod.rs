@@ -1,10 +1,13 @@
 //! Remembered digests of files that have not changed, so that they are not read again.
 //!
-//! A stamp is the hash of a file's path, device, inode, size, mode, mtime and ctime. No program
-//! can set a ctime, so an edit always changes the stamp, unless it falls in the same tick of the
-//! file system's clock as the edit before. Files that recent are therefore not remembered.
+//! A stamp is the hash of a file's path, device, inode, size, mode, mtime and ctime. No program can set a
+//! ctime, so a file is remembered if its next edit is sure to change that: `writers` vouches for the file,
+//! and its ctime is precise and already in the past. Any other file is read each time.
 //!
 //! The file of stamps is a header, sorted records and a CRC-32, and is searched as it was read.
+
+#[cfg(target_os = "linux")]
+mod writers;
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
@@ -12,29 +15,31 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use sha2::{Digest as _, Sha256};
 
 use crate::digest::{Blob, Digest};
 use crate::error::Result;
+use crate::sniff::Nature;
 use crate::store::Store;
 
-const HEADER: &[u8] = b"hermetic stamps 1\n";
+const HEADER: &[u8] = b"hermetic stamps 2\n";
 const STAMP: usize = 4 + 16;
 const RECORD: usize = STAMP + 32 + 1;
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/v1";
+/// Far longer than a tick of the clock that dates files.
+const SETTLING: Duration = Duration::from_millis(250);
 
 /// It opens with a checksum of the file's folder, so that a walk finds a folder's records together.
 type Stamp = [u8; STAMP];
-/// The stamp, the digest, and whether the file is a pointer.
+/// The stamp, the digest, and the file's nature.
 type Record = [u8; RECORD];
 
 #[derive(Clone, Copy)]
 pub struct Content {
     pub blob: Blob,
-    /// The file stands in for one that Git LFS has not fetched.
-    pub lfs_pointer: bool,
+    pub nature: Nature,
 }
 
 pub struct Stamps {
@@ -50,7 +55,8 @@ pub struct Stamps {
 impl Stamps {
     /// Reads every file and remembers nothing.
     pub fn none() -> Self {
-        let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        // From the kernel, which dates the files, and not from the C library, which can be made to lie.
+        let started = clock_gettime(ClockId::Realtime).try_into().unwrap_or_default();
         Self { file: None, started, stored: Vec::new(), used: Vec::new(), learned: Mutex::default() }
     }
 
@@ -77,10 +83,10 @@ impl Stamps {
     fn recall(&self, stamp: &Stamp, size: u64) -> Option<Content> {
         let (records, rank) = (self.records(), rank(stamp));
         let index = records.binary_search_by_key(&rank, |record| self::rank(record)).ok()?;
-        let [digest @ .., lfs_pointer] = records[index].strip_prefix(stamp)? else { return None };
+        let [digest @ .., nature] = records[index].strip_prefix(stamp)? else { return None };
         self.used[index].store(true, Ordering::Relaxed);
         let digest = Digest::from_bytes(digest.try_into().ok()?);
-        Some(Content { blob: Blob { digest, size }, lfs_pointer: *lfs_pointer == 1 })
+        Some(Content { blob: Blob { digest, size }, nature: *Nature::ALL.get(usize::from(*nature))? })
     }
 
     /// The content of the regular file at `path`, whose `metadata` was taken before this call.
@@ -89,30 +95,21 @@ impl Stamps {
         if let Some(known) = self.recall(&stamp, metadata.len()) {
             return Ok(known);
         }
-        let mut file = File::open(path)?;
-        let mut start = Vec::new();
-        if metadata.len() < 1024 {
-            file.by_ref().take(1024).read_to_end(&mut start)?;
-        }
-        let content = Content {
-            blob: Blob::read_sized(start.chain(file), metadata.len())?,
-            lfs_pointer: is_lfs_pointer(&start),
-        };
-        if self.file.is_some() && content.blob.size == metadata.len() && self.has_settled(metadata) {
+        let file = File::open(path)?;
+        let lasts = self.file.is_some() && self.has_settled(metadata) && writes_will_show(&file);
+        let (nature, start) = Nature::of(&file, metadata.len())?;
+        let content = Content { blob: Blob::read_sized(start.chain(file), metadata.len())?, nature };
+        if lasts && content.blob.size == metadata.len() {
             let record = record(&stamp, content);
             self.learned.lock().unwrap_or_else(PoisonError::into_inner).push(record);
         }
         Ok(content)
     }
 
+    /// A time with no fraction comes from a file system that keeps none.
     fn has_settled(&self, metadata: &Metadata) -> bool {
-        [(metadata.ctime(), metadata.ctime_nsec()), (metadata.mtime(), metadata.mtime_nsec())]
-            .into_iter()
-            .all(|(seconds, nanos)| {
-                // A time with no fraction may come from a file system whose clock ticks every two seconds.
-                let tick = Duration::from_millis(if nanos == 0 { 2500 } else { 250 });
-                Duration::new(seconds.max(0) as u64, nanos as u32) + tick < self.started
-            })
+        let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+        changed.subsec_nanos() != 0 && changed + SETTLING < self.started
     }
 
     /// Keeps the stamps that were used or learned, if any were learned.
@@ -130,12 +127,15 @@ impl Stamps {
     }
 }
 
-pub fn is_lfs_pointer(bytes: &[u8]) -> bool {
-    bytes.starts_with(LFS_POINTER) && memchr::memmem::find(bytes, b"\noid sha256:").is_some()
+fn writes_will_show(_file: &File) -> bool {
+    #[cfg(target_os = "linux")]
+    return writers::will_show(_file);
+    #[cfg(not(target_os = "linux"))]
+    false
 }
 
 fn record(stamp: &Stamp, content: Content) -> Record {
-    let mut record = [content.lfs_pointer.into(); RECORD];
+    let mut record = [content.nature as u8; RECORD];
     record[..STAMP].copy_from_slice(stamp);
     record[STAMP..RECORD - 1].copy_from_slice(content.blob.digest.as_bytes());
     record
@@ -175,6 +175,10 @@ mod tests {
     fn only_settled_and_unchanged_files_are_recalled() {
         let temp = tempfile::tempdir().unwrap();
         let (store, folder) = (Store::open(&temp.path().join("cache")).unwrap(), temp.path());
+        if !writes_will_show(&File::open(store.path(crate::store::TAG_FILE)).unwrap()) {
+            assert!(std::env::var_os("CI").is_none(), "TMPDIR is on a file system that gets no stamps");
+            return eprintln!("SKIPPED: TMPDIR is on a file system that gets no stamps");
+        }
         let paths: Vec<_> = (0..60).map(|index| folder.join(format!("{}/{index}", index % 7))).collect();
         for path in &paths {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -197,7 +201,7 @@ mod tests {
         };
 
         let changed = paths[0].metadata().unwrap().modified().unwrap();
-        let started = changed.duration_since(SystemTime::UNIX_EPOCH).unwrap();
+        let started = changed.duration_since(std::time::UNIX_EPOCH).unwrap();
         scan(Stamps { started, ..Stamps::load(&store, folder) }, &paths);
         assert_eq!(recalled(), [0; 0]);
 
@@ -207,6 +211,10 @@ mod tests {
 
         fs::write(&paths[59], "edited").unwrap();
         assert_eq!(recalled(), Vec::from_iter(10..59));
+
+        let _writer = File::options().write(true).open(&paths[0]).unwrap();
+        scan(later(Stamps::load(&store, folder)), &paths[..2]);
+        assert_eq!(recalled(), [1]);
 
         let file = Stamps::load(&store, folder).file.unwrap();
         let mut bytes = fs::read(&file).unwrap();

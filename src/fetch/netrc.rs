@@ -1,0 +1,50 @@
+//! Logins from the user's `.netrc`, where curl and git find them too.
+
+use base64::Engine;
+use netrc::Netrc;
+use reqwest::header::{HeaderMap, HeaderValue};
+use url::Url;
+
+use super::Login;
+use crate::error::Result;
+use crate::event::{Event, Events};
+
+pub struct NetrcLogin(Netrc);
+
+impl NetrcLogin {
+    /// Reads `$NETRC`, or else `~/.netrc`.
+    pub fn read(events: &Events) -> Self {
+        let read = |file: std::path::PathBuf| {
+            let netrc = std::fs::read_to_string(&file)
+                .ok()
+                .and_then(|text| text.trim_start_matches('\u{feff}').parse().ok());
+            if netrc.is_none() {
+                // The parser's own message would quote the file.
+                events.emit(Event::Warning(&format!(
+                    "cannot read {}, so its logins are not used",
+                    file.display()
+                )));
+            }
+            netrc
+        };
+        Self(Netrc::get_file().and_then(read).unwrap_or_default())
+    }
+}
+
+impl Login for NetrcLogin {
+    /// The `default` entry is never used: a manifest could name any server.
+    fn header(&self, url: &Url) -> Result<Option<HeaderValue>> {
+        let entry = url.host_str().filter(|&host| host != "default").and_then(|host| self.0.hosts.get(host));
+        Ok(entry.map(|entry| {
+            let basic = base64::engine::general_purpose::STANDARD
+                .encode(format!("{}:{}", entry.login, entry.password));
+            let mut value = HeaderValue::try_from(format!("Basic {basic}")).expect("base64 is plain text");
+            value.set_sensitive(true);
+            value
+        }))
+    }
+
+    fn answer(&self, _: &Url, _: &HeaderMap) -> Result<bool> {
+        Ok(false)
+    }
+}

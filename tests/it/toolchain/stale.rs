@@ -1,0 +1,63 @@
+//! A lock whose definition has changed is stale.
+
+use crate::engine::tiny;
+use crate::fixture::Project;
+
+fn with_definition(definition: &str, lock: &str, flags: &[&str]) -> Option<Project> {
+    let project = tiny::project("run = ':'")?;
+    let up = "../".repeat(definition.matches('/').count() + 1);
+    project.write(definition, format!("image = 'docker-archive:{up}tiny.tar'\nenv.LEVEL = 'old'\n"));
+    project.write(
+        "hermetic.toml",
+        format!("lock = '{lock}'\n[step.it]\ninputs = []\nrun = 'echo $LEVEL >made'\noutputs = ['made']"),
+    );
+    project.hermetic(&[&["lock", definition], flags].concat()).succeeds();
+    project.hermetic(&["build"]).succeeds();
+    Some(project)
+}
+
+#[test]
+fn wherever_the_definition_lies() {
+    for (definition, lock, flags) in [
+        ("images/t.toml", "lockfiles/t.lock", &[][..]),
+        ("t.toml", "t.lock", &[]),
+        ("ci/deep/other.toml", "t.lock", &["-o", "t.lock"]),
+    ] {
+        let Some(project) = with_definition(definition, lock, flags) else { return };
+        project.write(
+            definition,
+            format!("\u{feff}# A remark.\r\n{}", project.read(definition).replace('\n', "\r\n")),
+        );
+        project.hermetic(&["build"]).succeeds();
+
+        project.write(definition, project.read(definition).replace("old", "new"));
+        for command in ["build", "check", "shell"] {
+            project.hermetic(&[command]).exits(2).says(&format!("{lock} is stale")).says(definition);
+        }
+        project.hermetic(&["verify", "--rebuild"]).succeeds();
+        project.hermetic(&["lock", definition, "-o", lock]).succeeds();
+        project.hermetic(&["build"]).succeeds();
+        assert_eq!(project.read("hermetic-out/it/made"), "new\n");
+    }
+}
+
+#[test]
+fn a_lock_that_was_edited_itself_is_stale_only_when_the_file_changes_again() {
+    let Some(project) = with_definition("t.toml", "t.lock", &[]) else { return };
+    project.write("t.lock", project.read("t.lock").replace("\"old\"", "\"own\""));
+    project.hermetic(&["lock", "t.lock"]).succeeds();
+    project.hermetic(&["build"]).succeeds();
+    project.write("t.toml", project.read("t.toml").replace("old", "new"));
+    project.hermetic(&["build"]).exits(2).says("t.toml has changed");
+}
+
+#[test]
+fn a_broken_definition_is_reported_and_another_programs_file_is_not() {
+    let Some(project) = with_definition("t.toml", "t.lock", &[]) else { return };
+    project
+        .write("t.toml", project.read("t.toml") + "chek = ':'")
+        .hermetic(&["build"])
+        .exits(2)
+        .says("t.toml:3");
+    project.write("t.toml", "[server]\nport = 1").hermetic(&["build"]).succeeds();
+}
