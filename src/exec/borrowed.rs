@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::time::Duration;
 
+use crate::action::Action;
 use crate::error::Result;
 use crate::snapshot::{Copies, TreeCopy};
 use crate::store::{Depth, Derived, Store};
 
-/// After a step this long, a second look at each of the toolchain's files costs too little to matter.
-const LONG_STEP: Duration = Duration::from_secs(1);
+/// A step that is over this soon has done no real work, and a look at each file would cost more than it did.
+const INSTANT: Duration = Duration::from_millis(100);
 
 pub struct Borrowed {
     /// The toolchain, and the library for nvcc.
@@ -20,14 +21,11 @@ pub struct Borrowed {
 }
 
 impl Borrowed {
-    /// Only the toolchain's folders were looked at before the step. This looks at each file, beside it.
-    pub fn check_during(&self, store: &Store) -> Result<()> {
-        self.derived.iter().try_for_each(|folder| folder.check(store, Depth::Files))
-    }
-
-    /// Fails if the step, which took `time`, may have missed a file.
-    pub fn check_after(&self, store: &Store, time: Duration) -> Result<()> {
-        let depth = if time < LONG_STEP { Depth::Folders } else { Depth::Files };
+    /// Fails if the step may have met a damaged file. Before it, only the toolchain's folders were looked at,
+    /// which shows every file that was lost but none that was overwritten.
+    pub fn check_after(&self, store: &Store, action: &Action, passed: bool, time: Duration) -> Result<()> {
+        let has_outputs = !action.outputs.is_empty() || !action.optional_outputs.is_empty();
+        let depth = if passed && !has_outputs && time < INSTANT { Depth::Folders } else { Depth::Files };
         // All are checked, so that one more try mends them all.
         let mut checked = Vec::from_iter(self.derived.iter().map(|folder| folder.check(store, depth)));
         for copy in self.copies.iter().filter(|copy| !copy.is_whole(Depth::Files)) {

@@ -182,26 +182,20 @@ impl Executor for Local {
         let mut log = Log::start(cx, attempt, process.network)?;
         cx.events.emit(Event::JobStarted { job, timeout: process.timeout });
         let kills = memory_kills();
-        let (finished, space, whole) = std::thread::scope(|scope| {
+        let (finished, space) = std::thread::scope(|scope| {
             let ((running, ended), state) = (mpsc::channel(), &state);
             let space = scope.spawn(move || Space::watch(state, &ended));
-            let whole = scope.spawn(|| borrowed.check_during(&cx.store));
             let finished = runtime.run(cx, &process, Console::Capture(&mut |bytes| log.add(bytes)));
             drop(running);
-            let after = borrowed.check_after(&cx.store, started.elapsed());
-            (
-                finished,
-                space.join().expect("it does not panic"),
-                whole.join().expect("it does not panic").and(after),
-            )
+            (finished, space.join().expect("it does not panic"))
         });
         log.flush();
+        let (time, passed) =
+            (started.elapsed(), finished.as_ref().is_ok_and(|finished| finished.exit == Exit::Code(0)));
+        let whole = borrowed.check_after(&cx.store, action, passed, time);
         // Others may be waiting for its cache folders.
         drop((process, borrowed));
-        let time = started.elapsed();
-        let succeeded =
-            whole.is_ok() && finished.as_ref().is_ok_and(|finished| finished.exit == Exit::Code(0));
-        cx.events.emit(Event::JobEnded { job, succeeded, time });
+        cx.events.emit(Event::JobEnded { job, succeeded: passed && whole.is_ok(), time });
 
         cx.cancel.check()?;
         if let Err(damage) = whole {

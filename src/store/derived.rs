@@ -1,18 +1,21 @@
 //! Folders that are made from blobs, such as a toolchain's root, and checked whenever they are used.
 //!
 //! A folder's `seal` holds the hash of its listing: each entry's path, mode, size and mtime. The listing
-//! itself is kept in `local/listings`, so that a check need only `stat` what it names.
+//! itself is kept in `local/listings`, so that a check need only `stat` what it names. With it goes a stamp:
+//! a checksum of the ctimes of the folders in it. No file can be removed, added or replaced without changing that.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-use rustix::fs::{AtFlags, Mode, OFlags, Stat, openat, statat, unlinkat};
+use rayon::prelude::*;
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, openat, statat, unlinkat};
 
 use super::links::DISCARDED;
 use super::scratch::create_locked;
@@ -41,7 +44,13 @@ pub struct Derived {
     pub path: PathBuf,
     /// Checks go through this, so that a folder that takes this one's place does not pass for it.
     top: Arc<File>,
-    listing: Arc<[u8]>,
+    listing: Arc<Listing>,
+}
+
+#[derive(Debug)]
+struct Listing {
+    entries: Vec<u8>,
+    stamp: u32,
 }
 
 impl Store {
@@ -84,7 +93,7 @@ impl Store {
         if !draft.join(CANARY).exists() {
             return Err(self.damage(&draft));
         }
-        let hash = Digest::of(&listing);
+        let hash = Digest::of(&listing.entries);
         fs::write(draft.join(SEAL), format!("\n{}\n", hash.hex())).cannot("write to", &draft)?;
         let top = File::open(&draft).cannot("open", &draft)?;
         create_parent(path)?;
@@ -99,54 +108,63 @@ impl Store {
         let top = Arc::new(self.claim(&path).then(|| File::open(&path).ok())??);
         let hash: Digest = fs::read_to_string(path.join(SEAL)).ok()?.lines().nth(1)?.parse().ok()?;
         if let Some(listing) = self.kept_listing(hash) {
-            return Some(Derived { path, top, listing }).filter(|found| found.is_whole(depth));
+            let found = Derived { path: path.clone(), top: top.clone(), listing: listing.into() };
+            if found.has_its_stamp() {
+                return (depth == Depth::Folders || found.has_its_files()).then_some(found);
+            }
         }
-        let listing = list(&path).ok().filter(|listing| Digest::of(listing) == hash)?;
+        let listing = list(&path).ok().filter(|listing| Digest::of(&listing.entries) == hash)?;
         self.keep_listing(hash, &listing);
         Some(Derived { path, top, listing: listing.into() })
     }
 
-    fn kept_listing(&self, hash: Digest) -> Option<Arc<[u8]>> {
+    fn kept_listing(&self, hash: Digest) -> Option<Listing> {
         let path = self.path(LISTINGS).join(hash.hex());
-        let bytes = self.claim(&path).then(|| fs::read(&path).ok())??;
-        let (listing, sum) = bytes.split_last_chunk()?;
-        (crc32fast::hash(listing).to_le_bytes() == *sum).then(|| listing.into())
+        let mut bytes = self.claim(&path).then(|| fs::read(&path).ok())??;
+        let (body, sum) = bytes.split_last_chunk()?;
+        let (entries, stamp) =
+            body.split_last_chunk().filter(|_| crc32fast::hash(body).to_le_bytes() == *sum)?;
+        let (length, stamp) = (entries.len(), u32::from_le_bytes(*stamp));
+        bytes.truncate(length);
+        Some(Listing { entries: bytes, stamp })
     }
 
-    fn keep_listing(&self, hash: Digest, listing: &[u8]) {
-        let bytes = [listing, &crc32fast::hash(listing).to_le_bytes()].concat();
+    fn keep_listing(&self, hash: Digest, listing: &Listing) {
+        let mut bytes = [&listing.entries[..], &listing.stamp.to_le_bytes()].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         // If this fails, the next use lists the folder again.
         drop(self.write(&self.path(LISTINGS).join(hash.hex()), &bytes));
     }
 }
 
 impl Derived {
-    pub fn is_whole(&self, depth: Depth) -> bool {
-        let (mut rest, mut open) = (&self.listing[..], None);
-        let mut expected = Vec::new();
-        while let Some((path, about)) = next_entry(&mut rest) {
-            let cut = memchr::memrchr(b'/', path);
-            if depth == Depth::Folders && cut.is_some() && !is_folder(about) {
-                continue;
-            }
-            let (parent, name) = cut.map_or((&b"."[..], path), |cut| (&path[..cut], &path[cut + 1..]));
-            if open.as_ref().is_none_or(|(current, _)| *current != parent) {
-                let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-                open = openat(&*self.top, OsStr::from_bytes(parent), flags, Mode::empty())
-                    .ok()
-                    .map(|fd| (parent, fd));
-            }
-            let Some((_, folder)) = &open else { return false };
-            let Ok(found) = statat(folder, OsStr::from_bytes(name), AtFlags::SYMLINK_NOFOLLOW) else {
-                return false;
-            };
-            expected.clear();
-            describe(&found, &mut expected);
-            if expected != about {
-                return false;
+    fn is_whole(&self, depth: Depth) -> bool {
+        depth == Depth::Folders && self.has_its_stamp() || self.has_its_files()
+    }
+
+    fn has_its_stamp(&self) -> bool {
+        let mut stamp = crc32fast::Hasher::new();
+        let is_on_top = |path: &[u8]| !path.contains(&b'/');
+        for (path, about) in self.listing.iter().filter(|(path, about)| is_folder(about) || is_on_top(path)) {
+            let Some(found) = stat_as_listed(&*self.top, path, about) else { return false };
+            if is_folder(about) {
+                add_to_stamp(&mut stamp, found.st_ctime, found.st_ctime_nsec as i64);
             }
         }
-        true
+        stamp.finalize() == self.listing.stamp
+    }
+
+    fn has_its_files(&self) -> bool {
+        let entries = self.listing.iter().map(|(path, about)| match memchr::memrchr(b'/', path) {
+            Some(cut) => (&path[..cut], &path[cut + 1..], about),
+            None => (&b"."[..], path, about),
+        });
+        Vec::from_iter(entries).par_chunk_by(|a, b| a.0 == b.0).all(|siblings| {
+            let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+            openat(&*self.top, OsStr::from_bytes(siblings[0].0), flags, Mode::empty()).is_ok_and(|folder| {
+                siblings.iter().all(|(_, name, about)| stat_as_listed(&folder, name, about).is_some())
+            })
+        })
     }
 
     /// Fails if the folder is no longer whole, and sees to it that the next use makes it anew.
@@ -159,12 +177,17 @@ impl Derived {
     }
 }
 
-/// Takes one entry's path and description from the start of a listing.
-fn next_entry<'a>(listing: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
-    let (path, rest) = listing.split_at(memchr::memchr(0, listing)?);
-    let (about, rest) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
-    *listing = rest;
-    Some((path, about))
+impl Listing {
+    /// Each entry's path and description.
+    fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let mut rest = &self.entries[..];
+        std::iter::from_fn(move || {
+            let (path, after) = rest.split_at(memchr::memchr(0, rest)?);
+            let about;
+            (about, rest) = after.split_at(memchr::memchr(b'\n', after)? + 1);
+            Some((path, about))
+        })
+    }
 }
 
 /// In octal, only a folder's mode starts with a 4.
@@ -172,23 +195,34 @@ fn is_folder(about: &[u8]) -> bool {
     about.starts_with(b"\x004")
 }
 
-fn describe(found: &Stat, into: &mut Vec<u8>) {
-    let size = if rustix::fs::FileType::from_raw_mode(found.st_mode).is_dir() { 0 } else { found.st_size };
-    io::Write::write_fmt(into, format_args!("\0{:o} {size} {}\n", found.st_mode, found.st_mtime))
-        .expect("a vector grows");
+fn describe(mode: u32, size: u64, mtime: i64) -> String {
+    let size = if FileType::from_raw_mode(mode).is_dir() { 0 } else { size };
+    format!("\0{mode:o} {size} {mtime}\n")
 }
 
-fn list(folder: &Path) -> Result<Vec<u8>> {
-    let mut listing = Vec::new();
+/// `None` unless the entry is there, and is as `about` describes it.
+fn stat_as_listed(folder: impl AsFd, path: &[u8], about: &[u8]) -> Option<Stat> {
+    let found = statat(folder, OsStr::from_bytes(path), AtFlags::SYMLINK_NOFOLLOW).ok()?;
+    (describe(found.st_mode, found.st_size as u64, found.st_mtime).as_bytes() == about).then_some(found)
+}
+
+fn add_to_stamp(stamp: &mut crc32fast::Hasher, seconds: i64, nanoseconds: i64) {
+    stamp.update([seconds, nanoseconds].map(i64::to_le_bytes).as_flattened());
+}
+
+fn list(folder: &Path) -> Result<Listing> {
+    let (mut entries, mut stamp) = (Vec::new(), crc32fast::Hasher::new());
     walk_sorted(folder, |path, found| {
         if path != Path::new(SEAL) {
-            let size = if found.is_dir() { 0 } else { found.len() };
-            listing.extend(path.as_os_str().as_bytes());
-            listing.extend(format!("\0{:o} {size} {}\n", found.mode(), found.mtime()).bytes());
+            entries.extend(path.as_os_str().as_bytes());
+            entries.extend(describe(found.mode(), found.len(), found.mtime()).bytes());
+        }
+        if found.is_dir() {
+            add_to_stamp(&mut stamp, found.ctime(), found.ctime_nsec());
         }
         Ok(())
     })?;
-    Ok(listing)
+    Ok(Listing { entries, stamp: stamp.finalize() })
 }
 
 /// Visits all that is under `dir` by its path from there: a folder before its content, names in order.
@@ -237,6 +271,12 @@ mod tests {
 
         fs::remove_file(&file).unwrap();
         assert_eq!(after("third", Depth::Folders), "third");
+
+        // Some cleaners put a folder's mtime back. The wait is for a tick of the clock that dates files.
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        fs::remove_file(&file).unwrap();
+        File::open(file.parent().unwrap()).unwrap().set_modified(UNIX_EPOCH).unwrap();
+        assert_eq!(after("mended", Depth::Folders), "mended");
 
         fs::write(&file, "cut").unwrap();
         let found = derive(&store, "fourth", Depth::Folders).unwrap();

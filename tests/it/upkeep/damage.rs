@@ -30,6 +30,7 @@ fn what_was_damaged_between_builds_is_mended() {
         "cd ../cache/v1/local/sources/*/0/*/files; echo x >src/added",
         "rm ../cache/v1/roots/*/root/bin/yes",
         ": >$(echo ../cache/v1/roots/*/root/etc/hostname)",
+        "cd ../cache/v1/roots/*/root; rm bin/yes; touch -r etc bin",
         "rm -r ../cache/v1/roots ../cache/v1/layers/*/root/bin/yes",
         "rm ../cache/CACHEDIR.TAG ../cache/v1/CACHEDIR.TAG ../cache/v1/roots/*/env.json",
     ] {
@@ -37,6 +38,20 @@ fn what_was_damaged_between_builds_is_mended() {
         build(&project, &["--no-cache"]);
         assert_eq!(project.read(MADE), GATHERED, "{damage}");
     }
+}
+
+#[test]
+fn an_archive_of_the_cache_that_lacks_a_file_is_mended_before_any_step() {
+    let Some(project) = tiny::project("") else { return };
+    project.write("hermetic.toml", "lock = '../tiny.lock'\n[step.main]\nrun = 'ls /bin/yes || echo lost'");
+    build(&project, &[]);
+    project
+        .sh("cd ..; tar -cf saved.tar --exclude='*/roots/*/bin/yes' cache; rm -r cache; tar -xpf saved.tar");
+    let output = project.hermetic(&["build", "--no-cache"]).succeeds();
+    assert_eq!(
+        Vec::from_iter(output.stderr.lines().filter(|line| line.starts_with("main | "))),
+        ["main | /bin/yes"]
+    );
 }
 
 #[test]
