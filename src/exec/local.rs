@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use super::borrowed::Borrowed;
@@ -38,6 +39,8 @@ pub struct Local {
     needs: Once<(TreeCopy, Scratch)>,
     /// Set once there is a fresh root, which the runtime must forget in the end.
     audit: OnceLock<Context>,
+    /// The threads that remove the folders of finished steps, while their results are stored and published.
+    removals: Mutex<Vec<JoinHandle<()>>>,
 }
 
 /// A process that is ready to run, and the cache's folders that it will read.
@@ -65,6 +68,7 @@ impl Local {
             toolchains: Once(Mutex::default()),
             needs: Once(Mutex::default()),
             audit: OnceLock::new(),
+            removals: Mutex::default(),
         }
     }
 
@@ -93,6 +97,15 @@ impl Local {
             }
         })?;
         Ok(prepared.0.clone())
+    }
+
+    fn removals(&self) -> MutexGuard<'_, Vec<JoinHandle<()>>> {
+        self.removals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn finish_removals(&self) {
+        let removals = std::mem::take(&mut *self.removals());
+        removals.into_iter().for_each(|thread| drop(thread.join()));
     }
 
     /// A folder that holds the stored tree `digest` for as long as this executor lives.
@@ -155,6 +168,7 @@ impl Local {
 
 impl Drop for Local {
     fn drop(&mut self) {
+        self.finish_removals();
         let Some(runtime) = self.audit.get().and_then(|cx| self.choice.get(cx).ok()) else { return };
         let slots = self.toolchains.0.get_mut().unwrap_or_else(PoisonError::into_inner);
         for prepared in slots.values().filter_map(|slot| slot.get()?.as_ref().ok()) {
@@ -172,6 +186,8 @@ impl Executor for Local {
         attempt: &Attempt<'_>,
     ) -> Result<Outcome> {
         let runtime = self.choice.get(cx)?;
+        // This step may need their space.
+        self.finish_removals();
         let scratch = cx.store.scratch()?;
         let state = scratch.path().join("state");
         std::fs::create_dir(&state).cannot("create", &state)?;
@@ -232,6 +248,7 @@ impl Executor for Local {
             // The step's own failure matters more.
             cx.events.emit(Event::Warning(&error.message));
         }
+        self.removals().push(std::thread::spawn(move || drop(scratch)));
         Ok(Outcome {
             log,
             time,

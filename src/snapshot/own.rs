@@ -63,11 +63,12 @@ fn written(folder: &Path) -> HashSet<PathBuf> {
     };
     let jobs =
         [layout::RECEIPT, layout::PENDING].into_iter().filter_map(read).flat_map(|receipt| receipt.jobs);
+    let jobs = Vec::from_iter(jobs);
     let mut written = HashSet::new();
-    for Artifact { path } in jobs.flat_map(|job| job.artifacts) {
+    for Artifact { path } in jobs.iter().flat_map(|job| &job.artifacts) {
         written.extend(path.ancestors().map(|path| folder.join(path)));
     }
-    if !written.is_empty() {
+    if !jobs.is_empty() {
         written.extend(layout::OWN_FILES.map(|name| folder.join(name)));
         let ignore = folder.join(".gitignore");
         if ![layout::GITIGNORE, layout::SHARED_GITIGNORE]
