@@ -6,6 +6,8 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::lstat;
+
 use crate::error::{IoContext, Result};
 use crate::layout;
 use crate::stamps::Stamps;
@@ -52,10 +54,12 @@ impl Survey {
             Some(found) if found.is_symlink() => Some(Leaf::Link {
                 link: fs::read_link(&full).cannot("read", &full)?.to_string_lossy().into_owned(),
             }),
-            Some(found) if found.is_file() => Some(Leaf::file(
-                stamps.content(&full, found).cannot("read", &full)?.blob,
-                found.mode() & 0o100 != 0,
-            )),
+            Some(found) if found.is_file() => {
+                let stamps = stamps.of_folder(full.parent().unwrap_or(&self.folder));
+                let content =
+                    lstat(&full).map_err(io::Error::from).and_then(|now| stamps.content(&full, &now));
+                Some(Leaf::file(content.cannot("read", &full)?.blob, found.mode() & 0o100 != 0))
+            }
             _ => None,
         })
     }

@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, DirEntry};
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
+use rustix::fs::{AtFlags, FileType, statat};
 
 use super::git::WorkTree;
 use super::ignore::Rules;
@@ -20,7 +20,7 @@ use crate::layout;
 use crate::path::{self, RelPath};
 use crate::pattern::Cursor;
 use crate::sniff::Nature;
-use crate::stamps::Stamps;
+use crate::stamps::{FolderStamps, Stamps};
 use crate::tree::{self, Leaf, MAX_DEPTH, Node, Tree};
 
 type Flaws = Vec<(String, Flaw)>;
@@ -43,6 +43,14 @@ struct Position<'a> {
     git: Option<Git>,
     /// Set in and below a folder that hermetic has written to.
     own: Option<Arc<OwnFolder>>,
+}
+
+/// A name in a folder that is being walked.
+struct Entry<'a> {
+    folder: &'a File,
+    stamps: &'a FolderStamps<'a>,
+    name: &'a OsStr,
+    kind: Option<fs::FileType>,
 }
 
 #[derive(Clone)]
@@ -142,9 +150,12 @@ impl Walk<'_> {
     }
 
     fn folder(&self, path: &Path, mut at: Position<'_>) -> Result<Arc<Tree>> {
-        let entries = fs::read_dir(path)
-            .and_then(|entries| entries.map(|entry| entry.map(|entry| (entry.file_name(), entry))).collect());
-        let entries: Vec<_> = match entries {
+        let list = || -> io::Result<(Vec<_>, File)> {
+            let named = |entry: fs::DirEntry| (entry.file_name(), entry.file_type().ok());
+            let entries = fs::read_dir(path)?.map(|entry| entry.map(named)).collect::<io::Result<_>>()?;
+            Ok((entries, File::open(path)?))
+        };
+        let (entries, folder) = match list() {
             Err(cause) if at.depth > 0 => {
                 return Ok(self.unreadable(path, cause).unwrap_or_else(Tree::empty));
             }
@@ -167,11 +178,13 @@ impl Walk<'_> {
         }
         // One buffer holds each entry's path in turn.
         let start = || path.join("").into_os_string().into_vec();
-        let length = start().len();
-        let nodes = entries.into_par_iter().map_init(start, |buffer, (name, entry)| {
+        let (length, stamps) = (start().len(), self.stamps.of_folder(path));
+        let nodes = entries.into_par_iter().map_init(start, |buffer, (name, kind)| {
             buffer.truncate(length);
             buffer.extend_from_slice(name.as_bytes());
             let path = Path::new(OsStr::from_bytes(buffer));
+            let entry =
+                Entry { folder: &folder, stamps: &stamps, name: OsStr::from_bytes(&buffer[length..]), kind };
             Ok(match text(name) {
                 Ok(name) => self.entry(&entry, &name, path, &at)?.map(|node| (name, node)),
                 Err(name) => self
@@ -188,15 +201,14 @@ impl Walk<'_> {
         Ok(Tree::new(nodes))
     }
 
-    fn entry(&self, entry: &DirEntry, name: &str, path: &Path, at: &Position<'_>) -> Result<Option<Node>> {
+    fn entry(&self, entry: &Entry<'_>, name: &str, path: &Path, at: &Position<'_>) -> Result<Option<Node>> {
         if self.skip.has(name, path) || name == ".git" || name.starts_with(layout::STAGING) {
             return Ok(None);
         }
         let is_out = self.outs.has(name, path);
         let mut cursors = at.cursors.iter().filter_map(|cursor| cursor.enter(name)).peekable();
-        let kind = entry.file_type().ok();
-        if !kind.is_some_and(|kind| kind.is_dir()) {
-            let is_link = cursors.peek().is_some() && kind.is_some_and(|kind| kind.is_symlink());
+        if !entry.kind.is_some_and(|kind| kind.is_dir()) {
+            let is_link = cursors.peek().is_some() && entry.kind.is_some_and(|kind| kind.is_symlink());
             let is_selected = cursors.any(|cursor| cursor.selects());
             if is_out || !(is_selected || is_link) || self.standing(at, path, false)? == Standing::Ignored {
                 return Ok(None);
@@ -250,7 +262,7 @@ impl Walk<'_> {
         }
     }
 
-    fn leaf(&self, entry: &DirEntry, path: &Path, at: &Position<'_>) -> Result<Option<Leaf>> {
+    fn leaf(&self, entry: &Entry<'_>, path: &Path, at: &Position<'_>) -> Result<Option<Leaf>> {
         let Some((leaf, nature)) =
             self.read(entry, path).unwrap_or_else(|cause| self.unreadable(path, cause))
         else {
@@ -268,19 +280,20 @@ impl Walk<'_> {
     }
 
     /// Sockets, pipes and devices are no source, as in git.
-    fn read(&self, entry: &DirEntry, path: &Path) -> io::Result<Option<(Leaf, Nature)>> {
-        let metadata = entry.metadata()?;
-        if metadata.is_symlink() {
+    fn read(&self, entry: &Entry<'_>, path: &Path) -> io::Result<Option<(Leaf, Nature)>> {
+        let found = statat(entry.folder, entry.name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let kind = FileType::from_raw_mode(found.st_mode);
+        if kind.is_symlink() {
             return Ok(match text(fs::read_link(path)?.into_os_string()) {
                 Ok(link) => Some((Leaf::Link { link }, Nature::Ordinary)),
                 Err(_) => self.not_utf8(path, "target"),
             });
         }
-        if !metadata.is_file() {
+        if !kind.is_file() {
             return Ok(None);
         }
-        let content = self.stamps.content(path, &metadata)?;
-        Ok(Some((Leaf::file(content.blob, metadata.mode() & 0o100 != 0), content.nature)))
+        let content = entry.stamps.content(path, &found)?;
+        Ok(Some((Leaf::file(content.blob, found.st_mode & 0o100 != 0), content.nature)))
     }
 
     /// What vanished during the walk is simply not there.

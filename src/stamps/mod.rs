@@ -1,6 +1,6 @@
 //! Remembered digests of files that have not changed, so that they are not read again.
 //!
-//! A stamp is the hash of a file's path, device, inode, size, mode, mtime and ctime. No program can set a
+//! A stamp is the hash of a file's device, inode, size, mode, mtime and ctime. No program can set a
 //! ctime, so a file is remembered if its next edit is sure to change that: `writers` vouches for the file,
 //! and its ctime is precise and already in the past. Any other file is read each time.
 //!
@@ -9,14 +9,14 @@
 #[cfg(target_os = "linux")]
 mod writers;
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use rustix::fs::{Stat, fstat};
 use rustix::time::{ClockId, clock_gettime};
 use sha2::{Digest as _, Sha256};
 
@@ -52,6 +52,13 @@ pub struct Stamps {
     learned: Mutex<Vec<Record>>,
 }
 
+pub struct FolderStamps<'a> {
+    all: &'a Stamps,
+    checksum: [u8; 4],
+    records: &'a [Record],
+    used: &'a [AtomicBool],
+}
+
 impl Stamps {
     /// Reads every file and remembers nothing.
     pub fn none() -> Self {
@@ -80,35 +87,18 @@ impl Stamps {
         self.stored.strip_prefix(HEADER).unwrap_or_default().as_chunks().0
     }
 
-    fn recall(&self, stamp: &Stamp, size: u64) -> Option<Content> {
-        let (records, rank) = (self.records(), rank(stamp));
-        let index = records.binary_search_by_key(&rank, |record| self::rank(record)).ok()?;
-        let [digest @ .., nature] = records[index].strip_prefix(stamp)? else { return None };
-        self.used[index].store(true, Ordering::Relaxed);
-        let digest = Digest::from_bytes(digest.try_into().ok()?);
-        Some(Content { blob: Blob { digest, size }, nature: *Nature::ALL.get(usize::from(*nature))? })
-    }
-
-    /// The content of the regular file at `path`, whose `metadata` was taken before this call.
-    pub fn content(&self, path: &Path, metadata: &Metadata) -> io::Result<Content> {
-        let stamp = stamp(path, metadata);
-        if let Some(known) = self.recall(&stamp, metadata.len()) {
-            return Ok(known);
-        }
-        let file = File::open(path)?;
-        let lasts = self.file.is_some() && self.has_settled(metadata) && writes_will_show(&file);
-        let (nature, start) = Nature::of(&file, metadata.len())?;
-        let content = Content { blob: Blob::read_sized(start.chain(file), metadata.len())?, nature };
-        if lasts && content.blob.size == metadata.len() {
-            let record = record(&stamp, content);
-            self.learned.lock().unwrap_or_else(PoisonError::into_inner).push(record);
-        }
-        Ok(content)
+    /// For looking up the files that lie directly in `folder`.
+    pub fn of_folder(&self, folder: &Path) -> FolderStamps<'_> {
+        let checksum = crc32fast::hash(folder.as_os_str().as_encoded_bytes()).to_be_bytes();
+        let records = self.records();
+        let start = records.partition_point(|record| record[..4] < checksum[..]);
+        let range = start..start + records[start..].partition_point(|record| record[..4] == checksum);
+        FolderStamps { all: self, checksum, records: &records[range.clone()], used: &self.used[range] }
     }
 
     /// A time with no fraction comes from a file system that keeps none.
-    fn has_settled(&self, metadata: &Metadata) -> bool {
-        let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+    fn has_settled(&self, found: &Stat) -> bool {
+        let changed = Duration::new(found.st_ctime.max(0) as u64, found.st_ctime_nsec as u32);
         changed.subsec_nanos() != 0 && changed + SETTLING < self.started
     }
 
@@ -124,6 +114,52 @@ impl Stamps {
         bytes[HEADER.len()..].as_chunks_mut::<RECORD>().0.sort_by_key(|record| rank(record));
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         store.write(file, &bytes)
+    }
+}
+
+impl FolderStamps<'_> {
+    fn stamp(&self, found: &Stat) -> Stamp {
+        // Together they fit in one block of the hash.
+        let long =
+            [found.st_dev, found.st_ino, found.st_size as u64, found.st_mtime as u64, found.st_ctime as u64];
+        let short = [found.st_mode, found.st_mtime_nsec as u32, found.st_ctime_nsec as u32];
+        let hash = Sha256::new()
+            .chain_update(long.map(u64::to_le_bytes).as_flattened())
+            .chain_update(short.map(u32::to_le_bytes).as_flattened())
+            .finalize();
+        let mut stamp = [0; STAMP];
+        stamp[..4].copy_from_slice(&self.checksum);
+        stamp[4..].copy_from_slice(&hash[..STAMP - 4]);
+        stamp
+    }
+
+    fn recall(&self, stamp: &Stamp, size: u64) -> Option<Content> {
+        let index = self.records.binary_search_by_key(&rank(stamp), |record| rank(record)).ok()?;
+        let [digest @ .., nature] = self.records[index].strip_prefix(stamp)? else { return None };
+        self.used[index].store(true, Ordering::Relaxed);
+        let digest = Digest::from_bytes(digest.try_into().ok()?);
+        Some(Content { blob: Blob { digest, size }, nature: *Nature::ALL.get(usize::from(*nature))? })
+    }
+
+    /// The content of the regular file at `path`, which was `found` so before this call.
+    pub fn content(&self, path: &Path, found: &Stat) -> io::Result<Content> {
+        let (stamp, size) = (self.stamp(found), found.st_size as u64);
+        if let Some(known) = self.recall(&stamp, size) {
+            return Ok(known);
+        }
+        let file = File::open(path)?;
+        // Another file may have taken its name since.
+        let lasts = self.all.file.is_some()
+            && self.all.has_settled(found)
+            && self.stamp(&fstat(&file)?) == stamp
+            && writes_will_show(&file);
+        let (nature, start) = Nature::of(&file, size)?;
+        let content = Content { blob: Blob::read_sized(start.chain(file), size)?, nature };
+        if lasts && content.blob.size == size {
+            let record = record(&stamp, content);
+            self.all.learned.lock().unwrap_or_else(PoisonError::into_inner).push(record);
+        }
+        Ok(content)
     }
 }
 
@@ -146,24 +182,10 @@ fn rank(bytes: &[u8]) -> u128 {
     u128::from_be_bytes(*bytes.first_chunk().expect("a stamp is longer"))
 }
 
-fn stamp(path: &Path, metadata: &Metadata) -> Stamp {
-    let path = path.as_os_str().as_encoded_bytes();
-    let times = [metadata.mtime(), metadata.mtime_nsec(), metadata.ctime(), metadata.ctime_nsec()];
-    let identity = [metadata.dev(), metadata.ino(), metadata.len(), metadata.mode().into()];
-    let hash = Sha256::new()
-        .chain_update(times.map(i64::to_le_bytes).as_flattened())
-        .chain_update(identity.map(u64::to_le_bytes).as_flattened())
-        .chain_update(path)
-        .finalize();
-    let folder = &path[..memchr::memrchr(b'/', path).unwrap_or(0)];
-    let mut stamp = [0; STAMP];
-    stamp[..4].copy_from_slice(&crc32fast::hash(folder).to_be_bytes());
-    stamp[4..].copy_from_slice(&hash[..STAMP - 4]);
-    stamp
-}
-
 #[cfg(test)]
 mod tests {
+    use rustix::fs::stat;
+
     use super::*;
 
     /// As if the scan began a minute from now, when every file has settled.
@@ -186,15 +208,16 @@ mod tests {
         }
         let scan = |stamps: Stamps, paths: &[PathBuf]| {
             for path in paths {
-                stamps.content(path, &path.metadata().unwrap()).unwrap();
+                stamps.of_folder(path.parent().unwrap()).content(path, &stat(path).unwrap()).unwrap();
             }
             stamps.save(&store).unwrap();
         };
         let recalled = || -> Vec<usize> {
             let stamps = Stamps::load(&store, folder);
             let is_recalled = |&index: &usize| {
-                let (path, metadata) = (&paths[index], paths[index].metadata().unwrap());
-                let found = stamps.recall(&stamp(path, &metadata), metadata.len());
+                let (path, found) = (&paths[index], stat(&paths[index]).unwrap());
+                let stamps = stamps.of_folder(path.parent().unwrap());
+                let found = stamps.recall(&stamps.stamp(&found), found.st_size as u64);
                 found.inspect(|found| assert_eq!(found.blob, Blob::of(&fs::read(path).unwrap()))).is_some()
             };
             (0..paths.len()).filter(is_recalled).collect()
