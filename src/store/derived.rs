@@ -1,7 +1,7 @@
 //! Folders that are made from blobs, such as a toolchain's root, and checked whenever they are used.
 //!
 //! A folder's `seal` holds the hash of its listing: each entry's path, mode, size and mtime. The listing
-//! itself is kept in `local/listings`, so that a check need only `stat` what it names. With it goes a stamp:
+//! itself is kept in `local/listings`, so that a check need only `stat` what it names. Beside it is a stamp:
 //! a checksum of the ctimes of the folders in it. No file can be removed, added or replaced without changing that.
 
 use std::ffi::OsStr;
@@ -29,6 +29,9 @@ const SEAL: &str = "seal";
 /// from a folder that is still being filled takes this one too.
 const CANARY: &str = "canary";
 const LISTINGS: &str = "local/listings";
+/// The two files that a listing is kept in.
+const WHOLE: &str = "files";
+const OUTLINE: &str = "folders";
 
 /// How closely a folder is looked at.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,13 +47,19 @@ pub struct Derived {
     pub path: PathBuf,
     /// Checks go through this, so that a folder that takes this one's place does not pass for it.
     top: Arc<File>,
-    listing: Arc<Listing>,
+    /// Of its listing.
+    hash: Digest,
+    outline: Arc<Outline>,
 }
 
+/// Each entry's path, then its description.
+type Listing = Vec<u8>;
+
+/// The part of a listing that has the folders, and the files at the top.
 #[derive(Debug)]
-struct Listing {
-    entries: Vec<u8>,
-    stamp: u32,
+struct Outline {
+    listing: Listing,
+    stamp: u64,
 }
 
 impl Store {
@@ -89,17 +98,17 @@ impl Store {
             .and_then(|file| file.set_modified(UNIX_EPOCH))
             .cannot("write to", &draft)?;
         make(&draft)?;
-        let listing = list(&draft)?;
+        let (listing, outline) = list(&draft)?;
         if !draft.join(CANARY).exists() {
             return Err(self.damage(&draft));
         }
-        let hash = Digest::of(&listing.entries);
+        let hash = Digest::of(&listing);
         fs::write(draft.join(SEAL), format!("\n{}\n", hash.hex())).cannot("write to", &draft)?;
         let top = File::open(&draft).cannot("open", &draft)?;
         create_parent(path)?;
         fs::rename(&draft, path).and_then(|()| fs::remove_dir(&bin)).cannot("create", path)?;
-        self.keep_listing(hash, &listing);
-        Ok(Derived { path: path.to_owned(), top: top.into(), listing: listing.into() })
+        self.keep_listing(hash, listing, &outline);
+        Ok(Derived { path: path.to_owned(), top: top.into(), hash, outline: outline.into() })
     }
 
     /// The folder `AREA/KEY`, claimed, if it is there and whole.
@@ -107,55 +116,66 @@ impl Store {
         let path = self.path(area).join(key.hex());
         let top = Arc::new(self.claim(&path).then(|| File::open(&path).ok())??);
         let hash: Digest = fs::read_to_string(path.join(SEAL)).ok()?.lines().nth(1)?.parse().ok()?;
-        if let Some(listing) = self.kept_listing(hash) {
-            let found = Derived { path: path.clone(), top: top.clone(), listing: listing.into() };
+        if let Some(outline) = self.kept_outline(hash) {
+            let found = Derived { path: path.clone(), top: top.clone(), hash, outline: outline.into() };
             if found.has_its_stamp() {
-                return (depth == Depth::Folders || found.has_its_files()).then_some(found);
+                return (depth == Depth::Folders || found.has_its_files(self)).then_some(found);
             }
         }
-        let listing = list(&path).ok().filter(|listing| Digest::of(&listing.entries) == hash)?;
-        self.keep_listing(hash, &listing);
-        Some(Derived { path, top, listing: listing.into() })
+        let (listing, outline) = list_as(&path, hash)?;
+        self.keep_listing(hash, listing, &outline);
+        Some(Derived { path, top, hash, outline: outline.into() })
     }
 
-    fn kept_listing(&self, hash: Digest) -> Option<Listing> {
-        let path = self.path(LISTINGS).join(hash.hex());
+    fn listing_path(&self, hash: Digest, part: &str) -> PathBuf {
+        self.path(LISTINGS).join(Digest::of(format!("{part} {hash}")).hex())
+    }
+
+    /// The file's bytes, if they match the checksum that ends it.
+    fn kept_part(&self, hash: Digest, part: &str) -> Option<Vec<u8>> {
+        let path = self.listing_path(hash, part);
         let mut bytes = self.claim(&path).then(|| fs::read(&path).ok())??;
-        let (body, sum) = bytes.split_last_chunk()?;
-        let (entries, stamp) =
-            body.split_last_chunk().filter(|_| crc32fast::hash(body).to_le_bytes() == *sum)?;
-        let (length, stamp) = (entries.len(), u32::from_le_bytes(*stamp));
-        bytes.truncate(length);
-        Some(Listing { entries: bytes, stamp })
+        let sum = bytes.split_off(bytes.len().checked_sub(4)?);
+        (sum == crc32fast::hash(&bytes).to_le_bytes()).then_some(bytes)
     }
 
-    fn keep_listing(&self, hash: Digest, listing: &Listing) {
-        let mut bytes = [&listing.entries[..], &listing.stamp.to_le_bytes()].concat();
-        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        // If this fails, the next use lists the folder again.
-        drop(self.write(&self.path(LISTINGS).join(hash.hex()), &bytes));
+    fn kept_outline(&self, hash: Digest) -> Option<Outline> {
+        let bytes = self.kept_part(hash, OUTLINE)?;
+        let (listing, stamp) = bytes.split_last_chunk()?;
+        Some(Outline { listing: listing.to_vec(), stamp: u64::from_le_bytes(*stamp) })
+    }
+
+    fn keep_listing(&self, hash: Digest, listing: Listing, outline: &Outline) {
+        let outline = [&outline.listing[..], &outline.stamp.to_le_bytes()].concat();
+        for (part, mut bytes) in [(WHOLE, listing), (OUTLINE, outline)] {
+            bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+            // If this fails, the next use lists the folder again.
+            drop(self.write(&self.listing_path(hash, part), &bytes));
+        }
     }
 }
 
 impl Derived {
-    fn is_whole(&self, depth: Depth) -> bool {
-        depth == Depth::Folders && self.has_its_stamp() || self.has_its_files()
+    fn is_whole(&self, store: &Store, depth: Depth) -> bool {
+        depth == Depth::Folders && self.has_its_stamp() || self.has_its_files(store)
     }
 
     fn has_its_stamp(&self) -> bool {
-        let mut stamp = crc32fast::Hasher::new();
-        let is_on_top = |path: &[u8]| !path.contains(&b'/');
-        for (path, about) in self.listing.iter().filter(|(path, about)| is_folder(about) || is_on_top(path)) {
-            let Some(found) = stat_as_listed(&*self.top, path, about) else { return false };
-            if is_folder(about) {
-                add_to_stamp(&mut stamp, found.st_ctime, found.st_ctime_nsec as i64);
-            }
-        }
-        stamp.finalize() == self.listing.stamp
+        let shares = entries(&self.outline.listing).into_par_iter().with_min_len(64).map(|(path, about)| {
+            let found = stat_as_listed(&*self.top, path, about)?;
+            Some(if is_folder(about) { stamp(path, found.st_ctime, found.st_ctime_nsec as i64) } else { 0 })
+        });
+        shares.sum::<Option<u64>>() == Some(self.outline.stamp)
     }
 
-    fn has_its_files(&self) -> bool {
-        let entries = self.listing.iter().map(|(path, about)| match memchr::memrchr(b'/', path) {
+    fn has_its_files(&self, store: &Store) -> bool {
+        let list_again = || {
+            let (listing, outline) = list_as(&self.path, self.hash)?;
+            store.keep_listing(self.hash, listing.clone(), &outline);
+            Some(listing)
+        };
+        let Some(listing) = store.kept_part(self.hash, WHOLE).or_else(list_again) else { return false };
+        let entries = entries(&listing).into_iter().map(|(path, about)| match memchr::memrchr(b'/', path) {
             Some(cut) => (&path[..cut], &path[cut + 1..], about),
             None => (&b"."[..], path, about),
         });
@@ -169,7 +189,7 @@ impl Derived {
 
     /// Fails if the folder is no longer whole, and sees to it that the next use makes it anew.
     pub fn check(&self, store: &Store, depth: Depth) -> Result<()> {
-        if self.is_whole(depth) {
+        if self.is_whole(store, depth) {
             return Ok(());
         }
         let _ = unlinkat(&*self.top, SEAL, AtFlags::empty());
@@ -177,17 +197,14 @@ impl Derived {
     }
 }
 
-impl Listing {
-    /// Each entry's path and description.
-    fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let mut rest = &self.entries[..];
-        std::iter::from_fn(move || {
-            let (path, after) = rest.split_at(memchr::memchr(0, rest)?);
-            let about;
-            (about, rest) = after.split_at(memchr::memchr(b'\n', after)? + 1);
-            Some((path, about))
-        })
-    }
+/// Each entry's path and description.
+fn entries(mut listing: &[u8]) -> Vec<(&[u8], &[u8])> {
+    Vec::from_iter(std::iter::from_fn(move || {
+        let (path, after) = listing.split_at(memchr::memchr(0, listing)?);
+        let about;
+        (about, listing) = after.split_at(memchr::memchr(b'\n', after)? + 1);
+        Some((path, about))
+    }))
 }
 
 /// In octal, only a folder's mode starts with a 4.
@@ -206,23 +223,37 @@ fn stat_as_listed(folder: impl AsFd, path: &[u8], about: &[u8]) -> Option<Stat> 
     (describe(found.st_mode, found.st_size as u64, found.st_mtime).as_bytes() == about).then_some(found)
 }
 
-fn add_to_stamp(stamp: &mut crc32fast::Hasher, seconds: i64, nanoseconds: i64) {
-    stamp.update([seconds, nanoseconds].map(i64::to_le_bytes).as_flattened());
+/// One folder's share of the stamp, which is their sum.
+fn stamp(path: &[u8], seconds: i64, nanoseconds: i64) -> u64 {
+    let mut hash = crc32fast::Hasher::new();
+    hash.update(path);
+    hash.update([seconds, nanoseconds].map(i64::to_le_bytes).as_flattened());
+    hash.finalize().into()
 }
 
-fn list(folder: &Path) -> Result<Listing> {
-    let (mut entries, mut stamp) = (Vec::new(), crc32fast::Hasher::new());
+fn list(folder: &Path) -> Result<(Listing, Outline)> {
+    let (mut listing, mut outline) = (Vec::new(), Outline { listing: Vec::new(), stamp: 0 });
     walk_sorted(folder, |path, found| {
-        if path != Path::new(SEAL) {
-            entries.extend(path.as_os_str().as_bytes());
-            entries.extend(describe(found.mode(), found.len(), found.mtime()).bytes());
+        let path = path.as_os_str().as_bytes();
+        if path == SEAL.as_bytes() {
+            return Ok(());
+        }
+        let entry = [path, describe(found.mode(), found.len(), found.mtime()).as_bytes()].concat();
+        if found.is_dir() || !path.contains(&b'/') {
+            outline.listing.extend(&entry);
         }
         if found.is_dir() {
-            add_to_stamp(&mut stamp, found.ctime(), found.ctime_nsec());
+            outline.stamp += stamp(path, found.ctime(), found.ctime_nsec());
         }
+        listing.extend(entry);
         Ok(())
     })?;
-    Ok(Listing { entries, stamp: stamp.finalize() })
+    Ok((listing, outline))
+}
+
+/// `None` unless the listing has this hash.
+fn list_as(folder: &Path, hash: Digest) -> Option<(Listing, Outline)> {
+    list(folder).ok().filter(|(listing, _)| Digest::of(listing) == hash)
 }
 
 /// Visits all that is under `dir` by its path from there: a folder before its content, names in order.
@@ -278,11 +309,15 @@ mod tests {
         File::open(file.parent().unwrap()).unwrap().set_modified(UNIX_EPOCH).unwrap();
         assert_eq!(after("mended", Depth::Folders), "mended");
 
+        let found = derive(&store, "unused", Depth::Folders).unwrap();
+        fs::remove_file(store.listing_path(found.hash, WHOLE)).unwrap();
+        assert!(found.check(&store, Depth::Files).is_ok(), "only its listing was lost");
+
         fs::write(&file, "cut").unwrap();
         let found = derive(&store, "fourth", Depth::Folders).unwrap();
         assert!(found.check(&store, Depth::Files).is_err());
         assert_eq!(after("fourth", Depth::Folders), "fourth");
-        assert!(!found.is_whole(Depth::Files), "its successor passed for it");
+        assert!(!found.is_whole(&store, Depth::Files), "its successor passed for it");
     }
 
     #[test]
