@@ -13,7 +13,7 @@ use crate::pattern::{Pattern, Patterns};
 use crate::pins::{self, Pins, Request};
 use crate::plan::{JobId, Plan, Source};
 use crate::secret;
-use crate::snapshot::git::WorkTree;
+use crate::snapshot::git::{Lookup, WorkTree};
 
 const LOCKS_FOLDER: &str = "lockfiles";
 const GIT_VARIABLES: [&str; 2] = ["GIT_COMMIT", "GIT_DESCRIBE"];
@@ -25,6 +25,8 @@ pub struct Project {
     pub pins: Pins,
     /// The values of `GIT_VARIABLES` for the project's own repository, found on first use.
     git: Mutex<Option<Result<[String; 2]>>>,
+    /// One that was started before the project was read, for its first scan.
+    early_lookup: Mutex<Option<Lookup>>,
     /// The values that a receipt gives in their place.
     recalled_git: OnceLock<[String; 2]>,
     /// A pin that cannot be checked is an error, even if its files are in the cache.
@@ -121,6 +123,7 @@ impl Project {
             plan,
             pins,
             git: Mutex::default(),
+            early_lookup: Mutex::default(),
             recalled_git: OnceLock::new(),
             is_audited: false,
             settled_pins: Mutex::default(),
@@ -128,6 +131,15 @@ impl Project {
             recalled: HashMap::new(),
             named,
         })
+    }
+
+    pub fn with_lookup(self, started: Lookup) -> Self {
+        Self { early_lookup: Mutex::new(Some(started)), ..self }
+    }
+
+    /// The git work tree that the project is in.
+    pub fn work_tree(&self) -> Lookup {
+        locked(&self.early_lookup).take().unwrap_or_else(|| Lookup::start(self.root.clone()))
     }
 
     /// Names this checkout in the cache's `local` area.

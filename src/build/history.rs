@@ -124,8 +124,9 @@ pub(super) fn record(build: &Build<'_>) -> Result<()> {
         if let Some(old) = old.filter(|old| old.failed && !(failed && old.last.action == last.action)) {
             drop(remove_tree(&failed_folder(store, project, name, old.last.action)));
         }
-        history.jobs.insert(name.clone(), Entry { last, before, logs: logs.clone(), cached, failed });
-        changed = true;
+        let entry = Entry { last, before, logs: logs.clone(), cached, failed };
+        changed |= old != Some(&entry);
+        history.jobs.insert(name.clone(), entry);
     }
     history.version = VERSION;
     if changed {

@@ -50,7 +50,8 @@ impl<'a> Sources<'a> {
     ) -> Result<Self> {
         project.check_pins()?;
         let (store, root) = (&cx.store, &project.root);
-        let stamps = || match settings.reuse {
+        let git = project.work_tree();
+        let stamps = match settings.reuse {
             Reuse::Nothing => Stamps::none(),
             _ if trust_stamps => Stamps::load(store, root),
             _ => Stamps::afresh(store, root),
@@ -70,7 +71,7 @@ impl<'a> Sources<'a> {
             ),
             listed: settings.listed.as_ref(),
         };
-        let (mut snapshot, stamps) = Snapshot::scan(&scope, stamps)?;
+        let mut snapshot = Snapshot::scan(&scope, git, &stamps)?;
         stamps.save(&cx.store)?;
         let beyond = settings
             .listed

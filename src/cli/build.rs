@@ -17,7 +17,8 @@ use crate::escape::printable;
 use crate::event::Event;
 use crate::plan::JobId;
 use crate::receipt::Artifact;
-use crate::{layout, output};
+use crate::snapshot::git::Lookup;
+use crate::{layout, output, project};
 
 /// How often a build starts again because it found, and evicted, a damaged blob or folder.
 const REPAIRS: usize = 16;
@@ -82,7 +83,9 @@ struct Row<'a> {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
-    let project = args.project.open()?;
+    // Git answers while the manifest and the lock are read.
+    let git = Lookup::start(project::find_root()?);
+    let project = args.project.open()?.with_lookup(git);
     let selected = project.plan.select(&args.selection.selection())?;
     let out = output::locate(
         &args.out.unwrap_or_else(|| project.root.join(layout::DEFAULT_FOLDER)),

@@ -186,6 +186,7 @@ impl Executor for Local {
         attempt: &Attempt<'_>,
     ) -> Result<Outcome> {
         let runtime = self.choice.get(cx)?;
+        runtime.warm_up(attempt.limits);
         // This step may need their space.
         self.finish_removals();
         let scratch = cx.store.scratch()?;

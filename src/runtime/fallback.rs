@@ -5,7 +5,7 @@
 use std::sync::OnceLock;
 
 use super::native::{Failure, Native};
-use super::{Console, Engine, Finished, Process, Runtime, Variation};
+use super::{Console, Engine, Finished, Limits, Process, Runtime, Variation};
 use crate::context::Context;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -56,6 +56,12 @@ impl Runtime for NativeOrEngine {
 
     fn honours(&self) -> Variation {
         self.settled().honours()
+    }
+
+    fn warm_up(&self, limits: Limits) {
+        if matches!(self.engine.get(), None | Some(Ok(None))) {
+            self.native.warm_up(limits);
+        }
     }
 
     fn run(&self, cx: &Context, process: &Process, mut console: Console<'_>) -> Result<Finished> {

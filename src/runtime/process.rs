@@ -23,6 +23,9 @@ pub trait Runtime: Send + Sync {
     /// The variations that really take effect with this runtime on this machine.
     fn honours(&self) -> Variation;
 
+    /// Starts what the next `run` will need, while its caller gets the process ready.
+    fn warm_up(&self, _limits: Limits) {}
+
     /// Runs `process` as `contract` says. When this returns, nothing that it started is alive.
     /// A cancel ends it with `Error::cancelled`, and meeting a limit with `Error::step`.
     fn run(&self, cx: &Context, process: &Process, console: Console<'_>) -> Result<Finished>;

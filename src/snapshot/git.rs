@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::OnceLock;
+use std::thread::JoinHandle;
 
 use super::ignore::Rules;
 use crate::error::{Error, Result};
@@ -60,6 +61,19 @@ enum Settings {
     Users,
 }
 
+/// `WorkTree::owning`, running in a thread of its own, since it waits for git.
+pub struct Lookup(JoinHandle<Result<Option<(WorkTree, Rules, bool)>>>);
+
+impl Lookup {
+    pub fn start(folder: PathBuf) -> Self {
+        Self(std::thread::spawn(move || WorkTree::owning(&folder)))
+    }
+
+    pub fn wait(self) -> Result<Option<(WorkTree, Rules, bool)>> {
+        self.0.join().expect("it does not panic")
+    }
+}
+
 impl WorkTree {
     pub fn at(top: &Path) -> Self {
         Self { top: top.to_owned(), index: OnceLock::new() }
@@ -96,7 +110,7 @@ impl WorkTree {
             }
             Settings::Users => REPOSITORY_VARIABLES.iter().for_each(|name| _ = git.env_remove(name)),
         }
-        git.env("GIT_OPTIONAL_LOCKS", "0").stdin(Stdio::null()).output()
+        git.envs([("GIT_OPTIONAL_LOCKS", "0"), ("LC_ALL", "C")]).stdin(Stdio::null()).output()
     }
 
     /// What git printed, if it succeeded.

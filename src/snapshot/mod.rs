@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub use copies::{Copies, Wish};
 pub use mirror::{Origin, Stop, TreeCopy, create, mirror};
 
-use self::git::WorkTree;
+use self::git::Lookup;
 use crate::error::{Error, Result};
 use crate::escape::printable;
 use crate::explain;
@@ -68,12 +68,11 @@ impl Drop for Snapshot {
 }
 
 impl Snapshot {
-    /// Hashes what any of the inputs selects. `stamps` is called while git is asked for its settings.
-    pub fn scan(scope: &Scope<'_>, stamps: impl FnOnce() -> Stamps + Send) -> Result<(Self, Stamps)> {
-        let (git, stamps) = rayon::join(|| WorkTree::owning(scope.root), stamps);
-        let (tree, mut flaws) = walk::walk(scope, git?, &stamps)?;
+    /// Hashes what any of the inputs selects. `git` is that of the scope's root.
+    pub fn scan(scope: &Scope<'_>, git: Lookup, stamps: &Stamps) -> Result<Self> {
+        let (tree, mut flaws) = walk::walk(scope, git.wait()?, stamps)?;
         flaws.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok((Self { tree, flaws }, stamps))
+        Ok(Self { tree, flaws })
     }
 
     /// Drops every file that `listed` does not have, and returns the paths of those that are source.

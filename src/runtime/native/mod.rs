@@ -37,7 +37,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Once, OnceLock};
+use std::sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError};
 use std::time::Duration;
 
 pub use keeper::reenter;
@@ -48,7 +48,7 @@ use self::cgroup::Cgroups;
 use self::channel::Channel;
 use self::plan::{Plan, Report, Streams};
 use self::terminal::Terminal;
-use super::{Console, Exit, Finished, Process, Root, Runtime, Variation, View, Workspace};
+use super::{Console, Exit, Finished, Limits, Process, Root, Runtime, Variation, View, Workspace};
 use crate::context::Context;
 use crate::error::{Error, IoContext, Result};
 use crate::store::remove_tree;
@@ -57,11 +57,22 @@ pub struct Native {
     cx: Context,
     surveyed: OnceLock<Result<View, Failure>>,
     told_of_copy: Once,
+    /// Keepers that have been started and have no plan yet.
+    spares: Mutex<Vec<Keeper>>,
 }
 
 impl Native {
     pub fn new(cx: &Context) -> Self {
-        Self { cx: cx.clone(), surveyed: OnceLock::new(), told_of_copy: Once::new() }
+        Self {
+            cx: cx.clone(),
+            surveyed: OnceLock::new(),
+            told_of_copy: Once::new(),
+            spares: Mutex::default(),
+        }
+    }
+
+    fn spares(&self) -> MutexGuard<'_, Vec<Keeper>> {
+        self.spares.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Builds a whole sandbox around an empty root, to learn whether and how one can be had.
@@ -77,7 +88,7 @@ impl Native {
             let mut process =
                 Process::new(Root::Draft { dir: root }, Vec::new(), Default::default(), scratch.path());
             process.source = Some(source);
-            Ok(launch(&self.cx, &process, &mut Console::Capture(&mut |_| {}), |_| {})?.1)
+            Ok(launch(&self.cx, None, &process, &mut Console::Capture(&mut |_| {}), |_| {})?.1)
         };
         self.surveyed.get_or_init(survey).clone()
     }
@@ -98,7 +109,8 @@ impl Native {
                 });
             }
         };
-        Ok(launch(cx, process, console, tell)?.0)
+        let spare = self.spares().pop();
+        Ok(launch(cx, spare, process, console, tell)?.0)
     }
 }
 
@@ -111,6 +123,14 @@ impl Runtime for Native {
         variation::honoured(self.survey().is_ok_and(|view| view.sorted()))
     }
 
+    fn warm_up(&self, limits: Limits) {
+        // To set a limit under cgroups v2, hermetic must be alone in its group.
+        if limits.memory.is_none() && limits.processes.is_none() {
+            let started = Keeper::start();
+            self.spares().extend(started.ok());
+        }
+    }
+
     fn run(&self, cx: &Context, process: &Process, mut console: Console<'_>) -> Result<Finished> {
         self.attempt(cx, process, &mut console).map_err(Failure::into_error)
     }
@@ -118,6 +138,7 @@ impl Runtime for Native {
 
 fn launch(
     cx: &Context,
+    spare: Option<Keeper>,
     process: &Process,
     console: &mut Console<'_>,
     on_ready: impl FnOnce(&View),
@@ -133,7 +154,7 @@ fn launch(
     let plan = Plan::new(process, streams)?;
 
     let cgroups = Cgroups::new(process.limits, init::TASKS)?;
-    let mut keeper = Keeper::start()?;
+    let mut keeper = spare.map_or_else(Keeper::start, Ok)?;
     cgroups.admit(keeper.child.id())?;
     let lifeline = keeper.channel.try_clone().cannot("start", "the sandbox")?;
     let _guard = cx.cancel.guard(move || lifeline.hang_up())?;
