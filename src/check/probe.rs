@@ -53,7 +53,7 @@ pub fn effects(trial: &Trial<'_>) -> Result<Vec<Effect>> {
         let mut process = trial.process(scratch.path())?;
         process.argv = ["/bin/sh", "-c", SCRIPT].map(String::from).into();
         (process.wanted, process.timeout) = (Wanted::Paths(Vec::new()), None);
-        process.source = Some(source.path().to_owned());
+        (process.source, process.outdated) = (Some(source.path().to_owned()), Vec::new());
         conditions.apply(trial.clocks, &mut process);
         let mut log = Vec::new();
         let exit = runtime.run(cx, &process, Console::Capture(&mut |bytes| log.extend(bytes)))?.exit;

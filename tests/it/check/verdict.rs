@@ -42,6 +42,14 @@ fn names_the_first_job_that_differs_and_not_those_that_inherit_it() {
 }
 
 #[test]
+fn a_source_may_hold_what_a_build_on_the_host_left() {
+    let project = one_step("shell", "echo made > out");
+    project.write("out", "left");
+    project.write("main.o", "left");
+    project.hermetic(&["check"]).exits(0).prints("one: same\n");
+}
+
+#[test]
 fn only_one_job_of_a_matrix_is_narrowed_down() {
     Project::new(&CHAIN.replace("$(date +%F)", "$JOBS"))
         .hermetic(&["check"])
