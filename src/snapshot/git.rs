@@ -110,7 +110,7 @@ impl WorkTree {
             }
             Settings::Users => REPOSITORY_VARIABLES.iter().for_each(|name| _ = git.env_remove(name)),
         }
-        git.envs([("GIT_OPTIONAL_LOCKS", "0"), ("LC_ALL", "C")]).stdin(Stdio::null()).output()
+        git.env("GIT_OPTIONAL_LOCKS", "0").stdin(Stdio::null()).output()
     }
 
     /// What git printed, if it succeeded.

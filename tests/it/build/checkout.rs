@@ -213,3 +213,17 @@ fn any_edit_to_what_is_tracked_is_described_as_dirty() {
     }
     assert!(!project.outside("ran").exists(), "the repository's own filter was run");
 }
+
+#[test]
+fn the_users_own_filter_runs_in_the_users_locale() {
+    let Some(project) = tiny::project("git-info = true\nrun = 'echo $GIT_DESCRIBE >made'") else { return };
+    let settings = project.outside("gitconfig");
+    project.sh(&format!(
+        "export LC_ALL=C.UTF-8 GIT_CONFIG_GLOBAL='{}'; git config --global filter.x.clean 'sed s/./x/'
+         echo 'f filter=x' >.gitattributes; echo é >f; git init -q; {COMMIT}; git tag v1; touch -d 2001-01-01 f",
+        settings.display()
+    ));
+    let mut build = project.command(&["build"]);
+    crate::fixture::run(build.env("LC_ALL", "C.UTF-8").env("GIT_CONFIG_GLOBAL", settings)).succeeds();
+    assert_eq!(project.read("hermetic-out/main/made"), "v1\n");
+}
