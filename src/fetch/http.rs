@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, Response, StatusCode};
@@ -22,6 +23,14 @@ const UPLOAD_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 pub(super) const RETRIES: u32 = 4;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: u32 = 10;
+
+/// The Authorization header for `NAME:PASSWORD`.
+pub fn basic_header(login: impl AsRef<[u8]>) -> HeaderValue {
+    let text = format!("Basic {}", BASE64_STANDARD.encode(login));
+    let mut header = HeaderValue::try_from(text).expect("base64 is plain text");
+    header.set_sensitive(true);
+    header
+}
 
 /// Supplies credentials. It is never asked about another server that a redirect leads to.
 pub trait Login: Send + Sync {

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use self::netrc::NetrcLogin;
-pub use http::{Login, Request, is_loopback, next_chunk, redacted};
+pub use http::{Login, Request, basic_header, is_loopback, next_chunk, redacted};
 use transfer::{Meter, Miss};
 use url::Url;
 

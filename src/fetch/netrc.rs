@@ -1,11 +1,10 @@
 //! Logins from the user's `.netrc`, where curl and git find them too.
 
-use base64::Engine;
 use netrc::Netrc;
 use reqwest::header::{HeaderMap, HeaderValue};
 use url::Url;
 
-use super::Login;
+use super::{Login, basic_header};
 use crate::error::Result;
 use crate::event::{Event, Events};
 
@@ -35,13 +34,7 @@ impl Login for NetrcLogin {
     /// The `default` entry is never used: a manifest could name any server.
     fn header(&self, url: &Url) -> Result<Option<HeaderValue>> {
         let entry = url.host_str().filter(|&host| host != "default").and_then(|host| self.0.hosts.get(host));
-        Ok(entry.map(|entry| {
-            let basic = base64::engine::general_purpose::STANDARD
-                .encode(format!("{}:{}", entry.login, entry.password));
-            let mut value = HeaderValue::try_from(format!("Basic {basic}")).expect("base64 is plain text");
-            value.set_sensitive(true);
-            value
-        }))
+        Ok(entry.map(|entry| basic_header(format!("{}:{}", entry.login, entry.password))))
     }
 
     fn answer(&self, _: &Url, _: &HeaderMap) -> Result<bool> {

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
@@ -15,7 +13,7 @@ use super::objects::Layout;
 use super::s3::{self, S3};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::fetch::redacted;
+use crate::fetch::{basic_header, redacted};
 
 #[derive(Clone)]
 pub struct Address {
@@ -56,7 +54,7 @@ impl Address {
         let _ = (url.set_username(""), url.set_password(None));
         let mut address = Self { url, headers: HeaderMap::new() };
         if has_login {
-            address.set_header(AUTHORIZATION.as_str(), &format!("Basic {}", STANDARD.encode(login)))?;
+            address.headers.insert(AUTHORIZATION, basic_header(login));
         }
         Ok(address)
     }

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use docker_credential::{CredentialRetrievalError as Unavailable, DockerCredential};
 use reqwest::Method;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, WWW_AUTHENTICATE};
@@ -15,7 +14,7 @@ use crate::config::Config;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::event::Events;
-use crate::fetch::{Fetcher, Request, is_loopback, redacted};
+use crate::fetch::{Fetcher, Request, basic_header, is_loopback, redacted};
 use crate::image_pin::{DOCKER_HUB, Name};
 
 pub struct Session {
@@ -154,7 +153,7 @@ impl Session {
 
     fn basic(&self) -> Option<HeaderValue> {
         let DockerCredential::UsernamePassword(user, password) = self.credential()? else { return None };
-        secret(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
+        Some(basic_header(format!("{user}:{password}")))
     }
 
     fn credential(&self) -> Option<&DockerCredential> {
