@@ -10,17 +10,17 @@ fn main() {
         ["CARGO_CFG_TARGET_OS", "CARGO_CFG_TARGET_ARCH"].map(|key| env::var(key).unwrap_or_default());
     let linux_on = |architectures: &[&str]| target[0] == "linux" && architectures.contains(&&*target[1]);
 
-    println!("cargo::rerun-if-changed=src/nvcc/preload.h");
+    println!("cargo::rerun-if-changed=src/sandbox/nvcc/preload.h");
     compile(
         "preload.so",
         linux_on(&["x86_64"]),
-        &["src/nvcc/preload.c", "src/nvcc/identity.c", "src/nvcc/imports.c"],
+        &["src/sandbox/nvcc/preload.c", "src/sandbox/nvcc/identity.c", "src/sandbox/nvcc/imports.c"],
         &["-shared", "-fPIC", "-fplt", "-fvisibility=hidden", "-Wl,--hash-style=both,-z,lazy"],
     );
     compile(
         "engine-init",
         linux_on(&["x86_64", "aarch64"]),
-        &["src/runtime/docker/init.c"],
+        &["src/sandbox/docker/init.c"],
         &["-static", "-fno-pie", "-no-pie"],
     );
     // Before glibc 2.34, `dlsym` is in libdl. An empty stand-in makes the clock ask for it by name alone.
@@ -34,7 +34,7 @@ fn main() {
     compile(
         "clock.so",
         linux_on(&["x86_64"]),
-        &["src/check/clock.c"],
+        &["src/sandbox/clock.c"],
         &[
             "-shared",
             "-fPIC",

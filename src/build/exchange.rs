@@ -3,12 +3,11 @@
 use std::collections::HashSet;
 use std::sync::{Mutex, mpsc};
 
-use super::sharing::{Sharing, Slot, Transfer};
-use super::{Build, Done, Ending, Reuse, results};
-use crate::action::Action;
-use crate::error::Result;
-use crate::parallel;
-use crate::plan::JobId;
+use super::shared_cache::{Sharing, Slot, Transfer};
+use super::{Build, Done, Ending, Reuse};
+use crate::base::{Result, parallel};
+use crate::model::{Action, JobId};
+use crate::store::results;
 
 const PULLS_AT_ONCE: usize = 8;
 const PUSHES_AT_ONCE: usize = 4;

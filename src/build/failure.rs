@@ -3,11 +3,9 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 
-use crate::digest::Blob;
-use crate::error::Error;
-use crate::exec::Failure;
-use crate::path::RelPath;
-use crate::plan::Job;
+use super::exec::Failure;
+use crate::base::{Blob, Error, RelPath};
+use crate::model::Job;
 use crate::store::Store;
 
 const TAIL_LINES: usize = 15;

@@ -6,12 +6,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{Build, Ending};
-use crate::action::{Action, HostFacts};
-use crate::digest::{Blob, Digest};
-use crate::error::{IoContext, Result};
-use crate::path::RelPath;
-use crate::project::Project;
-use crate::store::{Store, remove_tree};
+use crate::base::{Blob, Digest, IoContext, RelPath, Result, remove_tree};
+use crate::model::{Action, HostFacts};
+use crate::source::Project;
+use crate::store::Store;
 
 const VERSION: u32 = 1;
 

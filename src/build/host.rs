@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use crate::action::HostFacts;
-use crate::error::{IoContext, Result};
-use crate::plan::{JobId, Plan};
-use crate::runtime::gpu::{self, Gpus};
+use crate::base::{IoContext, Result};
+use crate::model::{HostFacts, JobId, Plan};
+use crate::sandbox::gpu::{self, Gpus};
 
 /// The fields of `/proc/cpuinfo`, on x86 and Arm, that a compiler's `-march=native` follows.
 const CPU_FIELDS: [&str; 9] = [

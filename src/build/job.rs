@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Build, Done, Ending, Failed, Reuse, failure, history, results};
-use crate::action::{Action, HostFacts};
-use crate::digest::Digest;
-use crate::error::Result;
-use crate::event::Event;
-use crate::exec::{Adjust, Attempt, Inputs, Made, Outcome};
-use crate::plan::JobId;
-use crate::snapshot::TreeCopy;
+use super::exec::{Adjust, Attempt, Inputs, Made, Outcome};
+use super::{Build, Done, Ending, Failed, Reuse, failure, history};
+use crate::base::{Digest, Event, Result};
+use crate::model::{Action, HostFacts, JobId};
+use crate::source::snapshot::TreeCopy;
+use crate::store::results;
 
 impl Build<'_> {
     /// Empty unless the job is `gpu` or `host-specific`.

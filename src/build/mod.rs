@@ -1,40 +1,40 @@
-//! Building a project's jobs: from the cache where they can be, and else through an executor.
+//! Building a project's jobs: from a cache where they can be, and else through an executor.
 
+mod ci_keys;
 mod exchange;
+pub mod exec;
 mod failure;
 pub mod history;
 mod host;
 mod job;
-mod keys;
+pub mod lock_project;
 mod network;
-mod release;
-pub mod results;
+pub mod output;
+mod publish;
 mod schedule;
-pub mod sharing;
+pub mod shared_cache;
+pub mod shell;
 mod sources;
+pub mod why;
+
+pub use ci_keys::Keys;
+pub use publish::{claim, release};
+pub use sources::Sources;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-pub use keys::Keys;
-pub use release::{claim, release};
-pub use sources::Sources;
-
-use crate::action::Action;
-use crate::attest::Signers;
-use crate::context::Context;
-use crate::digest::{Blob, Digest};
-use crate::error::{Error, Fault, Result};
-use crate::exec::Executor;
-use crate::normalize::Report;
-use crate::path::RelPath;
-use crate::plan::{Job, JobId};
-use crate::project::Project;
-use crate::runtime::Limits;
-use crate::snapshot::{Copies, Stop};
-use crate::tree::Tree;
+use self::exec::Executor;
+use crate::base::{Blob, Digest, Error, Fault, RelPath, Result};
+use crate::formats::normalize::Report;
+use crate::formats::signing::Signers;
+use crate::model::{Action, Job, JobId, Tree};
+use crate::sandbox::Limits;
+use crate::source::Project;
+use crate::source::snapshot::{Copies, Stop};
+use crate::store::Context;
 
 /// How often the source is scanned anew because a file changed before it could be copied.
 const SNAPSHOT_TRIES: usize = 5;
@@ -67,7 +67,7 @@ pub struct Settings {
     pub pinning: bool,
     /// Jobs run on hosts that are not known beforehand, so what depends on its host is not cached.
     pub elsewhere: bool,
-    pub sharing: Option<sharing::Sharing>,
+    pub sharing: Option<shared_cache::Sharing>,
     /// If set, a result that came from a shared cache counts only if one of these signed it.
     pub signers: Option<Signers>,
 }
@@ -108,7 +108,7 @@ pub struct Done {
     /// Its log says that some disk was full, so it is not cached.
     pub lacked_space: bool,
     /// Set if it came from a shared cache, now or earlier.
-    pub pulled: Option<results::Pulled>,
+    pub pulled: Option<crate::store::results::Pulled>,
 }
 
 pub struct Failed {

@@ -1,11 +1,9 @@
 //! Holding a job with `network = true` to the inputs and outputs that `hermetic.lock` pins.
 
 use super::Build;
-use crate::action::Action;
-use crate::error::{Error, Result};
-use crate::pins::{self, JobPin};
-use crate::plan::JobId;
-use crate::tree::{self, Tree};
+use crate::base::{Error, Result};
+use crate::model::project_lock::{self, JobPin};
+use crate::model::{Action, JobId, Tree, tree};
 
 impl Build<'_> {
     /// The job's pin; `None` for a job with no network, and for one that is about to be pinned.
@@ -19,7 +17,7 @@ impl Build<'_> {
             None if !self.settings.pinning => {
                 let why =
                     if pin.is_some() { "has other inputs than when it was pinned" } else { "is not pinned" };
-                Err(pins::stale(format_args!("`{}` uses the network, and {why}", job.name))
+                Err(project_lock::stale(format_args!("`{}` uses the network, and {why}", job.name))
                     .at(job.place.clone()))
             }
             fitting => Ok(fitting.copied()),
@@ -46,13 +44,13 @@ impl Build<'_> {
         let mut files = Vec::new();
         if let Ok(pinned) = self.cx.store.read_tree(pin.outputs, None) {
             tree::compare(&pinned, outputs, &mut |path, _, _| {
-                files.push(format!("differs: {}", crate::escape::printable(path)))
+                files.push(format!("differs: {}", crate::base::printable(path)))
             });
         }
-        let (name, files) = (&self.job(id).name, crate::explain::list(&files, 10));
+        let (name, files) = (&self.job(id).name, crate::model::explain::list(&files, 10));
         let message = format!(
             "`{name}` made other outputs than {} pins\n  expected {}\n  found    {}\n{files}",
-            pins::FILE,
+            project_lock::FILE,
             pin.outputs,
             outputs.digest()
         );

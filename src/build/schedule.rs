@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc;
 
 use super::{Build, Ending, cores};
-use crate::plan::JobId;
+use crate::model::JobId;
 
 /// Returns when no more jobs can start. After a failure the running ones finish, so their work is kept.
 pub fn run(build: &Build<'_>, on_done: &dyn Fn(JobId)) {

@@ -4,19 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use super::{Reuse, Settings};
-use crate::config::Config;
-use crate::context::Context;
-use crate::digest::Digest;
-use crate::error::{Error, Result};
-use crate::path::RelPath;
-use crate::pattern::{Pattern, Patterns};
-use crate::pins::Request;
-use crate::plan::{JobId, Source};
-use crate::project::Project;
-use crate::snapshot::{Copies, Origin, Scope, Snapshot, Stop, Wish};
-use crate::stamps::Stamps;
-use crate::tree::{Node, Tree};
-use crate::{layout, pinned};
+use crate::base::{Digest, Error, Pattern, Patterns, RelPath, Result};
+use crate::model::plan::Source;
+use crate::model::project_lock::Request;
+use crate::model::{JobId, Node, Tree, output_names};
+use crate::source::snapshot::{Copies, Origin, Scope, Snapshot, Stop, Wish};
+use crate::source::stamps::Stamps;
+use crate::source::{Project, pinned};
+use crate::store::{Config, Context};
 
 /// How many pinned sources are fetched at once.
 const FETCHES: usize = 8;
@@ -67,7 +62,7 @@ impl<'a> Sources<'a> {
             inputs: &Vec::from_iter(inputs.values()),
             skip: &Vec::from_iter(skip.chain([store.path("")])),
             outs: &Vec::from_iter(
-                settings.out.clone().into_iter().chain([root.join(layout::DEFAULT_FOLDER)]),
+                settings.out.clone().into_iter().chain([root.join(output_names::DEFAULT_FOLDER)]),
             ),
             listed: settings.listed.as_ref(),
         };
@@ -84,7 +79,7 @@ impl<'a> Sources<'a> {
                 let error = Error::input(format!(
                     "the source `{}` would land on `{}`, which is a file of the project",
                     source.name,
-                    crate::escape::printable(&file)
+                    crate::base::printable(&file)
                 ));
                 return Err(error
                     .at(source.place.clone())
@@ -155,7 +150,7 @@ impl<'a> Sources<'a> {
             jobs.iter().any(|&id| self.view(id).patterns.at(sources[index].at.as_str()).is_some())
         };
         let indexes: Vec<usize> = (0..sources.len()).filter(reached).collect();
-        crate::parallel::map(&indexes, FETCHES, |&index| work(index)).map(drop)
+        crate::base::parallel::map(&indexes, FETCHES, |&index| work(index)).map(drop)
     }
 
     /// Gets what `tree` needs for `jobs` all at once, and not one source after another.

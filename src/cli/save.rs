@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-use crate::error::{IoContext, Result};
-use crate::layout;
+use crate::base::{IoContext, Result};
+use crate::model::output_names;
 use crate::store::Scratch;
 
 /// Replaces a regular file, or the one that a link leads to, only once `write` has succeeded.
@@ -15,7 +15,7 @@ pub fn save(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> 
         return write(&File::create(path).cannot_input("write", path)?);
     }
     let target = path.canonicalize().or_else(|_| std::path::absolute(path)).cannot_input("find", path)?;
-    let scratch = Scratch::new(target.parent().unwrap_or(&target), layout::STAGING)?;
+    let scratch = Scratch::new(target.parent().unwrap_or(&target), output_names::STAGING)?;
     let draft = scratch.path().join("draft");
     let file = File::create_new(&draft).cannot("write", path)?;
     write(&file)?;

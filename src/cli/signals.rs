@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::{progress, streams};
-use crate::cancel::Cancel;
-use crate::error::{Error, Result};
+use super::render::{progress, streams};
+use crate::base::{Cancel, Error, Result};
 
 const WIND_DOWN: Duration = Duration::from_secs(10);
 

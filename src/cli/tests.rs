@@ -2,7 +2,7 @@
 
 use clap::{Command, CommandFactory, Parser};
 
-use super::Cli;
+use super::run::Cli;
 
 /// `shown` says that the command above it has examples which may stand for its own.
 fn check(command: &Command, shown: bool) {

@@ -1,0 +1,139 @@
+//! Turning a bundle into a checkout, an output folder and a cache that hold only what it holds.
+//!
+//! No member is written by its path: each goes into a store by its hash, and folders are made from
+//! trees, in which nothing can lie under a symlink.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::archive::{self, MAX_MEMBERS, malformed};
+use super::{BLOBS, FORMAT, INDEX, Index, LOCKS, OUT, PINNED, SOURCE, VERSION};
+use crate::audit::verify::{Checkout, Release};
+use crate::base::{Blob, IoContext, RelPath, Result};
+use crate::model::{Leaf, Listing, Lock, Node, Tree, manifest, output_names, project_lock, receipt};
+use crate::source::snapshot::{Origin, mirror};
+use crate::store::{Context, Scratch, Store};
+use crate::toolchain::assemble;
+
+const MAX_INDEX: u64 = 1 << 20;
+
+pub struct Bundle {
+    pub index: Index,
+    pub release: Release,
+    /// For a full bundle it has a new cache, so that nothing of this machine's can fill a gap.
+    pub cx: Context,
+    locks: Vec<Arc<Lock>>,
+    /// The pinned sources whose files it holds.
+    sources: Vec<String>,
+    scratch: Scratch,
+}
+
+impl Bundle {
+    pub fn open(cx: &Context, path: &Path) -> Result<Self> {
+        let file = File::open(path).cannot_input("read", path)?;
+        let _task = cx.events.task("opening the bundle", None);
+        let opened = archive::sealed_body(&file).and_then(|body| Self::unpack(cx, body));
+        opened.map_err(|error| error.within(path.display()))
+    }
+
+    fn unpack(cx: &Context, mut body: impl Read) -> Result<Self> {
+        let index = read_index(&mut body)?;
+        let scratch = cx.store.scratch()?;
+        let store = if index.thin {
+            cx.store.clone()
+        } else {
+            Store::open_with(&scratch.path().join("cache"), &cx.events)?
+        };
+        let members = archive::read(&mut body, MAX_MEMBERS, |content| {
+            cx.cancel.check().and_then(|()| store.put(content))
+        })?;
+        check_members(&index, &members)?;
+        let tree = Tree::from_listing(&members).map_err(malformed)?;
+        for name in [SOURCE, LOCKS, OUT] {
+            let files = tree.folder(name).cloned().unwrap_or_else(Tree::empty);
+            mirror(Origin::Store(&store), &scratch.path().join(name), None, &files)?;
+        }
+        let pins = project_lock::Pins::read(&scratch.path().join(SOURCE))?;
+        let pinned = tree.folder(PINNED).map_or(&[][..], |pinned| pinned.entries());
+        for (name, source) in pinned {
+            // What a reader finds under a source's name must be what the steps get.
+            match (source, pins.source.get(name)) {
+                (Node::Folder(files), Some(pin)) if files.digest() == pin.tree => store.put_tree(files)?,
+                _ => return Err(malformed(format_args!("its source {name:?} is not the pinned one"))),
+            }
+        }
+        store.put_tree(&Tree::empty())?;
+        // If the cache lies in a git work tree, that tree's rules must not hide the bundle's files.
+        fs::write(scratch.path().join(".gitignore"), "*\n").cannot("write to", scratch.path())?;
+
+        let cx = Context { store, ..cx.clone() };
+        let read = |path: &RelPath| Lock::read(&scratch.path().join(path)).map(Arc::new);
+        let locks = index.locks.iter().map(read).collect::<Result<Vec<_>>>()?;
+        for lock in locks.iter().filter(|_| !index.thin) {
+            let blobs = assemble::blobs(&cx, lock).map_err(malformed)?;
+            if let Some(blob) = blobs.into_iter().find(|blob| !cx.store.has(*blob)) {
+                return Err(malformed(format_args!("it lacks {}, which {} pins", blob.digest, lock.name())));
+            }
+        }
+        let release = Release::open(&scratch.path().join(OUT).join(output_names::RECEIPT))?;
+        if let Some(job) =
+            release.receipt.jobs.iter().find(|job| locks.iter().all(|lock| lock.id() != job.action.toolchain))
+        {
+            return Err(malformed(format_args!("none of its locks is the one of {:?}", job.name.as_str())));
+        }
+        // A source with no file has no member.
+        let empty =
+            pins.source.iter().filter(|(_, pin)| pin.tree == Tree::empty().digest()).map(|(name, _)| name);
+        let sources = pinned.iter().map(|(name, _)| name).chain(empty).cloned().collect();
+        Ok(Self { index, release, cx, locks, sources, scratch })
+    }
+
+    pub fn checkout(&self, set: Vec<(String, String)>, strict: bool) -> Checkout {
+        Checkout {
+            root: self.scratch.path().join(SOURCE),
+            lock: None,
+            bundled: self.locks.clone(),
+            bundled_sources: self.sources.clone(),
+            set,
+            strict,
+        }
+    }
+}
+
+fn read_index(body: &mut impl Read) -> Result<Index> {
+    let mut bytes = Vec::new();
+    let first =
+        archive::read(body, 1, |content| Blob::copy(content.take(MAX_INDEX), &mut bytes).map_err(malformed))?;
+    if first.keys().all(|path| path.as_str() != INDEX) {
+        return Err(malformed(format_args!("it does not start with {INDEX}")));
+    }
+    receipt::parse_versioned(&bytes, "bundle", FORMAT, VERSION)
+}
+
+/// What hermetic itself will open must be a file, and git must find no repository to obey.
+fn check_members(index: &Index, members: &Listing) -> Result<()> {
+    if members.len() >= MAX_MEMBERS {
+        return Err(malformed(format_args!("it has more members than the limit of {MAX_MEMBERS}")));
+    }
+    let find = |path: &str| members.get(&RelPath::new(path).ok()?);
+    let pins = Some(format!("{SOURCE}/{}", project_lock::FILE)).filter(|path| find(path).is_some());
+    let own = [(SOURCE, manifest::FILE), (OUT, output_names::RECEIPT), (OUT, output_names::SOURCES)];
+    let own = own.into_iter().map(|(folder, name)| format!("{folder}/{name}"));
+    let mut opened = own.chain(pins).chain(index.locks.iter().map(RelPath::to_string));
+    if let Some(path) = opened.find(|path| !matches!(find(path), Some(Leaf::File { .. }))) {
+        return Err(malformed(format_args!("it has no file {path:?}")));
+    }
+    for (path, leaf) in members.iter().filter(|(path, _)| path.as_ref().starts_with(BLOBS)) {
+        if leaf.blob().is_none_or(|blob| path.as_str() != format!("{BLOBS}/{}", blob.digest.hex())) {
+            return Err(malformed(format_args!("{:?} does not have the hash that names it", path.as_str())));
+        }
+    }
+    let is_repository =
+        |path: &&RelPath| path.names().next() == Some(SOURCE) && path.names().any(|name| name == ".git");
+    match members.keys().find(is_repository) {
+        Some(path) => Err(malformed(format_args!("{:?} is no source file", path.as_str()))),
+        None => Ok(()),
+    }
+}

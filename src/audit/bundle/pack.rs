@@ -1,0 +1,176 @@
+//! Choosing a bundle's members, and writing them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use super::archive::{MAX_MEMBERS, Writer};
+use super::{BLOBS, FORMAT, INDEX, Index, LOCKS, OUT, PINNED, SOURCE, VERSION};
+use crate::audit::verify::{Inputs, Release};
+use crate::base::{Blob, Document, Error, IoContext, RelPath, Result};
+use crate::model::image_ref::Reference;
+use crate::model::{Leaf, Lock, manifest, output_names, project_lock, receipt};
+use crate::sandbox::Choice;
+use crate::source::pinned;
+use crate::store::Context;
+use crate::toolchain::{assemble, image};
+
+pub struct Contents {
+    index: Member,
+    members: BTreeMap<String, Member>,
+}
+
+struct Member {
+    leaf: Leaf,
+    from: Bytes,
+}
+
+enum Bytes {
+    Held(Vec<u8>),
+    File(PathBuf),
+    Stored,
+}
+
+impl Member {
+    fn held(bytes: impl Into<Vec<u8>>) -> Self {
+        let bytes = bytes.into();
+        Self { leaf: Leaf::file(Blob::of(&bytes), false), from: Bytes::Held(bytes) }
+    }
+
+    /// A file that hermetic reads as text, without the BOM and CRLF that a checkout may have added.
+    fn text(path: &Path) -> Result<Self> {
+        Ok(Self::held(Document::read(path)?.text()))
+    }
+}
+
+impl Contents {
+    /// Fetches what the cache lacks. `inputs` are the receipt's.
+    pub fn gather(
+        cx: &Context,
+        release: &Release,
+        inputs: Inputs,
+        thin: bool,
+        runtime: &Choice,
+    ) -> Result<Self> {
+        let Inputs { project, jobs, list, .. } = inputs;
+        super::guard::check(&project, &list.files)?;
+        let mut members = BTreeMap::new();
+        for (path, leaf) in &list.files {
+            let from = Bytes::File(project.root.join(path));
+            members.insert(format!("{SOURCE}/{path}"), Member { leaf: leaf.clone(), from });
+        }
+        for name in
+            [manifest::FILE, project_lock::FILE].into_iter().filter(|name| project.root.join(name).exists())
+        {
+            let member =
+                members.entry(format!("{SOURCE}/{name}")).or_insert(Member::text(&project.root.join(name))?);
+            if member.leaf.blob().is_none() {
+                return Err(Error::input(format!(
+                    "{name} is an input and a symlink, which a bundle cannot hold"
+                )));
+            }
+        }
+
+        let (mut locks, mut seen) = (Vec::new(), BTreeSet::new());
+        for &id in &jobs {
+            let lock = project.lock(id)?;
+            if !seen.insert(lock.id()) {
+                continue;
+            }
+            locks.push(place_lock(&mut members, &project.root, &lock)?);
+            for blob in toolchain_blobs(cx, &lock, thin, runtime)? {
+                let member = Member { leaf: Leaf::file(blob, false), from: Bytes::Stored };
+                members.insert(format!("{BLOBS}/{}", blob.digest.hex()), member);
+            }
+        }
+        locks.sort();
+
+        for source in project.sources_of(&jobs)? {
+            let is_remote = |address: &String| address.contains(':') && !address.starts_with("file:");
+            if thin && source.addresses.iter().any(is_remote) {
+                continue;
+            }
+            let tree = pinned::fetch(cx, &project, source)?;
+            for (path, leaf) in tree.listing() {
+                members
+                    .insert(format!("{PINNED}/{}/{path}", source.name), Member { leaf, from: Bytes::Stored });
+            }
+        }
+
+        for artifact in release.receipt.artifacts() {
+            let from = Bytes::File(release.folder.join(&artifact.path));
+            members.insert(format!("{OUT}/{}", artifact.path), Member { leaf: artifact.leaf.clone(), from });
+        }
+        for (name, bytes) in [
+            (output_names::RECEIPT, release.receipt.bytes()),
+            (output_names::CHECKSUMS, release.receipt.checksums().into_bytes()),
+            (output_names::SOURCES, list.into_bytes()),
+        ] {
+            members.insert(format!("{OUT}/{name}"), Member::held(bytes));
+        }
+        if members.len() >= MAX_MEMBERS {
+            return Err(Error::input(format!("a bundle holds at most {MAX_MEMBERS} files")));
+        }
+        let hermetic = env!("CARGO_PKG_VERSION").to_owned();
+        let index = Index { format: FORMAT.to_owned(), version: VERSION, hermetic, thin, locks };
+        Ok(Self { index: Member::held(receipt::json_file(&index)), members })
+    }
+
+    /// Every file is hashed as it is written. `name` is the bundle's, for messages.
+    pub fn write(&self, cx: &Context, out: impl Write, name: &Path) -> Result<()> {
+        let members = self.members.iter().map(|(path, member)| (&path[..], member));
+        let bytes = self.members.values().filter_map(|member| member.leaf.blob()).map(|blob| blob.size).sum();
+        let task = cx.events.task("writing the bundle", Some(bytes));
+        let mut writer = Writer::new(BufWriter::with_capacity(128 << 10, out));
+        for (path, Member { leaf, from }) in std::iter::once((INDEX, &self.index)).chain(members) {
+            cx.cancel.check()?;
+            writer.begin(path, leaf).cannot("write", name)?;
+            let Some(blob) = leaf.blob() else { continue };
+            match from {
+                Bytes::Held(bytes) => writer.content().write_all(bytes).cannot("write", name)?,
+                Bytes::Stored => cx.store.copy_blob(blob.digest, writer.content())?,
+                Bytes::File(path) => {
+                    let file = File::open(path).cannot_input("read", path)?.take(blob.size);
+                    if Blob::copy(file, writer.content()).cannot("write", name)? != blob {
+                        return Err(Error::mismatch(format!(
+                            "{} changed while it was being bundled",
+                            path.display()
+                        )));
+                    }
+                }
+            }
+            writer.end(blob.size).cannot("write", name)?;
+            task.advance(blob.size);
+        }
+        writer.seal().cannot("write", name)
+    }
+}
+
+/// Adds the lock, unless it is a source file too, and gives its path in the bundle.
+fn place_lock(members: &mut BTreeMap<String, Member>, root: &Path, lock: &Lock) -> Result<RelPath> {
+    let real = lock.path().canonicalize().cannot_input("find", lock.path())?;
+    let in_source = real.strip_prefix(root).ok().map(|path| format!("{SOURCE}/{}", path.display()));
+    let path = match in_source.filter(|path| members.contains_key(path)) {
+        Some(path) => path,
+        None => {
+            let plain = Some(format!("{LOCKS}/{}", lock.name())).filter(|path| !members.contains_key(path));
+            let path = plain.unwrap_or_else(|| format!("{LOCKS}/{}-{}", lock.id().short(), lock.name()));
+            members.insert(path.clone(), Member::text(lock.path())?);
+            path
+        }
+    };
+    Ok(RelPath::new(&path).expect("it is made of the names of real files"))
+}
+
+/// An image that only the builder's disk or engine has is in a thin bundle too.
+fn toolchain_blobs(cx: &Context, lock: &Lock, thin: bool, runtime: &Choice) -> Result<Vec<Blob>> {
+    if !thin {
+        assemble::fetch(cx, lock, runtime)?;
+        return assemble::blobs(cx, lock);
+    }
+    match lock.content().image.as_ref().filter(|pin| !matches!(pin.reference, Reference::Registry(_))) {
+        Some(pin) => image::fetch(cx, pin, lock.dir()).and_then(|_| image::blobs(cx, pin)),
+        None => Ok(Vec::new()),
+    }
+}

@@ -1,0 +1,265 @@
+//! Searching outputs for the present, which a static program reads past the shifted clock.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::{Range, RangeInclusive};
+
+use jiff::{SignedDuration, Timestamp};
+use memchr::memmem::Finder;
+use regex::bytes::Regex;
+use serde::Serialize;
+
+use crate::formats::diff::Part;
+
+const BLOCK: u64 = 1 << 20;
+/// How much text on each side of a year is looked at.
+const REACH: usize = 48;
+/// How many different spellings and contexts are kept, and how many are shown.
+const MAX_CLUES: usize = 10_000;
+const MAX_SHOWN: usize = 20;
+
+const MONTH: &str = r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)";
+
+#[derive(Clone, Serialize)]
+pub struct Sighting {
+    pub at: Vec<String>,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Clue {
+    /// A second during the check.
+    Moment(String),
+    /// Today, as it was spelled.
+    Day(String),
+    /// This year, between two words.
+    Year(String, String),
+}
+
+/// A clue, and the line or string around it.
+struct Hit<'a> {
+    clue: Clue,
+    before: &'a [u8],
+    text: &'a [u8],
+}
+
+/// Whose text may explain a clue.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// The source, the needed outputs, the command and its variables, which a build may reword.
+    Input,
+    /// So much text that only an exact copy counts.
+    Toolchain,
+}
+
+/// The ways to write the stretch of time in which a job ran.
+pub struct Present {
+    seconds: RangeInclusive<i64>,
+    header_times: RangeInclusive<String>,
+    years: [String; 2],
+    /// Every clue holds one of these.
+    anchors: Vec<Finder<'static>>,
+    today: Regex,
+    other_day: Regex,
+    about_time: Regex,
+    notice: Regex,
+}
+
+pub struct Search<'a> {
+    present: &'a Present,
+    clues: BTreeMap<Clue, Sighting>,
+}
+
+impl Present {
+    /// A job in another time zone than UTC may see the day before or after.
+    pub fn new(start: Timestamp, end: Timestamp, zoned: bool) -> Self {
+        let slack = SignedDuration::from_hours(if zoned { 14 } else { 0 });
+        let days = [start - slack, start, end, end + slack];
+        let spellings = days.map(|day| {
+            day.strftime(concat!(
+                r"%Y[-/._]0?%-m[-/._]0?%-d|%Y%m%d(?:\d{4}|\d{6})?|0?%-m[-/]0?%-d[-/]%Y|0?%-d[-/.]0?%-m[-/.]%Y|",
+                r"%m/%d/%y|%d/%m/%y|0?%-d(?:st|nd|rd|th)?[ -]%b[a-z]*,?[ -]%Y|%Y[ -]%b[a-z]*[ -]0?%-d|",
+                r"%b[a-z]*\.? +0?%-d(?:st|nd|rd|th)?,? +(?:\d\d:\d\d:\d\d (?:[a-z]{2,5} ){0,2})?%Y"
+            ))
+            .to_string()
+        });
+        let mut anchors: Vec<String> = days
+            .iter()
+            .flat_map(|day| ["%Y", "%m/%d/%y", "%d/%m/%y"].map(|format| day.strftime(format).to_string()))
+            .chain([start, end].map(|time| (time.as_second() / 100_000).to_string()))
+            .collect();
+        anchors.sort();
+        anchors.dedup();
+        let regex = |pattern: &str| Regex::new(&format!("(?i-u){pattern}")).expect("the pattern is valid");
+        let [first, last] = [start, end].map(|time| time.strftime("%F %T").to_string());
+        Self {
+            seconds: start.as_second()..=end.as_second(),
+            header_times: first..=last + "~",
+            years: [start, end].map(|time| time.strftime("%Y").to_string()),
+            anchors: anchors.iter().map(|anchor| Finder::new(anchor).into_owned()).collect(),
+            today: regex(&format!(r"(?:^|\D)({})(?:\D|$)", spellings.join("|"))),
+            other_day: regex(&format!(
+                r"\d{{4}}[-/]\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d {MONTH}[a-z]* \d{{4}}|{MONTH}[a-z]* +\d\d?,? (?:[\d:]{{8}} (?:[a-z]+ )?)?\d{{4}}"
+            )),
+            about_time: regex(&format!(
+                r"copyright|\(c\)|\xc2\xa9|buil[dt]|year|(?:\b|_)date|generated|compiled|created|version|{MONTH}[a-z]* $"
+            )),
+            notice: regex(r"copyright[^_]|\(c\)|\xc2\xa9"),
+        }
+    }
+
+    fn hits(&self, part: &Part<'_>, found: &mut dyn FnMut(Hit<'_>)) -> io::Result<()> {
+        match *part {
+            Part::Bytes(span) => {
+                for block in (0..span.len()).step_by(BLOCK as usize) {
+                    let start = block.saturating_sub(REACH as u64);
+                    let own = (block - start) as usize;
+                    self.hits_in(
+                        &span.read(start, BLOCK + 3 * REACH as u64)?,
+                        own..own + BLOCK as usize,
+                        found,
+                    );
+                }
+            }
+            Part::Time(text) if self.header_times.contains(&text.to_owned()) => {
+                found(Hit { clue: Clue::Moment(text.to_owned()), before: b"", text: text.as_bytes() });
+            }
+            Part::Text(text) => self.hits_in(text.as_bytes(), 0..text.len(), found),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Reports the clues whose anchors start in `own`.
+    fn hits_in(&self, bytes: &[u8], own: Range<usize>, found: &mut dyn FnMut(Hit<'_>)) {
+        let in_line = |byte: &&u8| **byte >= b' ' || **byte == b'\t';
+        for anchor in &self.anchors {
+            for at in anchor.find_iter(bytes).filter(|at| own.contains(at)) {
+                let back = bytes[..at].iter().rev().take(REACH).take_while(in_line).count();
+                let text = &bytes[at - back..at + bytes[at..].iter().take(REACH).take_while(in_line).count()];
+                if let Some(clue) = self.clue(text, back) {
+                    found(Hit { clue, before: &text[..back], text });
+                }
+            }
+        }
+    }
+
+    fn clue(&self, text: &[u8], at: usize) -> Option<Clue> {
+        let string = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let mut days = self.today.captures_iter(text).filter_map(|found| found.get(1));
+        if let Some(day) = days.find(|day| day.range().contains(&at)) {
+            return Some(Clue::Day(string(day.as_bytes())));
+        }
+        let (before, rest) = text.split_at(at);
+        let (digits, after) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        let digits = string(digits);
+        if before.last().is_some_and(u8::is_ascii_alphanumeric) {
+            return None;
+        }
+        // Seconds, or thousandths, millionths or billionths of them.
+        if matches!(digits.len(), 10 | 13 | 16 | 19) && self.seconds.contains(&digits[..10].parse().ok()?) {
+            return Some(Clue::Moment(digits));
+        }
+        let alone = !after.first().is_some_and(u8::is_ascii_alphanumeric)
+            && !self.other_day.find_iter(text).any(|day| day.range().contains(&at));
+        let words =
+            |text| <[u8]>::split(text, |byte| !byte.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let [before, after] = [words(before).next_back(), words(after).next()].map(Option::unwrap_or_default);
+        (alone && self.years.contains(&digits)).then(|| Clue::Year(string(before), string(after)))
+    }
+}
+
+impl<'a> Search<'a> {
+    pub fn new(present: &'a Present) -> Self {
+        Self { present, clues: BTreeMap::new() }
+    }
+
+    pub fn read_output(&mut self, at: &[String], part: &Part<'_>) -> io::Result<()> {
+        let is_tiny = matches!(part, Part::Bytes(span) if span.len() <= 8);
+        self.present.hits(part, &mut |hit| {
+            // The year is also just a number, which turns up in any table.
+            let meant = !matches!(hit.clue, Clue::Year(..))
+                || is_tiny
+                || self.present.about_time.is_match(hit.before);
+            if meant && self.clues.len() < MAX_CLUES {
+                let text = String::from_utf8_lossy(hit.text).trim().to_owned();
+                self.clues.entry(hit.clue).or_insert_with(|| Sighting { at: at.to_vec(), text });
+            }
+        })
+    }
+
+    /// Drops the clues that `part` accounts for.
+    pub fn explain(&mut self, origin: Origin, part: &Part<'_>) -> io::Result<()> {
+        self.present.hits(part, &mut |hit| {
+            if origin == Origin::Toolchain {
+                if hit.clue != Clue::Year(String::new(), String::new()) {
+                    self.clues.remove(&hit.clue);
+                }
+                return;
+            }
+            // Most projects have this year in a licence, and that must not excuse every other use of it.
+            let is_notice = self.present.notice.is_match(hit.before);
+            self.clues.retain(|clue, _| match (&hit.clue, clue) {
+                (Clue::Year(before, after), Clue::Year(left, right)) => {
+                    is_notice && before != left && (after != right || after.is_empty())
+                }
+                (Clue::Day(_), Clue::Day(_) | Clue::Year(..)) => false,
+                (known, clue) => known != clue,
+            });
+        })
+    }
+
+    /// Whether text from `origin` could still account for a clue. A toolchain is older than the check.
+    pub fn is_open_to(&self, origin: Origin) -> bool {
+        self.clues.keys().any(|clue| origin == Origin::Input || !matches!(clue, Clue::Moment(_)))
+    }
+
+    pub fn sightings(self) -> Vec<Sighting> {
+        self.clues.into_values().take(MAX_SHOWN).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::archive::Span;
+
+    fn alarms(output: &str, origin: Origin, known: &str) -> bool {
+        let start: Timestamp = "2031-03-05T10:00:00Z".parse().unwrap();
+        let present = Present::new(start, start + SignedDuration::from_secs(60), false);
+        let mut search = Search::new(&present);
+        search.read_output(&[], &Part::Bytes(&Span::of_bytes(output.as_bytes().to_vec()))).unwrap();
+        search.explain(origin, &Part::Text(known)).unwrap();
+        !search.sightings().is_empty()
+    }
+
+    #[test]
+    fn finds_the_usual_spellings() {
+        let spellings = "2031-03-05T10:00|v1.dev20310305|20310305100007|3/5/2031|05.03.2031|03/05/31|Mar  5 2031|\
+                         Wed Mar  5 10:00:07 UTC 2031|Wed, 05 Mar 2031|March 5th, 2031|t=1930471207|2031\n|\
+                         Copyright 1999-2031 X|\0built in 2031\0|March 2031";
+        for output in spellings.split('|') {
+            assert!(alarms(output, Origin::Input, ""), "{output}");
+        }
+        assert!(alarms(&format!("{}2031-03-05", " ".repeat(BLOCK as usize - 2)), Origin::Input, ""));
+    }
+
+    #[test]
+    fn other_numbers_and_other_days_raise_no_alarm() {
+        let others = "2030\n2031\n2032\n|.LFB2031:|x = 120310305|built 2031-03-06|built Mar 15 2031|t=1930479999|\
+                      build 20315|built 15/3/2031";
+        for output in others.split('|') {
+            assert!(!alarms(output, Origin::Input, ""), "{output}");
+        }
+    }
+
+    #[test]
+    fn inputs_explain_more_than_the_toolchain_does() {
+        assert!(!alarms("March 5, 2031", Origin::Input, "released = 2031-03-05"));
+        assert!(alarms("March 5, 2031", Origin::Toolchain, "released = 2031-03-05"));
+        assert!(!alarms("Copyright 2031 X", Origin::Input, "#define YEAR \"2031\""));
+        assert!(!alarms("Copyright 2031 X", Origin::Toolchain, "/* Copyright 2031 X */"));
+        assert!(alarms("Copyright 2031 X", Origin::Toolchain, "Copyright 2031 Y"));
+        assert!(alarms("built in 2031", Origin::Input, "Copyright 2031 X"));
+    }
+}

@@ -1,0 +1,203 @@
+//! What a check found, as text, as JSON and as a page.
+
+use std::fmt::{self, Display, Formatter};
+
+use serde::Serialize;
+
+use super::cause::Cause;
+use super::dates::Sighting;
+use super::factor::Factor;
+use super::hazards::Warning;
+use super::probe::Effect;
+use crate::base::printable;
+use crate::formats::diff::html::{Page, Row, Tone};
+use crate::formats::diff::{Difference, Kind};
+
+/// How many differences of a job the terminal shows.
+const SHOWN: usize = 10;
+
+#[derive(Serialize)]
+pub struct Verdict {
+    version: u32,
+    pub reproducible: bool,
+    runtime: &'static str,
+    /// The first job that differs.
+    first: Option<String>,
+    /// In the order of the build.
+    jobs: Vec<Finding>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Finding {
+    pub name: String,
+    pub reproducible: bool,
+    pub variations: Vec<Effect>,
+    /// Empty for a job that differs if an earlier job of its step was narrowed down in its place.
+    pub causes: Vec<Cause>,
+    /// Why the varied run failed, if it did.
+    pub failure: Option<String>,
+    /// A is the plain run and B the varied one.
+    pub differences: Vec<Difference>,
+    /// Where the outputs hold the time of the check.
+    pub dates: Vec<Sighting>,
+    pub warnings: Vec<Warning>,
+}
+
+type Notes = Vec<(&'static str, String)>;
+
+impl Verdict {
+    pub fn new(runtime: &'static str, jobs: Vec<Finding>) -> Self {
+        let first = jobs.iter().find(|job| !job.reproducible).map(|job| job.name.clone());
+        Self { version: 1, reproducible: first.is_none(), runtime, first, jobs }
+    }
+
+    fn headline(&self) -> String {
+        let (all, differing) = (self.jobs.len(), self.jobs.iter().filter(|job| !job.reproducible).count());
+        let warned = if self.jobs.iter().all(|job| job.warnings.is_empty()) { "" } else { ", with warnings" };
+        match &self.first {
+            None if all == 1 => format!("reproducible: the job gave the same bytes twice{warned}"),
+            None => format!("reproducible: all {all} jobs gave the same bytes twice{warned}"),
+            Some(first) if differing == 1 => format!("not reproducible: `{first}` differs"),
+            Some(first) => format!("not reproducible: {differing} of {all} jobs differ, first `{first}`"),
+        }
+    }
+
+    /// A line for each variation that took effect everywhere, and one for each reason why another did not.
+    fn coverage(&self) -> Notes {
+        let (mut varied, mut missed) = (Notes::new(), Notes::new());
+        for (index, factor) in Factor::ALL.into_iter().enumerate() {
+            let effects = || self.jobs.iter().map(|job| (&job.name, &job.variations[index]));
+            let mut reasons: indexmap::IndexMap<&str, Vec<&str>> = indexmap::IndexMap::new();
+            for (job, effect) in effects().filter(|(_, effect)| !effect.took_effect) {
+                reasons.entry(&effect.detail).or_default().push(job);
+            }
+            let worked = effects().find(|(_, effect)| effect.took_effect);
+            varied.extend(worked.map(|(_, effect)| ("varied", format!("{factor} ({})", effect.detail))));
+            missed.extend(reasons.into_iter().map(|(reason, jobs)| match jobs.len() == self.jobs.len() {
+                true => ("not varied", format!("{factor}: {reason}")),
+                false => ("not varied", format!("{factor}, in {}: {reason}", jobs.join(", "))),
+            }));
+        }
+        [varied, missed].concat()
+    }
+
+    pub fn page(&self) -> Page<'_> {
+        let headings = Factor::ALL.map(|factor| factor.to_string());
+        let warned = self.jobs.iter().any(|job| !job.warnings.is_empty());
+        let mut facts = vec![("runtime", self.runtime.to_owned())];
+        facts.extend(self.coverage());
+        Page {
+            command: "check",
+            verdict: self.headline(),
+            tone: tone(self.reproducible, warned),
+            facts,
+            sides: ["plain run", "varied run"],
+            columns: ["job", "result"].map(String::from).into_iter().chain(headings).collect(),
+            rows: self.jobs.iter().map(Finding::row).collect(),
+        }
+    }
+}
+
+fn tone(reproducible: bool, warned: bool) -> Tone {
+    match (reproducible, warned) {
+        (false, _) => Tone::Bad,
+        (true, true) => Tone::Warning,
+        (true, false) => Tone::Good,
+    }
+}
+
+impl Finding {
+    /// What the varied run varies.
+    pub fn applied(&self) -> Vec<Factor> {
+        self.variations.iter().filter(|effect| effect.applied).map(|effect| effect.variation).collect()
+    }
+
+    /// Whether the varied run ended otherwise than the plain one.
+    pub fn has_changed(&self) -> bool {
+        self.failure.is_some() || !self.differences.is_empty()
+    }
+
+    #[must_use]
+    pub fn concluded(mut self) -> Self {
+        self.reproducible = !self.has_changed() && self.dates.is_empty();
+        if !self.dates.is_empty() && !self.causes.contains(&Cause::Of(Factor::Clock)) {
+            self.causes.insert(0, Cause::Of(Factor::Clock));
+        }
+        self
+    }
+
+    fn result(&self) -> &'static str {
+        match self {
+            Self { reproducible: true, .. } => "same",
+            Self { failure: Some(_), .. } => "fails when varied",
+            _ if self.differences.is_empty() => "holds today's date",
+            _ => "differs",
+        }
+    }
+
+    fn notes(&self) -> Notes {
+        let mut notes = Notes::from_iter(self.failure.clone().map(|failure| ("failure", failure)));
+        if !self.reproducible && self.causes.is_empty() {
+            notes.push((
+                "cause",
+                format!(
+                    "not sought, since an earlier job of its step differs; `hermetic check {}` seeks it",
+                    self.name
+                ),
+            ));
+        }
+        for cause in &self.causes {
+            notes.extend([("cause", cause.to_string()), ("cure", cause.cure().to_owned())]);
+        }
+        // Beside a difference in a timestamp, they would say the same again.
+        let is_shown = self.differences.iter().any(|found| found.kind == Kind::Timestamp);
+        let dates = self.dates.iter().filter(|_| !is_shown);
+        notes.extend(dates.map(|date| ("date", format!("{}: {}", date.at.join(" > "), date.text))));
+        notes.extend(
+            self.warnings.iter().map(|warning| ("warning", format!("{}; {}", warning.message, warning.cure))),
+        );
+        notes
+    }
+
+    fn row(&self) -> Row<'_> {
+        let settled = self.reproducible || matches!(self.causes[..], [Cause::Of(_), ..]);
+        let cells = self.variations.iter().map(|effect| match effect {
+            _ if self.causes.contains(&Cause::Of(effect.variation)) => (Tone::Bad, "cause"),
+            Effect { took_effect: false, .. } => (Tone::Quiet, "not varied"),
+            _ if settled => (Tone::Good, "same"),
+            _ => (Tone::Quiet, "unknown"),
+        });
+        let result = match tone(self.reproducible, !self.warnings.is_empty()) {
+            Tone::Warning => (Tone::Warning, "same, with a warning"),
+            tone => (tone, self.result()),
+        };
+        Row {
+            name: self.name.clone(),
+            cells: [result].into_iter().chain(cells).map(|(tone, text)| (tone, text.to_owned())).collect(),
+            notes: self.notes(),
+            differences: self.differences.iter().collect(),
+        }
+    }
+}
+
+impl Display for Verdict {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for job in &self.jobs {
+            writeln!(f, "{}: {}", printable(&job.name), job.result())?;
+            for (label, text) in job.notes() {
+                writeln!(f, "  {label}: {}", printable(&text))?;
+            }
+            for difference in job.differences.iter().take(SHOWN) {
+                writeln!(f, "  {}", difference.to_string().replace('\n', "\n  "))?;
+            }
+            if job.differences.len() > SHOWN {
+                writeln!(f, "  and {} more, which --report and --json show", job.differences.len() - SHOWN)?;
+            }
+        }
+        writeln!(f)?;
+        for (label, text) in self.coverage() {
+            writeln!(f, "{label}: {}", printable(&text))?;
+        }
+        writeln!(f, "{}", printable(&self.headline()))
+    }
+}

@@ -1,0 +1,143 @@
+//! What some jobs are built from besides the checkout, named as other tools name such things.
+
+use std::collections::BTreeMap;
+
+use url::Url;
+
+use crate::base::{Digest, Result};
+use crate::model::image_ref::{ImagePin, Reference};
+use crate::model::lock::{Content, Pin};
+use crate::model::project_lock::{Request, SourcePin};
+use crate::model::{JobId, Manifest, manifest};
+use crate::net::fetch::redacted;
+use crate::source::Project;
+
+pub struct Inventory {
+    /// What the manifest gives as the licence of the project's own files.
+    pub license: Option<String>,
+    /// Each lock's parts, by the lock's id.
+    pub toolchains: BTreeMap<Digest, Vec<Part>>,
+    pub sources: Vec<Part>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Image,
+    Package,
+    Source,
+}
+
+pub struct Part {
+    pub kind: Kind,
+    pub name: String,
+    pub version: String,
+    pub purl: String,
+    /// Of the file that was downloaded; for a git source, of its tree.
+    pub sha256: Digest,
+    pub commit: Option<String>,
+    pub license: Option<String>,
+}
+
+impl Inventory {
+    pub fn of(project: &Project, jobs: &[JobId]) -> Result<Self> {
+        let manifest = Manifest::read(&project.root.join(manifest::FILE))?.body;
+        let mut toolchains = BTreeMap::new();
+        for &id in jobs {
+            let lock = project.lock(id)?;
+            toolchains.entry(lock.id()).or_insert_with(|| parts(lock.content()));
+        }
+        let sources = project.sources_of(jobs)?.into_iter().map(|source| {
+            let license = manifest.source.get(source.name.as_str()).and_then(|source| source.license.clone());
+            Part { license, ..pinned(&source.name, &project.pins.source[&source.name]) }
+        });
+        Ok(Self { toolchains, sources: sources.collect(), license: manifest.license })
+    }
+
+    /// Each once, however many locks have it; sorted.
+    pub fn parts(&self) -> Vec<&Part> {
+        let all = self.toolchains.values().flatten().chain(&self.sources);
+        all.map(|part| ((&part.purl, part.sha256), part)).collect::<BTreeMap<_, _>>().into_values().collect()
+    }
+}
+
+impl Part {
+    /// The project's own files, whose tree is `tree`.
+    pub fn own_source(name: &str, tree: Digest, license: Option<String>) -> Self {
+        let part = Self::new("generic", name, &tree.short(), tree, &[("checksum", &tree.to_string())]);
+        Self { kind: Kind::Source, license, ..part }
+    }
+
+    /// `space` is the package URL's type, with its namespace. `qualifiers` are sorted.
+    fn new(space: &str, name: &str, version: &str, sha256: Digest, qualifiers: &[(&str, &str)]) -> Self {
+        let qualifiers = qualifiers.iter().filter(|(_, value)| !value.is_empty());
+        let qualifiers: Vec<_> = qualifiers.map(|(key, value)| format!("{key}={}", encode(value))).collect();
+        let purl = format!("pkg:{space}/{}@{}?{}", encode(name), encode(version), qualifiers.join("&"));
+        let (name, version) = (name.to_owned(), version.to_owned());
+        Self { kind: Kind::Package, name, version, purl, sha256, commit: None, license: None }
+    }
+}
+
+fn parts(lock: &Content) -> Vec<Part> {
+    let mut parts: Vec<Part> = lock.image.iter().map(image).collect();
+    for pin in &lock.apt {
+        let space = format!("deb/{}", encode(pin.distro.split('-').next().unwrap_or_default()));
+        let qualifiers = [("arch", &pin.architecture[..]), ("distro", &pin.distro)];
+        parts.push(Part::new(&space, &pin.name, &pin.version, pin.sha256, &qualifiers));
+    }
+    for pin in lock.conda.values().flatten() {
+        let qualifiers = [
+            ("build", &pin.build[..]),
+            ("channel", pin.channel.as_str()),
+            ("subdir", pin.file.names().next().unwrap_or_default()),
+            ("type", if pin.file_name().ends_with(".conda") { "conda" } else { "tar.bz2" }),
+        ];
+        let part = Part::new("conda", &pin.name, &pin.version, pin.sha256, &qualifiers);
+        parts.push(Part { license: pin.license.clone(), ..part });
+    }
+    for pin in &lock.pypi {
+        let name = pin.name.to_lowercase().replace('_', "-");
+        let part = Part::new("pypi", &name, &pin.version, pin.sha256, &[("file_name", pin.file_name())]);
+        parts.push(Part { license: pin.license.clone(), ..part });
+    }
+    parts
+}
+
+/// The place of an image on the builder's disk says nothing to anyone else, and is left out.
+fn image(pin: &ImagePin) -> Part {
+    let (repository, tag) = match &pin.reference {
+        Reference::Registry(name) => (format!("{}/{}", name.host, name.repository), name.tag.as_deref()),
+        _ => (String::new(), None),
+    };
+    let name = repository.rsplit_once('/').map_or("image", |(_, name)| name);
+    let arch = pin.platform.split('/').nth(1).unwrap_or_default();
+    let qualifiers = [("arch", arch), ("repository_url", &repository), ("tag", tag.unwrap_or_default())];
+    Part { kind: Kind::Image, ..Part::new("oci", name, &pin.digest.to_string(), pin.digest, &qualifiers) }
+}
+
+fn pinned(name: &str, pin: &SourcePin) -> Part {
+    let sha256 = pin.file.map_or(pin.tree, |file| file.digest);
+    let public = |address: &str| match Url::parse(address) {
+        Ok(url) if url.has_host() => redacted(&url),
+        _ => address.to_owned(),
+    };
+    let part = match &pin.request {
+        Request::Git { url, rev, .. } => {
+            let at = format!("git+{}@{}", public(url), pin.commit.as_ref().unwrap_or(rev));
+            let version = pin.commit.as_ref().filter(|_| rev == "HEAD").unwrap_or(rev);
+            Part::new("generic", name, version, sha256, &[("vcs_url", &at)])
+        }
+        Request::File { url, .. } => {
+            let qualifiers = [("checksum", &sha256.to_string()[..]), ("download_url", &public(url))];
+            Part::new("generic", name, &sha256.short(), sha256, &qualifiers)
+        }
+    };
+    Part { kind: Kind::Source, commit: pin.commit.clone(), ..part }
+}
+
+fn encode(text: &str) -> String {
+    let one = |byte: u8| match byte.is_ascii_alphanumeric() || b".-_~:".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    text.bytes().map(one).collect()
+}

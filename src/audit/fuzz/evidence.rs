@@ -1,0 +1,74 @@
+//! Damaged evidence is refused, or says what the whole file said.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{MEBIBYTES, context};
+use crate::audit::bundle::Bundle;
+use crate::audit::statement::{Claims, NAMESPACE};
+use crate::audit::verify::{Hearing, Inputs, check_files};
+use crate::base::Digest;
+use crate::base::capped::capped;
+use crate::formats::mutate::{Dice, damaged};
+use crate::formats::signing::Signers;
+use crate::model::Receipt;
+use crate::store::Store;
+
+const CASES: usize = 300;
+
+fn sample(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/audit/version1").join(name)
+}
+
+fn claims() -> Claims {
+    Claims::of(&Receipt::read(&sample("release/receipt.json")).unwrap()).unwrap()
+}
+
+/// Counts the damaged copies of `whole` that `accepts`.
+fn accepted(whole: &[u8], accepts: impl Fn(Vec<u8>) -> bool) -> usize {
+    let damage = |case| {
+        eprintln!("case {case}");
+        damaged(&mut Dice(case as u64), whole)
+    };
+    (0..CASES).map(damage).filter(|bytes| bytes != whole && accepts(bytes.clone())).count()
+}
+
+/// Anyone can make a seal, so what is behind it meets any bytes.
+#[test]
+fn a_resealed_bundle_passes_only_with_the_same_source_and_artifacts() {
+    capped(MEBIBYTES, 120, |folder| {
+        let (cx, path) = (context(&Store::open(&folder.join("cache")).unwrap()), folder.join("bundle"));
+        let whole = fs::read(sample("thin.tar")).unwrap();
+        let (body, tail) = whole.split_at(whole.len() - 2048);
+        let accepts = |body: Vec<u8>| {
+            fs::write(&path, [&body, &tail[..512], &Digest::of(&body).digits(), &tail[576..]].concat())
+                .unwrap();
+            let Ok(bundle) = Bundle::open(&cx, &path) else { return false };
+            let inputs = Inputs::recall(&bundle.cx, &bundle.release, bundle.checkout(Vec::new(), true));
+            let passes = inputs.is_ok_and(|inputs| inputs.problems.is_empty())
+                && check_files(&bundle.release, &[]).is_ok_and(|problems| problems.is_empty());
+            assert!(!passes || claims().dissent(&Claims::of(&bundle.release.receipt).unwrap()).is_none());
+            passes
+        };
+        assert!(accepts(body.to_vec()));
+        assert!(accepted(body, accepts) < CASES / 4);
+    });
+}
+
+#[test]
+fn a_damaged_attestation_counts_only_if_its_payload_is_whole() {
+    let signers = Signers::read(&sample("signers"), NAMESPACE, jiff::Timestamp::UNIX_EPOCH).unwrap();
+    let (file, claims) = (tempfile::NamedTempFile::new().unwrap(), claims());
+    let whole = fs::read(sample("ed25519.json")).unwrap();
+    let payload =
+        |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).unwrap()["payload"].take();
+    let accepts = |bytes: Vec<u8>| {
+        fs::write(&file, &bytes).unwrap();
+        let heard = Hearing::read(&[file.path().to_owned()], &signers);
+        let counts = heard.is_ok_and(|heard| heard.on(&claims, Some(1)).agreeing > 0);
+        assert!(!counts || payload(&bytes) == payload(&whole));
+        counts
+    };
+    assert!(accepts(whole.clone()));
+    assert!(accepted(&whole, accepts) < CASES / 10);
+}

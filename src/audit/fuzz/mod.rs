@@ -1,0 +1,68 @@
+//! Damaged and outsized files, given to the normalisers, `diff`, `verify` and the layer reader under caps.
+//!
+//! A case follows from its number alone, and a failure ends with the number of the last one tried.
+
+mod evidence;
+mod large;
+mod layers;
+mod limits;
+mod readers;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::base::{Blob, Events, RelPath, Result};
+use crate::formats::normalize::Report;
+use crate::model::image_ref::{ImagePin, this_platform};
+use crate::store::{Context, Store};
+
+const MEBIBYTES: u32 = 512;
+
+/// The names and bytes of what `samples.sh` makes in `folder`.
+fn samples(folder: &Path) -> Vec<(String, Vec<u8>)> {
+    let made =
+        Command::new("sh").args(["-c", include_str!("samples.sh")]).current_dir(folder).output().unwrap();
+    assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
+    let files = fs::read_dir(folder.join("samples")).unwrap().map(Result::unwrap);
+    let mut samples: Vec<_> =
+        files.map(|file| (file.file_name().into_string().unwrap(), fs::read(file.path()).unwrap())).collect();
+    samples.sort();
+    samples
+}
+
+fn context(store: &Store) -> Context {
+    Context { store: store.clone(), events: Events::new(|_| {}), cancel: Default::default(), offline: true }
+}
+
+fn normalize(store: &Store, name: &str, blob: Blob) -> (Blob, Report) {
+    let path = RelPath::new(name).unwrap();
+    let mut files = BTreeMap::from([(path.clone(), blob)]);
+    let report = crate::formats::normalize::outputs(store, &mut files).unwrap();
+    (files[&path], report)
+}
+
+/// Unpacks an image of `layers` into the empty folder `dest`.
+fn unpack(store: &Store, layers: &[&[u8]], dest: &Path) -> Result<()> {
+    let stored = |kind: &str, bytes: &[u8]| {
+        let Blob { digest, size } = store.put_bytes(bytes).unwrap();
+        serde_json::json!({ "mediaType": format!("application/vnd.oci.image.{kind}"), "digest": digest, "size": size })
+    };
+    let platform = this_platform();
+    let layers: Vec<_> = layers.iter().map(|bytes| stored("layer.v1.tar", bytes)).collect();
+    let config = serde_json::json!({
+        "os": "linux",
+        "architecture": platform.strip_prefix("linux/"),
+        "rootfs": { "type": "layers", "diff_ids": Vec::from_iter(layers.iter().map(|layer| &layer["digest"])) },
+    });
+    let config = stored("config.v1+json", config.to_string().as_bytes());
+    let manifest = serde_json::json!({ "schemaVersion": 2, "config": config, "layers": layers });
+    let digest = store.put_bytes(manifest.to_string().as_bytes()).unwrap().digest;
+    crate::toolchain::image::unpack(
+        &context(store),
+        &ImagePin { reference: "oci:image".parse().unwrap(), digest, platform },
+        dest,
+        dest,
+    )
+}

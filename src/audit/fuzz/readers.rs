@@ -1,0 +1,49 @@
+//! No damage may fail the normalisers or `diff`, unsettle a normal form, or pass for no difference.
+
+use std::ops::Range;
+
+use super::{MEBIBYTES, normalize, samples};
+use crate::base::capped::capped;
+use crate::formats::diff;
+use crate::formats::mutate::{Dice, pair};
+use crate::store::Store;
+
+fn fuzz(cases: Range<u64>) {
+    capped(MEBIBYTES, cases.clone().count() as u32 / 5, |folder| {
+        let samples = samples(folder);
+        let (mut rewritten, mut left) = (0, 0);
+        for case in cases.clone() {
+            let dice = &mut Dice(case);
+            let (name, sample) = dice.pick(&samples);
+            eprintln!("case {case}: {name}");
+            let cache = tempfile::tempdir_in(folder).unwrap();
+            let store = &Store::open(cache.path()).unwrap();
+            let [damaged, whole] = pair(dice, sample).map(|bytes| store.put_bytes(&bytes).unwrap());
+
+            let (once, report) = normalize(store, name, damaged);
+            assert_eq!(normalize(store, name, once).0, once);
+            rewritten += report.rewrites.len();
+            left += report.notices.len();
+
+            let [a, b] = [damaged, whole].map(|blob| store.blob_path(blob.digest));
+            assert_eq!(diff::causes(&diff::files(store, &a, &b, name).unwrap()).is_empty(), a == b);
+            diff::walk(store, &a, name, &mut |_, _| Ok(())).unwrap();
+        }
+        println!("{rewritten} rewritten, {left} left");
+        assert!(
+            rewritten.min(left) > cases.count() / 10,
+            "the damage is too light or too heavy to tell anything"
+        );
+    });
+}
+
+#[test]
+fn briefly() {
+    fuzz(0..1000);
+}
+
+#[test]
+#[ignore = "slow: ci/full runs it"]
+fn at_length() {
+    fuzz(1000..21_000);
+}

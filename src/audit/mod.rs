@@ -1,0 +1,10 @@
+//! Checking builds and giving evidence for them: `verify`, `attest`, `bundle`, `sbom` and `check`.
+
+pub mod bundle;
+pub mod check;
+pub mod components;
+#[cfg(test)]
+mod fuzz;
+pub mod sbom;
+pub mod statement;
+pub mod verify;

@@ -1,0 +1,137 @@
+//! A bill of materials in CycloneDX 1.6. It holds no time and nothing random.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::components::{Inventory, Kind, Part};
+use super::verify::Inputs;
+use crate::base::{Digest, Result};
+use crate::model::{Receipt, Tree, receipt};
+
+/// SPDX identifiers with no hyphen. Other such words, as `BSD` and `GPL3`, are free text.
+const BARE_LICENSES: [&str; 14] = [
+    "0BSD",
+    "blessing",
+    "curl",
+    "FSFAP",
+    "HPND",
+    "ICU",
+    "ISC",
+    "MIT",
+    "NCSA",
+    "OpenSSL",
+    "TCL",
+    "Unlicense",
+    "X11",
+    "Zlib",
+];
+
+/// With a receipt, its artifacts are the product's files. `name` is the product's.
+pub fn sbom(inputs: &Inputs, receipt: Option<&Receipt>, name: Option<String>) -> Result<Vec<u8>> {
+    let inventory = Inventory::of(&inputs.project, &inputs.jobs)?;
+    let steps: BTreeSet<&str> =
+        inputs.jobs.iter().map(|&id| &inputs.project.plan.jobs[id].step[..]).collect();
+    let name = name.unwrap_or_else(|| Vec::from_iter(steps).join("+"));
+    let files = receipt.into_iter().flat_map(Receipt::artifacts).filter_map(|artifact| {
+        Some(json!({ "type": "file", "name": artifact.path, "hashes": hashes(artifact.leaf.blob()?.digest) }))
+    });
+    let product = json!({
+        "type": "application", "bom-ref": "product", "name": name, "components": files.collect::<Value>(),
+    });
+
+    let tree = Tree::from_listing(&inputs.list.files)?.digest();
+    let own = Part::own_source(&name, tree, inventory.license.clone());
+    let mut components: Vec<Value> = inventory.parts().into_iter().chain([&own]).map(component).collect();
+    let mut direct: Vec<String> = inventory.sources.iter().chain([&own]).map(reference).collect();
+    let mut dependencies = Vec::new();
+    for (id, parts) in &inventory.toolchains {
+        let lock = format!("toolchain:{}", id.hex());
+        components.push(json!({
+            "type": "platform", "bom-ref": lock, "name": "toolchain", "version": id.short(), "hashes": hashes(*id),
+        }));
+        let parts: BTreeSet<String> = parts.iter().map(reference).collect();
+        dependencies.push(json!({ "ref": lock, "dependsOn": parts }));
+        direct.push(lock);
+    }
+    dependencies.push(json!({ "ref": "product", "dependsOn": direct }));
+
+    let tool = json!({ "type": "application", "name": "hermetic", "version": env!("CARGO_PKG_VERSION") });
+    let mut bom = json!({
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "version": 1,
+        "metadata": { "tools": { "components": [tool] }, "component": product },
+        "components": components,
+        "dependencies": dependencies,
+    });
+    bom["serialNumber"] = json!(serial(Digest::of(bom.to_string())));
+    Ok(receipt::json_file(&bom))
+}
+
+fn component(part: &Part) -> Value {
+    let role = if part.kind == Kind::Source { "source" } else { "toolchain" };
+    let mut component = json!({
+        "type": if part.kind == Kind::Image { "container" } else { "library" },
+        "bom-ref": reference(part),
+        "name": part.name,
+        "version": part.version,
+        "purl": part.purl,
+        "hashes": hashes(part.sha256),
+        "properties": [{ "name": "hermetic:role", "value": role }],
+    });
+    if let Some(text) = &part.license {
+        component["licenses"] = match is_spdx(text) {
+            true => json!([{ "expression": text }]),
+            false => json!([{ "license": { "name": text } }]),
+        };
+    }
+    component
+}
+
+/// Two locks may pin different files under one package URL.
+fn reference(part: &Part) -> String {
+    format!("{}#{}", part.purl, part.sha256.short())
+}
+
+fn hashes(digest: Digest) -> Value {
+    json!([{ "alg": "SHA-256", "content": digest.hex() }])
+}
+
+/// A UUID of version 8, whose bits are the maker's to choose.
+fn serial(digest: Digest) -> String {
+    let hex = digest.hex();
+    format!("urn:uuid:{}-{}-8{}-8{}-{}", &hex[..8], &hex[8..12], &hex[12..15], &hex[15..18], &hex[18..30])
+}
+
+/// Whether `text` has the form of an SPDX expression. Packages often give prose in its place.
+fn is_spdx(text: &str) -> bool {
+    let (mut depth, mut wants_name) = (0, true);
+    for word in text.replace('(', " ( ").replace(')', " ) ").split_whitespace() {
+        let is_name = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-+".contains(&byte))
+            && (word.contains('-') || BARE_LICENSES.contains(&word));
+        match word {
+            "(" if wants_name => depth += 1,
+            ")" if !wants_name && depth > 0 => depth -= 1,
+            "AND" | "OR" | "WITH" if !wants_name => wants_name = true,
+            _ if wants_name && is_name => wants_name = false,
+            _ => return false,
+        }
+    }
+    depth == 0 && !wants_name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_spdx;
+
+    #[test]
+    fn prose_is_no_expression() {
+        for text in ["MIT", "GPL-3.0-only WITH GCC-exception-3.1", "(MIT OR Apache-2.0) AND LicenseRef-x"] {
+            assert!(is_spdx(text), "{text}");
+        }
+        for text in ["", "BSD", "BSD 3-Clause", "LGPL-2.1 and GPL-2.0", "LGPL-2.0 WITH exceptions", "(MIT"] {
+            assert!(!is_spdx(text), "{text}");
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! What a receipt's maker chose, and a rebuild must repeat: options, a lock, a commit.
+//!
+//! A receipt is a stranger's word. Whatever it sets that the checkout and the auditor do not is told.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Checkout, Release};
+use crate::base::{Error, Result, printable};
+use crate::build::output::Observations;
+use crate::model::contract::Versions;
+use crate::model::manifest::{self, GitInfo};
+use crate::model::receipt::Claim;
+use crate::model::{Action, JobId, Lock, Manifest, project_lock};
+use crate::source::snapshot::git::WorkTree;
+use crate::source::{Project, project};
+
+pub type Claims<'a> = HashMap<JobId, &'a Claim>;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Choice {
+    /// It is neither the default nor what `--set` says.
+    Option { name: String, value: String },
+    /// The manifest names another, and `--lock` none.
+    Lock { path: String },
+    /// This checkout would give steps other values, or none.
+    GitInfo { commit: String, describe: String },
+}
+
+/// Opens the checkout as the receipt's maker had it.
+pub fn repeat(release: &Release, checkout: Checkout) -> Result<(Project, Claims<'_>, Vec<Choice>)> {
+    let mut choices = options(release, &checkout)?;
+    let set: Vec<_> = release.receipt.options.clone().into_iter().collect();
+    let searching = checkout.lock.is_none() && checkout.bundled.is_empty();
+    let mut project = Project::open(&checkout.root, &set, checkout.lock)?;
+    project.is_audited = true;
+    // A bundle holds a source's files, and not the commit or the download that they came from.
+    for name in checkout.bundled_sources {
+        if let Some(pin) = project.pins.source.get(&name)
+            && let Some(rev) = pin.other_hash()
+        {
+            let why = format!("{rev} is not the commit {}", pin.commit.as_deref().unwrap_or_default());
+            return Err(project_lock::contradiction(why).within(format_args!("source `{name}`")));
+        }
+        project.settled_pins().insert(name);
+    }
+    let ids: HashMap<_, _> = project.plan.jobs.iter().enumerate().map(|(id, job)| (&job.name, id)).collect();
+    let mut claims = Claims::new();
+    for claim in &release.receipt.jobs {
+        let unknown =
+            || format!("the receipt has a job {:?}, and the manifest does not", claim.name.as_str());
+        claims.insert(*ids.get(&claim.name).ok_or_else(|| Error::mismatch(unknown()))?, claim);
+    }
+    let replaced = searching.then(|| replaced_default(&project, &claims, &release.folder)).flatten();
+    let mut with_git_info = None;
+    for (&id, claim) in &claims {
+        let job = &project.plan.jobs[id];
+        check_versions(claim)?;
+        with_git_info = with_git_info.max((job.git_info == GitInfo::Project).then_some(id));
+        let replaced = replaced.as_ref().filter(|_| job.lock.as_ref().is_none_or(|lock| !lock.own));
+        let bundled = checkout.bundled.iter().find(|lock| lock.id() == claim.action.toolchain);
+        if let Some(lock) = bundled.or(replaced) {
+            let path = match bundled {
+                Some(_) => (!is_named(&project, id, lock)).then(|| lock.name().to_string()),
+                None => Some(lock.path().display().to_string()),
+            };
+            choices.extend(path.map(|path| Choice::Lock { path }));
+            project.recall_lock(id, lock.clone());
+        }
+    }
+    if let Some(id) = with_git_info {
+        choices.extend(git_info(&project.root, claims[&id])?);
+        project.recall_git_info(id, &claims[&id].action.env);
+    }
+    choices.sort();
+    choices.dedup();
+    Ok((project, claims, choices))
+}
+
+fn options(release: &Release, checkout: &Checkout) -> Result<Vec<Choice>> {
+    let recorded = &release.receipt.options;
+    if let Some((name, value)) = checkout.set.iter().find(|(name, value)| recorded.get(name) != Some(value)) {
+        return Err(Error::mismatch(format!("{} was not built with {name}={value}", release.path.display())));
+    }
+    let declared = Manifest::read(&checkout.root.join(manifest::FILE))?.body.options;
+    let chosen = recorded.iter().filter(|&(name, value)| {
+        declared.get(name.as_str()).is_none_or(|setting| setting.default.0 != *value)
+            && checkout.set.iter().all(|(stated, _)| stated != name)
+    });
+    Ok(chosen.map(|(name, value)| Choice::Option { name: name.clone(), value: value.clone() }).collect())
+}
+
+/// Whether a reader of a bundle's manifest would take `lock` for the job's.
+fn is_named(project: &Project, id: JobId, lock: &Lock) -> bool {
+    match (project.lock(id), &project.plan.jobs[id].lock) {
+        (Ok(found), _) => found.id() == lock.id(),
+        (Err(_), named) => named.as_ref().is_some_and(|named| {
+            Path::new(&named.name).with_extension("lock").file_name() == lock.path().file_name()
+        }),
+    }
+}
+
+/// The lock that `--lock` must have named, if the receipt's jobs did not run on the default one.
+fn replaced_default(project: &Project, claims: &Claims<'_>, folder: &Path) -> Option<Arc<Lock>> {
+    let replaced = claims.iter().filter(|&(&id, claim)| {
+        let replaceable = project.plan.jobs[id].lock.as_ref().is_none_or(|lock| !lock.own);
+        replaceable && !project.lock(id).is_ok_and(|lock| lock.id() == claim.action.toolchain)
+    });
+    let (_, claim) = replaced.min_by_key(|&(&id, _)| id)?;
+    // A release may point at one of the auditor's locks, but may not bring its own.
+    let observed = Observations::read(folder)
+        .and_then(|seen| Some(project.root.join(&seen.jobs.get(&claim.name)?.lock)))
+        .filter(|path| path.canonicalize().is_ok_and(|real| !real.starts_with(folder)));
+    let candidates = project::locks_at_hand(&project.root).into_iter().chain(observed);
+    let mut locks = candidates.filter(|path| path.is_file()).filter_map(|path| Lock::read(&path).ok());
+    locks.find(|lock| lock.id() == claim.action.toolchain).map(Arc::new)
+}
+
+/// Steps paste these values into code, so a receipt may give only what looks like git's own.
+fn git_info(root: &Path, claim: &Claim) -> Result<Option<Choice>> {
+    let [commit, describe] =
+        ["GIT_COMMIT", "GIT_DESCRIBE"].map(|name| claim.action.env.get(name).cloned().unwrap_or_default());
+    let is_own = |tree: WorkTree| {
+        tree.commit().is_ok_and(|own| own == commit) && tree.describe().is_ok_and(|own| own == describe)
+    };
+    if WorkTree::around(root).is_some_and(is_own) {
+        return Ok(None);
+    }
+    let is_commit = matches!(commit.len(), 40 | 64) && commit.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if !is_commit || !describe.chars().all(|c| c.is_alphanumeric() || "._+-,=@%/".contains(c)) {
+        return Err(Error::mismatch(format!(
+            "the receipt gives `{}` the commit {commit:?} and the description {describe:?}, which are not this checkout's and not plain words",
+            claim.name
+        )));
+    }
+    Ok(Some(Choice::GitInfo { commit, describe }))
+}
+
+/// An older receipt is rebuilt under today's rules. Those of a newer one are not known.
+fn check_versions(claim: &Claim) -> Result<()> {
+    let (recorded, newest) = (claim.action.contract, Versions::CURRENT);
+    for (what, version, known) in [
+        ("actions", claim.action.version, 1..=Action::VERSION),
+        ("the sandbox contract", recorded.sandbox, 1..=newest.sandbox),
+        ("the root's assembly", recorded.root, 1..=newest.root),
+        ("the normalisers", recorded.normalize, 0..=newest.normalize),
+        ("the nvcc library", recorded.nvcc, 0..=newest.nvcc),
+    ] {
+        if !known.contains(&version) {
+            let (job, newest) = (&claim.name, known.end());
+            return Err(Error::input(format!(
+                "`{job}` was built with version {version} of {what}, and this hermetic has versions up to {newest}"
+            ))
+            .hint("upgrade hermetic"));
+        }
+    }
+    Ok(())
+}
+
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&match self {
+            Self::Option { name, value } => format!("the option {name}={value}"),
+            Self::Lock { path } => format!("the lock {path}, in place of the manifest's"),
+            Self::GitInfo { commit, describe } => format!("GIT_COMMIT={commit} and GIT_DESCRIBE={describe}"),
+        }))
+    }
+}

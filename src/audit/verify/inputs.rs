@@ -1,0 +1,194 @@
+//! Are this manifest, these locks and these files the inputs that a receipt names? Nothing is run.
+//!
+//! The jobs come from the manifest, never from the receipt, which could claim any command.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::choices::{self, Choice, Claims};
+use super::{Kind, Problem, Release, contrast, details};
+use crate::base::{RelPath, Result, printable};
+use crate::build::exec::{Local, Roots};
+use crate::build::output::{Origins, SourceList};
+use crate::build::{Build, Reuse, Settings};
+use crate::model::explain::{self, Side};
+use crate::model::plan::Selection;
+use crate::model::{Action, HostFacts, JobId, Listing, Lock};
+use crate::source::Project;
+use crate::store::Context;
+
+/// Where the source is.
+pub struct Checkout {
+    /// The manifest's folder.
+    pub root: PathBuf,
+    /// Replaces the default lock. Without it, the lock that the receipt names is looked for.
+    pub lock: Option<Lock>,
+    /// A bundle's locks, which stand in for whatever names the manifest has for them.
+    pub bundled: Vec<Arc<Lock>>,
+    /// The pinned sources whose files the bundle holds.
+    pub bundled_sources: Vec<String>,
+    /// The options that the auditor expects.
+    pub set: Vec<(String, String)>,
+    /// Any caveat is a problem.
+    pub strict: bool,
+}
+
+/// Some jobs and their source, every byte of which has just been hashed.
+pub struct Inputs {
+    pub project: Project,
+    /// Each comes after those that it needs.
+    pub jobs: Vec<JobId>,
+    pub list: SourceList,
+    pub caveats: Caveats,
+    /// How these inputs are not the receipt's.
+    pub problems: Vec<Problem>,
+}
+
+/// How the receipt's build is not what a plain build of the checkout would be.
+#[derive(Default, Serialize)]
+pub struct Caveats {
+    /// Files of the checkout that the receipt's listing does not have.
+    left_out: Vec<RelPath>,
+    from_receipt: Vec<Choice>,
+}
+
+impl Caveats {
+    pub fn lines(&self) -> Vec<String> {
+        let files: Vec<String> = (self.left_out.iter())
+            .map(|path| {
+                format!("left out, since the receipt's build did not have it: {}", printable(path.as_str()))
+            })
+            .collect();
+        let choices = self.from_receipt.iter().map(|choice| format!("taken from the receipt: {choice}"));
+        choices.chain(details(&files)).collect()
+    }
+}
+
+impl Inputs {
+    /// The jobs that a bare `hermetic build` has, with their outputs going to `out`.
+    pub fn current(cx: &Context, mut project: Project, out: &Path) -> Result<Self> {
+        let jobs = project.plan.select(&Selection::default())?;
+        project.is_audited = true;
+        project.check_definitions(&jobs)?;
+        let (list, _) = scan(cx, &project, out, None, |build| listing(build, &jobs))?;
+        Ok(Self { project, jobs, list, caveats: Caveats::default(), problems: Vec::new() })
+    }
+
+    /// The receipt's jobs, under its options and locks.
+    pub fn recall(cx: &Context, release: &Release, checkout: Checkout) -> Result<Self> {
+        let Release { receipt, folder, .. } = release;
+        let (strict, is_bundle) = (checkout.strict, !checkout.bundled.is_empty());
+        let (project, claims, from_receipt) = choices::repeat(release, checkout)?;
+        let jobs = project.plan.with_needs(claims.keys().copied());
+        let listed = SourceList::read(folder)?;
+        let paths = listed.as_ref().map(|listed| listed.files.keys().cloned().collect());
+        let mut problems = Vec::new();
+        let (list, left_out) = scan(cx, &project, folder, paths, |build| {
+            let list = listing(build, &jobs)?;
+            problems.extend(listed.iter().flat_map(|listed| other_source(&listed.files, &list.files)));
+            let source_is_told = !problems.is_empty();
+            problems.extend(other_locks(&project, &jobs, &claims, listed.as_ref())?);
+            for &id in &jobs {
+                problems.extend(other_inputs(build, id, &claims, source_is_told)?);
+            }
+            Ok(list)
+        })?;
+        if project.plan.options != receipt.options {
+            let details = vec!["the manifest has options that the receipt does not".to_owned()];
+            problems.push(Problem::new(Kind::OtherInputs, "options", details));
+        }
+        // A bundle that shows its reader source which was not built is not one of hermetic's.
+        if strict || is_bundle {
+            let why = || vec!["the receipt's build did not have it".to_owned()];
+            problems.extend(left_out.iter().map(|path| Problem::new(Kind::OtherSource, path, why())));
+        }
+        if strict {
+            let why = || vec!["--strict takes no input from the receipt".to_owned()];
+            problems.extend(from_receipt.iter().map(|choice| Problem::new(Kind::OtherInputs, choice, why())));
+        }
+        Ok(Self { project, jobs, list, caveats: Caveats { left_out, from_receipt }, problems })
+    }
+}
+
+/// Hashes the checkout with no stamp, for `look`; also gives the files that are not `listed`.
+fn scan<T>(
+    cx: &Context,
+    project: &Project,
+    out: &Path,
+    listed: Option<BTreeSet<RelPath>>,
+    look: impl FnOnce(&Build<'_>) -> Result<T>,
+) -> Result<(T, Vec<RelPath>)> {
+    let settings = Settings { out: Some(out.to_owned()), listed, ..Settings::new(Reuse::Nothing) };
+    let idle = Local::new(None, Roots::Fresh);
+    // With no job selected, none asks this machine for a GPU.
+    let build = Build::survey(cx, project, &[], &settings, &idle)?;
+    Ok((look(&build)?, build.sources.beyond().to_vec()))
+}
+
+fn listing(build: &Build<'_>, jobs: &[JobId]) -> Result<SourceList> {
+    let mut origins = Origins::default();
+    jobs.iter().try_for_each(|&id| origins.add(build.project, id, build.sources.checkout(id)?))?;
+    Ok(origins.list())
+}
+
+fn other_source(listed: &Listing, found: &Listing) -> Vec<Problem> {
+    let differing = listed.iter().filter(|&(path, leaf)| found.get(path) != Some(leaf));
+    differing
+        .map(|(path, leaf)| Problem::new(Kind::OtherSource, path, contrast(Some(leaf), found.get(path))))
+        .collect()
+}
+
+fn other_locks(
+    project: &Project,
+    jobs: &[JobId],
+    claims: &Claims<'_>,
+    listed: Option<&SourceList>,
+) -> Result<Vec<Problem>> {
+    let mut problems = BTreeMap::new();
+    for (&id, claim) in jobs.iter().filter_map(|id| claims.get_key_value(id)) {
+        let (lock, expected) = (project.lock(id)?, claim.action.toolchain);
+        if lock.id() == expected || problems.contains_key(&(expected, lock.id())) {
+            continue;
+        }
+        let (host, ours) = (HostFacts::new(), Action { toolchain: lock.id(), ..claim.action.clone() });
+        let components = listed.and_then(|listed| listed.toolchains.get(&expected).cloned());
+        let old = Side { action: &claim.action, components, host: &host };
+        let new = Side { action: &ours, components: Some(lock.components()), host: &host };
+        let mut lines = details(&explain::reasons(&old, &new, |_| None));
+        lines.push(format!("the receipt's lock has the id {expected}; name it with --lock"));
+        problems.insert((expected, lock.id()), Problem::new(Kind::OtherLock, lock.name(), lines));
+    }
+    Ok(problems.into_values().collect())
+}
+
+/// What differs in one job, besides its lock and what the listing has told.
+fn other_inputs(
+    build: &Build<'_>,
+    id: JobId,
+    claims: &Claims<'_>,
+    source_is_told: bool,
+) -> Result<Option<Problem>> {
+    let job = build.job(id);
+    let problem = |details| Ok(Some(Problem::new(Kind::OtherInputs, &job.name, details)));
+    let Some(claim) = claims.get(&id) else {
+        return problem(vec!["the receipt's jobs need it, and the receipt does not have it".to_owned()]);
+    };
+    let made = |need| Some(claims.get(&need)?.outputs().ok()?.digest());
+    let Some(action) = build.action_with(id, made)? else { return Ok(None) };
+    let source = if source_is_told { claim.action.source } else { action.source };
+    let action = Action { source, toolchain: claim.action.toolchain, ..action };
+    if job.matrix != claim.matrix {
+        return problem(vec![format!("its matrix is {:?}, not {:?}", job.matrix, claim.matrix)]);
+    }
+    let (action, claimed) = (action.unlabelled(), claim.action.unlabelled());
+    if action == claimed {
+        return Ok(None);
+    }
+    let (ours, host) = (build.sources.tree(id)?, HostFacts::new());
+    let side = |action| Side { action, components: None, host: &host };
+    let tree = |digest| build.cx.store.read_tree(digest, Some(&ours)).ok();
+    problem(details(&explain::reasons(&side(&claimed), &side(&action), tree)))
+}

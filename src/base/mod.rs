@@ -1,0 +1,27 @@
+//! What every layer needs: errors, events, cancellation, digests, paths and patterns.
+
+pub mod cancel;
+#[cfg(test)]
+pub mod capped;
+pub mod digest;
+pub mod document;
+pub mod error;
+pub mod escape;
+pub mod event;
+pub mod folders;
+pub mod gitignore;
+pub mod parallel;
+pub mod path;
+pub mod pattern;
+pub mod secret;
+pub mod size;
+
+pub use cancel::Cancel;
+pub use digest::{Blob, Digest, Hashing};
+pub use document::Document;
+pub use error::{Error, Fault, IoContext, Place, Result};
+pub use escape::printable;
+pub use event::{Event, Events, Task};
+pub use folders::remove_tree;
+pub use path::RelPath;
+pub use pattern::{Cursor, Pattern, Patterns};

@@ -1,0 +1,210 @@
+//! Taking a step's outputs from its `/src` into the store. No symlink is ever followed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::{Failure, Made};
+use crate::base::path::to_disk;
+use crate::base::secret::ProxyLogins;
+use crate::base::{Cursor, Error, Fault, IoContext, Pattern, Patterns, RelPath, Result, printable};
+use crate::formats::normalize;
+use crate::model::tree::{self, MAX_DEPTH};
+use crate::model::{Action, Leaf, Listing, Node, Tree, contract};
+use crate::sandbox::Wanted;
+use crate::store::Context;
+
+/// How many files are looked at for a hint, when a pattern matches nothing.
+const HINT_SEARCH: usize = 200_000;
+
+fn patterns(action: &Action) -> Result<Patterns> {
+    Patterns::parse(action.outputs.iter().chain(&action.optional_outputs))
+}
+
+/// The parts of `/src` in which outputs can lie.
+pub fn wanted(action: &Action) -> Result<Wanted> {
+    let starts = patterns(action)?
+        .iter()
+        .filter(|pattern| !pattern.excludes())
+        .map(Pattern::fixed_start)
+        .collect::<Option<_>>();
+    Ok(starts.map_or(Wanted::Everything, Wanted::Paths))
+}
+
+/// The files of the source that a build on the host may have left: those that the outputs select, and
+/// object files. With the time of the others, they would look up to date to make.
+pub fn outdated(action: &Action, source: &Arc<Tree>) -> Result<Vec<PathBuf>> {
+    fn gather(tree: &Tree, folder: &Path, only: &str, found: &mut BTreeSet<PathBuf>) {
+        for (name, node) in tree.entries() {
+            match node {
+                Node::Folder(inner) => gather(inner, &folder.join(to_disk(name)), only, found),
+                Node::Leaf(Leaf::File { .. }) if name.ends_with(only) => {
+                    _ = found.insert(folder.join(to_disk(name)))
+                }
+                Node::Leaf(_) => {}
+            }
+        }
+    }
+    let mut found = BTreeSet::new();
+    gather(&source.select(&patterns(action)?.start()), Path::new(""), "", &mut found);
+    gather(source, Path::new(""), ".o", &mut found);
+    Ok(Vec::from_iter(found))
+}
+
+pub fn outputs(cx: &Context, action: &Action, workspace: &Path) -> Result<Result<Made, Failure>> {
+    match collect(cx, action, workspace) {
+        Err(error) if error.fault == Fault::Step => Ok(Err(Failure::Refused(error))),
+        other => other,
+    }
+}
+
+fn collect(cx: &Context, action: &Action, workspace: &Path) -> Result<Result<Made, Failure>> {
+    let patterns = patterns(action)?;
+    let mut listing = Listing::from_iter(folder(cx, workspace, "", &patterns.start())?);
+    let mut outputs = Tree::from_listing(&listing)?;
+    for (index, pattern) in patterns.iter().take(action.outputs.len()).enumerate() {
+        if !pattern.excludes() && !outputs.has_any(&Patterns::new(vec![pattern.clone()]).start()) {
+            return Ok(Err(Failure::Missing { index, written: written(workspace, pattern) }));
+        }
+    }
+    check_links(&listing)?;
+    if action.network {
+        check_no_login(cx, &listing)?;
+    }
+
+    let mut normalized = normalize::Report::default();
+    if action.contract.normalize > 0 {
+        let mut files: BTreeMap<_, _> =
+            listing.iter().filter_map(|(path, leaf)| Some((path.clone(), leaf.blob()?))).collect();
+        normalized = normalize::outputs(&cx.store, &mut files)?;
+        for (path, leaf) in &mut listing {
+            if let Leaf::File { executable, .. } = *leaf {
+                *leaf = Leaf::file(files[path], executable);
+            }
+        }
+        outputs = Tree::from_listing(&listing)?;
+    }
+    cx.store.put_tree(&outputs)?;
+    Ok(Ok(Made { outputs, normalized }))
+}
+
+/// `prefix` is empty, or ends with a slash.
+fn folder(cx: &Context, workspace: &Path, prefix: &str, cursor: &Cursor<'_>) -> Result<Vec<(RelPath, Leaf)>> {
+    let shown = |path: &str| format!("the output `{}`", printable(path));
+    if prefix.matches('/').count() > MAX_DEPTH {
+        return Err(Error::step(tree::too_deep(prefix).message));
+    }
+    let dir = workspace.join(prefix);
+    let entries = allow(&dir, 0o500)
+        .and_then(|_| fs::read_dir(&dir)?.collect::<io::Result<Vec<_>>>())
+        .cannot("list", shown(prefix))?;
+    let take = |entry: fs::DirEntry| {
+        let name = entry.file_name();
+        let Some(cursor) = cursor.enter(&name.to_string_lossy()) else { return Ok(Vec::new()) };
+        let kind = entry.file_type().cannot("read", shown(prefix))?;
+        if !kind.is_dir() && !cursor.selects() {
+            return Ok(Vec::new());
+        }
+        let not_utf8 = |part| {
+            Error::step(format!("the {part} of the output {:?} is not UTF-8", Path::new(prefix).join(&name)))
+        };
+        let path = format!("{prefix}{}", name.to_str().ok_or_else(|| not_utf8("name"))?);
+        let leaf = if kind.is_dir() {
+            return folder(cx, workspace, &format!("{path}/"), &cursor);
+        } else if kind.is_symlink() {
+            let target = fs::read_link(entry.path()).cannot("read", shown(&path))?;
+            Leaf::Link { link: target.into_os_string().into_string().map_err(|_| not_utf8("target"))? }
+        } else if kind.is_file() {
+            let mode = allow(&entry.path(), 0o400).cannot("read", shown(&path))?;
+            Leaf::file(
+                cx.store.put(File::open(entry.path()).cannot("read", shown(&path))?)?,
+                mode & 0o100 != 0,
+            )
+        } else {
+            return Err(Error::step(format!("{} is not a file, folder or symlink", shown(&path)))
+                .hint("leave it out with a `!` pattern"));
+        };
+        Ok(vec![(RelPath::new(&path).expect("a folder's entry is a plain name"), leaf)])
+    };
+    Ok(entries.into_par_iter().map(take).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// Gives the owner the permissions in `needed`, which root has anyway, and returns the mode as it was.
+fn allow(path: &Path, needed: u32) -> io::Result<u32> {
+    let mode = fs::metadata(path)?.mode();
+    if mode & needed != needed {
+        fs::set_permissions(path, fs::Permissions::from_mode(mode | needed))?;
+    }
+    Ok(mode)
+}
+
+/// A published link must not lead out of its job's folder, by itself or through another link.
+pub fn check_links(listing: &Listing) -> Result<()> {
+    let is_link = |names: &[&str]| {
+        RelPath::new(&names.join("/")).is_ok_and(|path| matches!(listing.get(&path), Some(Leaf::Link { .. })))
+    };
+    for (path, leaf) in listing {
+        let Leaf::Link { link } = leaf else { continue };
+        let mut names: Vec<&str> = path.names().collect();
+        names.pop();
+        let mut followed_link = false;
+        let stays_inside = link.split('/').all(|name| match name {
+            "" | "." => true,
+            ".." => !followed_link && names.pop().is_some(),
+            _ => {
+                names.push(name);
+                followed_link |= is_link(&names);
+                true
+            }
+        });
+        if link.starts_with('/') || !stays_inside {
+            return Err(Error::step(format!(
+                "the output `{}` is a symlink to `{}`, which leads outside the outputs",
+                printable(path.as_str()),
+                printable(link)
+            ))
+            .hint("make the link relative, copy the file with `cp -L`, or pack it in an archive"));
+        }
+    }
+    Ok(())
+}
+
+/// A step with a network is given the proxy's login, and outputs are published.
+fn check_no_login(cx: &Context, listing: &Listing) -> Result<()> {
+    listing.par_iter().try_for_each(|(path, leaf)| {
+        let Some(blob) = leaf.blob().map(|blob| cx.store.blob_path(blob.digest)) else { return Ok(()) };
+        if !File::open(&blob)
+            .and_then(|file| ProxyLogins::of_this_process().occur_in(file))
+            .cannot("read", &blob)?
+        {
+            return Ok(());
+        }
+        drop(fs::remove_file(blob));
+        Err(Error::step(format!("the output `{}` holds the proxy's login", printable(path.as_str())))
+            .hint("keep the proxy's address out of that file, or leave the file out with a `!` pattern"))
+    })
+}
+
+/// A few files that the step wrote; those whose names fit `pattern`, if there are any.
+fn written(workspace: &Path, pattern: &Pattern) -> Vec<String> {
+    let files = walkdir::WalkDir::new(workspace.join("")).into_iter().flatten().take(HINT_SEARCH);
+    let new = files.filter(|entry| {
+        fs::symlink_metadata(entry.path()).is_ok_and(|found| {
+            !found.is_dir() && ![contract::EPOCH, contract::OUTDATED].contains(&(found.mtime() as u64))
+        })
+    });
+    let mut found: Vec<(bool, String)> = new
+        .filter_map(|entry| {
+            let path = entry.path().strip_prefix(workspace).ok()?.to_string_lossy().into_owned();
+            Some((!pattern.matches_last_name(&entry.file_name().to_string_lossy()), path))
+        })
+        .collect();
+    found.sort();
+    let best = found.first().map(|(unfit, _)| *unfit);
+    found.into_iter().take_while(|(unfit, _)| Some(*unfit) == best).take(5).map(|(_, path)| path).collect()
+}

@@ -1,0 +1,284 @@
+//! Running an action on this machine, through a runtime.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use super::borrowed::Borrowed;
+use super::disk::Space;
+use super::log::Log;
+use super::{Attempt, Executor, Failure, Inputs, Outcome, caches, collect};
+use crate::base::{Digest, Event, Fault, IoContext, Result, parallel, remove_tree};
+use crate::model::{Action, Lock, contract};
+use crate::sandbox::{Choice, Console, Exit, Finished, Kind, Mount, Process, Root, nvcc};
+use crate::source::snapshot::{Origin, TreeCopy, mirror};
+use crate::store;
+use crate::store::{Context, Scratch};
+use crate::toolchain::assemble::{self, Toolchain};
+
+/// How many toolchains are fetched and assembled at once, ahead of their steps.
+const PREPARED_AT_ONCE: usize = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Roots {
+    Cached,
+    /// Assembled anew from verified blobs, as an audit needs.
+    Fresh,
+}
+
+pub struct Local {
+    choice: Choice,
+    roots: Roots,
+    toolchains: Once<(Toolchain, Option<Scratch>)>,
+    needs: Once<(TreeCopy, Scratch)>,
+    /// Set once there is a fresh root, which the runtime must forget in the end.
+    audit: OnceLock<Context>,
+    /// The threads that remove the folders of finished steps, while their results are stored and published.
+    removals: Mutex<Vec<JoinHandle<()>>>,
+}
+
+/// A process that is ready to run, and the cache's folders that it will read.
+pub struct Prepared {
+    pub process: Process,
+    borrowed: Borrowed,
+}
+
+/// Makes each value once, while other threads that want it wait.
+struct Once<T>(Mutex<HashMap<Digest, Arc<Slot<T>>>>);
+type Slot<T> = OnceLock<Result<Arc<T>>>;
+
+impl<T> Once<T> {
+    fn get(&self, key: Digest, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        let slot = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
+        slot.get_or_init(|| make().map(Arc::new)).clone()
+    }
+}
+
+impl Local {
+    pub fn new(runtime: Option<Kind>, roots: Roots) -> Self {
+        Self {
+            choice: Choice::new(runtime),
+            roots,
+            toolchains: Once(Mutex::default()),
+            needs: Once(Mutex::default()),
+            audit: OnceLock::new(),
+            removals: Mutex::default(),
+        }
+    }
+
+    /// For a command that runs nothing, and looks results up as a build would.
+    pub fn idle() -> Self {
+        let runtime = std::env::var("HERMETIC_RUNTIME")
+            .ok()
+            .and_then(|name| clap::ValueEnum::from_str(&name, false).ok());
+        Self::new(runtime, Roots::Cached)
+    }
+
+    pub fn choice(&self) -> &Choice {
+        &self.choice
+    }
+
+    pub fn toolchain(&self, cx: &Context, lock: &Lock) -> Result<Toolchain> {
+        let prepared = self.toolchains.get(lock.id(), || match self.roots {
+            Roots::Cached => Ok((assemble::prepare(cx, lock, &self.choice)?, None)),
+            Roots::Fresh => {
+                let scratch = cx.store.scratch()?;
+                self.audit.get_or_init(|| cx.clone());
+                let fresh = assemble::prepare_fresh(cx, lock, &self.choice, scratch.path())?;
+                // Under its usual id, an engine would run the image that it loaded some other day.
+                let id = Digest::of(format!("{} {}", fresh.id, scratch.path().display()));
+                Ok((Toolchain { id, ..fresh }, Some(scratch)))
+            }
+        })?;
+        Ok(prepared.0.clone())
+    }
+
+    fn removals(&self) -> MutexGuard<'_, Vec<JoinHandle<()>>> {
+        self.removals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn finish_removals(&self) {
+        let removals = std::mem::take(&mut *self.removals());
+        removals.into_iter().for_each(|thread| drop(thread.join()));
+    }
+
+    /// A folder that holds the stored tree `digest` for as long as this executor lives.
+    fn need(&self, cx: &Context, digest: Digest) -> Result<TreeCopy> {
+        let made = self.needs.get(digest, || {
+            let scratch = cx.store.scratch()?;
+            let copy =
+                TreeCopy { folder: scratch.path().join("files"), tree: cx.store.read_tree(digest, None)? };
+            mirror(Origin::Store(&cx.store), &copy.folder, None, &copy.tree)?;
+            Ok((copy, scratch))
+        })?;
+        Ok(made.0.clone())
+    }
+
+    /// The process that carries out `action`.
+    pub fn process(
+        &self,
+        cx: &Context,
+        action: &Action,
+        inputs: &Inputs<'_>,
+        attempt: &Attempt<'_>,
+        scratch: &Path,
+    ) -> Result<Prepared> {
+        let Toolchain { id, dir, env: toolchain_env, kept } = self.toolchain(cx, inputs.lock)?;
+        let mut env = contract::base_env();
+        env.extend(toolchain_env);
+        env.insert("JOBS".to_owned(), attempt.cores.to_string());
+        env.extend(action.env.clone());
+        let argv = ["/bin/sh", "-e", "-c", "--", &action.run].map(str::to_owned).to_vec();
+        let needs = action.needs.values().map(|&tree| self.need(cx, tree)).collect::<Result<Vec<_>>>()?;
+        let mount = |(at, need): (_, &TreeCopy)| Mount {
+            host: need.folder.clone(),
+            at: format!("{}/{at}", contract::NEEDS_DIR),
+        };
+        let mut process = Process {
+            source: Some(inputs.source.folder.clone()),
+            outdated: collect::outdated(action, &inputs.source.tree)?,
+            mounts: action.needs.keys().zip(&needs).map(mount).collect(),
+            caches: caches::open(cx, action, attempt, &dir, scratch)?,
+            wanted: collect::wanted(action)?,
+            gpus: attempt.gpus.cloned(),
+            timeout: attempt.timeout,
+            limits: attempt.limits,
+            ..Process::new(Root::Fixed { id, dir }, argv, env, scratch)
+        };
+        if action.network {
+            process.connect();
+            // The manifest outranks the host.
+            process.env.extend(action.env.clone());
+        }
+        let mut derived = Vec::from_iter(kept);
+        if action.contract.nvcc > 0 {
+            derived.extend(nvcc::inject(&cx.store, &mut process, &inputs.source.tree)?);
+        }
+        attempt.adjust.map_or(Ok(()), |adjust| adjust(&mut process))?;
+        let copies = needs.into_iter().chain([inputs.source.clone()]).collect();
+        Ok(Prepared { process, borrowed: Borrowed { derived, copies, _links: cx.store.freeze_links()? } })
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        self.finish_removals();
+        let Some(runtime) = self.audit.get().and_then(|cx| self.choice.get(cx).ok()) else { return };
+        let slots = self.toolchains.0.get_mut().unwrap_or_else(PoisonError::into_inner);
+        for prepared in slots.values().filter_map(|slot| slot.get()?.as_ref().ok()) {
+            drop(runtime.forget(prepared.0.id));
+        }
+    }
+}
+
+impl Executor for Local {
+    fn execute(
+        &self,
+        cx: &Context,
+        action: &Action,
+        inputs: &Inputs<'_>,
+        attempt: &Attempt<'_>,
+    ) -> Result<Outcome> {
+        let runtime = self.choice.get(cx)?;
+        runtime.warm_up(attempt.limits);
+        // This step may need their space.
+        self.finish_removals();
+        let scratch = cx.store.scratch()?;
+        let state = scratch.path().join("state");
+        std::fs::create_dir(&state).cannot("create", &state)?;
+        let Prepared { process, borrowed } = self.process(cx, action, inputs, attempt, &state)?;
+        let incremental = process.caches.iter().any(|cache| !caches::is_empty(&cache.host));
+
+        let (job, started) = (attempt.job, Instant::now());
+        let mut log = Log::start(cx, attempt, process.network)?;
+        cx.events.emit(Event::JobStarted { job, timeout: process.timeout });
+        let kills = memory_kills();
+        let (finished, space) = std::thread::scope(|scope| {
+            let ((running, ended), state) = (mpsc::channel(), &state);
+            let space = scope.spawn(move || Space::watch(state, &ended));
+            let finished = runtime.run(cx, &process, Console::Capture(&mut |bytes| log.add(bytes)));
+            drop(running);
+            (finished, space.join().expect("it does not panic"))
+        });
+        log.flush();
+        let (time, passed) =
+            (started.elapsed(), finished.as_ref().is_ok_and(|finished| finished.exit == Exit::Code(0)));
+        let whole = borrowed.check_after(&cx.store, action, passed, time);
+        // Others may be waiting for its cache folders.
+        drop((process, borrowed));
+        cx.events.emit(Event::JobEnded { job, succeeded: passed && whole.is_ok(), time });
+
+        cx.cancel.check()?;
+        if let Err(damage) = whole {
+            // Both were made from the root, perhaps after it had lost a file.
+            let root = self.toolchain(cx, inputs.lock)?.id;
+            nvcc::forget(&cx.store, root);
+            drop(runtime.forget(root));
+            return Err(damage);
+        }
+        let finished = match finished {
+            Err(error) if error.fault != Fault::Step => return Err(error),
+            ended => ended,
+        };
+        let lacked_space = log.complaints.found;
+        space.check(&state, lacked_space)?;
+        let (log, copied) = (log.store()?, finished.as_ref().is_ok_and(|finished| finished.copied));
+        let result = match finished.map(|Finished { exit, workspace, .. }| (exit, workspace)) {
+            Ok((Exit::Code(0), workspace)) => collect::outputs(cx, action, workspace.path())?,
+            Ok((Exit::Code(code), _)) => {
+                if memory_kills() != kills {
+                    cx.events.notice(format!(
+                        "while `{job}` ran, the kernel killed a process on this machine for lack of memory; \
+                         if it was the step's, run fewer jobs or compilers at once"
+                    ));
+                }
+                Err(Failure::Exit(code))
+            }
+            Ok((Exit::TimedOut, _)) => Err(Failure::TimedOut),
+            Err(limit) => Err(Failure::Refused(limit)),
+        };
+        if let (Err(_), Some(keep)) = (&result, attempt.keep_failed)
+            && let Err(error) = keep_failed(&state, keep)
+        {
+            // The step's own failure matters more.
+            cx.events.emit(Event::Warning(&error.message));
+        }
+        self.removals().push(std::thread::spawn(move || drop(scratch)));
+        Ok(Outcome {
+            log,
+            time,
+            runtime: runtime.name(),
+            reused: false,
+            incremental,
+            copied,
+            lacked_space,
+            result,
+        })
+    }
+
+    /// Toolchains that are assembled while a step runs cannot share files with its toolchain.
+    fn prepare(&self, cx: &Context, locks: &[Arc<Lock>]) {
+        drop(parallel::map(locks, PREPARED_AT_ONCE, |lock| self.toolchain(cx, lock)));
+    }
+
+    fn demands_copy(&self) -> bool {
+        self.choice.demands_copy()
+    }
+
+    fn may_copy(&self, cx: &Context) -> bool {
+        self.choice.copies(cx)
+    }
+}
+
+fn keep_failed(state: &Path, at: &Path) -> Result<()> {
+    store::create_parent(at)?;
+    remove_tree(at).and_then(|()| std::fs::rename(state, at)).cannot("keep the failed step's files in", at)
+}
+
+/// The kernel's count, for the whole machine: without a limit a step has no cgroup to ask.
+fn memory_kills() -> Option<String> {
+    let counts = std::fs::read_to_string("/proc/vmstat").ok()?;
+    counts.lines().find(|line| line.starts_with("oom_kill ")).map(str::to_owned)
+}

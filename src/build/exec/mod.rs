@@ -1,0 +1,108 @@
+//! The seam between builds and executors: an action goes in and an outcome comes out, all in digests.
+
+mod borrowed;
+mod caches;
+mod collect;
+mod disk;
+mod local;
+mod log;
+mod remote;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use local::{Local, Roots};
+pub use remote::{Remote, Service, work};
+
+use crate::base::{Blob, Digest, Error, Result};
+use crate::formats::normalize::Report;
+use crate::model::{Action, Lock, Tree};
+use crate::sandbox::gpu::Gpus;
+use crate::sandbox::{Limits, Process};
+use crate::source::snapshot::TreeCopy;
+use crate::store::Context;
+
+pub trait Executor: Sync {
+    /// Runs `action` once. A step that fails is an outcome; an error means that it could not be run.
+    fn execute(
+        &self,
+        cx: &Context,
+        action: &Action,
+        inputs: &Inputs<'_>,
+        attempt: &Attempt<'_>,
+    ) -> Result<Outcome>;
+
+    /// Gets the toolchains of steps that are about to run. A failure is reported when that step runs.
+    fn prepare(&self, _cx: &Context, _locks: &[Arc<Lock>]) {}
+
+    /// Whether the user has asked for steps to have a copy at `/src`, and not an overlay.
+    fn demands_copy(&self) -> bool {
+        false
+    }
+
+    /// Whether a step that ran now might have such a copy. This can be slow to find out.
+    fn may_copy(&self, cx: &Context) -> bool;
+}
+
+/// Where to find what an action names by digest, if it is not in the store.
+pub struct Inputs<'a> {
+    pub lock: &'a Lock,
+    /// A copy of `action.source` that no build changes.
+    pub source: &'a TreeCopy,
+}
+
+pub type Adjust<'a> = &'a (dyn Fn(&mut Process) -> Result<()> + Sync);
+
+/// The circumstances of one run, none of which is meant to shape its outputs.
+pub struct Attempt<'a> {
+    /// The job's name, for events.
+    pub job: &'a str,
+    /// The value of `JOBS`.
+    pub cores: usize,
+    pub timeout: Option<Duration>,
+    pub gpus: Option<&'a Gpus>,
+    pub limits: Limits,
+    /// The project whose `caches` folders the step gets and leaves. Without one they start empty
+    /// and are thrown away.
+    pub caches: Option<Digest>,
+    /// Where to leave the state of `/src` if the step fails.
+    pub keep_failed: Option<&'a Path>,
+    /// A file in the cache that is to show the log while the step runs, and after an interruption.
+    pub live_log: Option<&'a Path>,
+    /// Changes the process just before it runs. Such a run must not be cached.
+    pub adjust: Option<Adjust<'a>>,
+}
+
+pub struct Outcome {
+    pub log: Blob,
+    pub time: Duration,
+    pub runtime: &'static str,
+    /// The executor ran nothing, and gave a result from a cache of its own.
+    pub reused: bool,
+    /// One of the step's `caches` held something when it started.
+    pub incremental: bool,
+    /// `/src` was a copy, whose folders list in no set order.
+    pub copied: bool,
+    /// The log says that some disk was full, so the outputs may be short.
+    pub lacked_space: bool,
+    pub result: Result<Made, Failure>,
+}
+
+/// A step's outputs, all in the store.
+pub struct Made {
+    pub outputs: Arc<Tree>,
+    pub normalized: Report,
+}
+
+pub enum Failure {
+    Exit(i32),
+    TimedOut,
+    /// Nothing matched `action.outputs[index]`. `written` holds some files that the step did write.
+    Missing {
+        index: usize,
+        written: Vec<String>,
+    },
+    /// An output cannot be accepted, or the step met one of its `Limits`.
+    Refused(Error),
+}

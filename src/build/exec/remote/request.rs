@@ -1,0 +1,195 @@
+//! A job as the API wants it: an action, a command and an input root, and where each blob's bytes are.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use prost::Message;
+
+use super::program::Part;
+use super::{Service, protocol};
+use crate::base::path::to_disk;
+use crate::base::{Blob, Digest, Error, RelPath, Result};
+use crate::build::exec::Inputs;
+use crate::model::{Action, Leaf, Listing, Node, Tree};
+use crate::net::reapi::{Content, api, protobuf, to_wire};
+use crate::store::Store;
+
+/// The worker holds the step to its timeout. The service's limit is later by this much, for
+/// assembling the toolchain and collecting the outputs.
+const ALLOWANCE: Duration = Duration::from_secs(15 * 60);
+
+pub struct Parcel {
+    pub action: Blob,
+    root: Arc<Tree>,
+    /// The messages, and every file but the source's.
+    contents: BTreeMap<Blob, Content>,
+    source: PathBuf,
+}
+
+/// What every job on one toolchain is sent.
+pub struct Equipment<'a> {
+    pub service: &'a Service,
+    pub program: &'a [Part],
+    pub toolchain: &'a [Blob],
+}
+
+/// Blobs to ask the service about.
+#[derive(Default)]
+pub struct Inventory {
+    pub contents: BTreeMap<Blob, Content>,
+    /// The folders that they make complete.
+    pub folders: HashSet<Digest>,
+}
+
+#[derive(Default)]
+struct Files {
+    listing: Listing,
+    contents: BTreeMap<Blob, Content>,
+}
+
+impl Parcel {
+    pub fn new(
+        store: &Store,
+        equipment: &Equipment<'_>,
+        action: &Action,
+        inputs: &Inputs<'_>,
+        timeout: Option<Duration>,
+    ) -> Result<Self> {
+        let mut files = Files::default();
+        for &blob in equipment.toolchain {
+            files.add_blob(protocol::TOOLCHAIN, blob, Content::Stored)?;
+        }
+        let source = &inputs.source.tree;
+        files.add_tree(source)?;
+        for &need in action.needs.values() {
+            let tree = store.read_tree(need, None)?;
+            files.add_tree(&tree)?;
+            for blob in tree.listing().values().filter_map(Leaf::blob) {
+                files.add_blob(protocol::BLOBS, blob, Content::Stored)?;
+            }
+        }
+        for Part { at, file, blob } in equipment.program {
+            files.add(at, Leaf::file(*blob, true), Content::File(file.clone()))?;
+        }
+        let lock = inputs.lock.content().to_toml();
+        let request = protocol::Request { version: protocol::VERSION, action: action.clone(), lock, timeout };
+        let request = serde_json::to_vec(&request).expect("a request has string keys");
+        files.add(protocol::REQUEST, Leaf::file(Blob::of(&request), false), Content::Bytes(request))?;
+
+        let Files { listing, mut contents } = files;
+        let root = Tree::from_listing(&listing)?.graft(protocol::SOURCE, Node::Folder(without_links(source)));
+        let mut keep = |message: Vec<u8>| {
+            let blob = Blob::of(&message);
+            contents.insert(blob, Content::Bytes(message));
+            blob
+        };
+        let platform = platform(equipment.service, action);
+        let command = keep(command(equipment.service, platform.clone()).encode_to_vec());
+        let limit = timeout.map(|timeout| timeout.saturating_add(ALLOWANCE).as_secs().min(i32::MAX as u64));
+        let message = api::Action {
+            command_digest: Some(to_wire(command)),
+            input_root_digest: Some(to_wire(root.blob())),
+            timeout: limit.map(|seconds| protobuf::Duration { seconds: seconds as i64, nanos: 0 }),
+            do_not_cache: !is_cacheable(action),
+            platform,
+            ..Default::default()
+        };
+        Ok(Self {
+            action: keep(message.encode_to_vec()),
+            root,
+            contents,
+            source: inputs.source.folder.clone(),
+        })
+    }
+
+    /// Every blob of the job, but for what lies in the folders in `complete`.
+    pub fn inventory(&self, complete: &HashSet<Digest>) -> Inventory {
+        let mut inventory = Inventory { contents: self.contents.clone(), folders: HashSet::new() };
+        if let Some(source) = self.root.folder(protocol::SOURCE) {
+            inventory.add(source, Some(&self.source), complete);
+        }
+        inventory.add(&self.root, None, complete);
+        inventory
+    }
+}
+
+impl Inventory {
+    /// Adds the listings in `tree`, and its files too if `copy` is a folder that holds them.
+    fn add(&mut self, tree: &Tree, copy: Option<&Path>, complete: &HashSet<Digest>) {
+        if complete.contains(&tree.digest()) || !self.folders.insert(tree.digest()) {
+            return;
+        }
+        self.contents.insert(tree.blob(), Content::Bytes(tree.encode()));
+        for (name, node) in tree.entries() {
+            let path = copy.map(|copy| copy.join(to_disk(name)));
+            match node {
+                Node::Folder(inner) => self.add(inner, path.as_deref(), complete),
+                Node::Leaf(leaf) => self.contents.extend(leaf.blob().zip(path.map(Content::File))),
+            }
+        }
+    }
+}
+
+impl Files {
+    fn add(&mut self, path: &str, leaf: Leaf, content: Content) -> Result<()> {
+        let path =
+            RelPath::new(path).map_err(|cause| Error::machine(format!("cannot send {path}: {cause}")))?;
+        self.contents.extend(leaf.blob().map(|blob| (blob, content)));
+        self.listing.insert(path, leaf);
+        Ok(())
+    }
+
+    fn add_blob(&mut self, folder: &str, blob: Blob, content: Content) -> Result<()> {
+        self.add(&protocol::blob_path(folder, blob.digest), Leaf::file(blob, false), content)
+    }
+
+    /// The listings of its folders, as files.
+    fn add_tree(&mut self, tree: &Tree) -> Result<()> {
+        self.add_blob(protocol::BLOBS, tree.blob(), Content::Bytes(tree.encode()))?;
+        tree.entries().iter().try_for_each(|(_, node)| match node {
+            Node::Folder(inner) => self.add_tree(inner),
+            Node::Leaf(_) => Ok(()),
+        })
+    }
+}
+
+/// What a worker's hardware or the network shapes must not be served to the next who asks.
+pub fn is_cacheable(action: &Action) -> bool {
+    !(action.gpu || action.host_specific || action.network)
+}
+
+/// A service may refuse a link that is absolute, and may rewrite one that is not.
+fn without_links(tree: &Tree) -> Arc<Tree> {
+    let kept = tree.entries().iter().filter_map(|(name, node)| match node {
+        Node::Leaf(Leaf::Link { .. }) => None,
+        Node::Leaf(_) => Some((name.clone(), node.clone())),
+        Node::Folder(inner) => Some((name.clone(), Node::Folder(without_links(inner)))),
+    });
+    Tree::new(kept.collect())
+}
+
+fn platform(service: &Service, action: &Action) -> Option<api::Platform> {
+    let mut properties = service.platform.clone();
+    if action.gpu {
+        properties.extend(service.gpu_platform.clone());
+    }
+    let properties: Vec<_> =
+        properties.into_iter().map(|(name, value)| api::platform::Property { name, value }).collect();
+    (!properties.is_empty()).then_some(api::Platform { properties })
+}
+
+#[expect(deprecated, reason = "the API asks for the platform in both places, for servers before 2.2")]
+fn command(service: &Service, platform: Option<api::Platform>) -> api::Command {
+    let mut arguments = vec![format!("./{}", protocol::PROGRAM), "work".to_owned()];
+    arguments.extend(service.worker_cache.iter().map(|folder| format!("--cache-dir={folder}")));
+    let runtime = service.runtime.and_then(|kind| clap::ValueEnum::to_possible_value(&kind));
+    arguments.extend(runtime.map(|runtime| format!("--runtime={}", runtime.get_name())));
+    api::Command {
+        arguments,
+        output_paths: [protocol::OUTPUTS, protocol::REPORT].map(str::to_owned).to_vec(),
+        platform,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,65 @@
+//! Working out a project's `hermetic.lock`.
+
+use super::exec::Executor;
+use super::{Build, Reuse, Settings};
+use crate::base::{Fault, Result, parallel};
+use crate::model::JobId;
+use crate::model::plan::Source;
+use crate::model::project_lock::{JobPin, Pins};
+use crate::source::{Project, pinned};
+use crate::store::Context;
+
+const FETCHES: usize = 8;
+
+/// Replaces `project.pins` with pins that fit the manifest. Those that still fit are kept.
+pub fn pin(cx: &Context, project: &mut Project, executor: &dyn Executor) -> Result<()> {
+    let old = std::mem::replace(&mut project.pins, Pins::empty());
+    let plan = &project.plan;
+    let pin_source = |source: &Source| {
+        let describe = plan.describes(&source.name);
+        let pin = match old.source.get(&source.name).filter(|pin| pin.request == source.request) {
+            Some(pin) if pin.describe.is_some() || !describe => pin.clone(),
+            kept => pinned::pin(
+                cx,
+                &project.root,
+                source,
+                kept.filter(|pin| pin.other_hash().is_none()).and_then(|pin| pin.commit.as_deref()),
+                describe,
+            )?,
+        };
+        Ok((source.name.clone(), pin))
+    };
+    project.pins.source = parallel::map(&plan.sources, FETCHES, pin_source)?.into_iter().collect();
+    // A kept pin may be wrong. One that cannot be checked now is checked by the build that uses it.
+    parallel::map(&plan.sources, FETCHES, |source| match pinned::tree(cx, project, source) {
+        Err(error) if error.fault != Fault::Machine => Err(error),
+        _ => Ok(()),
+    })?;
+
+    let online: Vec<JobId> = (0..plan.jobs.len()).filter(|&id| plan.jobs[id].network).collect();
+    let names = online.iter().map(|&id| &plan.jobs[id].name);
+    project.pins.job = names.filter_map(|name| Some((name.clone(), *old.job.get(name)?))).collect();
+    let settings = Settings { pinning: true, ..Settings::new(Reuse::Results) };
+    let all = plan.with_needs(online.iter().copied());
+    let survey = Build::survey(cx, project, &all, &settings, executor)?;
+    let mut unsure = Vec::new();
+    for &id in &online {
+        let fits = survey.action(id)?.map(|action| survey.pin(id, &action)).transpose()?.flatten().is_some();
+        unsure.extend((!fits).then_some(id));
+    }
+
+    let selected = plan.with_needs(unsure.iter().copied());
+    let mut build = Build::survey(cx, project, &selected, &settings, executor)?;
+    build.run()?;
+    build.succeeded()?;
+    let made = unsure.iter().filter_map(|&id| {
+        let done = build.done(id)?;
+        Some((
+            plan.jobs[id].name.clone(),
+            JobPin { inputs: done.action.unlabelled().id(), outputs: done.outputs.digest() },
+        ))
+    });
+    let made: Vec<_> = made.collect();
+    project.pins.job.extend(made);
+    Ok(())
+}

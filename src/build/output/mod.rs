@@ -1,0 +1,225 @@
+//! The output folder: what in it is hermetic's, and replacing that with a new build's.
+
+mod commit;
+mod hold;
+mod listing;
+mod observations;
+mod sources;
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+
+pub use listing::Survey;
+use observations::Listed;
+pub use observations::{Observations, Observed};
+pub use sources::{Origins, SourceList};
+
+use crate::base::{Blob, Cancel, Error, IoContext, RelPath, Result};
+use crate::model::output_names::{
+    self, CHECKSUMS, GITIGNORE, OBSERVATIONS, PENDING, RECEIPT, SHARED_GITIGNORE, SOURCES,
+};
+use crate::model::receipt::Claim;
+use crate::model::{Artifact, Leaf, Receipt};
+use crate::source::snapshot;
+use crate::source::stamps::Stamps;
+use crate::store;
+use crate::store::{Context, Scratch, Store, create_parent};
+
+/// An output folder, held against other builds.
+pub struct Folder<'a> {
+    store: &'a Store,
+    survey: Survey,
+    stamps: Stamps,
+    receipt: Option<Receipt>,
+    /// The files and folders that hermetic wrote.
+    ours: HashSet<PathBuf>,
+    /// It is hermetic's folder, but the record of what hermetic wrote is lost.
+    forgotten: bool,
+    _turn: File,
+}
+
+/// The absolute path of an output folder, which need not exist, with no symlink in it.
+pub fn locate(out: &Path, project: &Path) -> Result<PathBuf> {
+    let mut path = PathBuf::new();
+    for part in std::path::absolute(out).cannot_input("find", out)?.components() {
+        if part == std::path::Component::ParentDir {
+            path.pop();
+        } else {
+            path.push(part);
+            path = path.canonicalize().unwrap_or(path);
+        }
+    }
+    if project.starts_with(&path) {
+        return Err(Error::input(format!(
+            "the output folder {} would hold the project itself",
+            path.display()
+        ))
+        .hint("give --out a folder of its own"));
+    }
+    if let Some(file) = path.ancestors().find(|part| part.exists() && !part.is_dir()) {
+        return Err(Error::input(format!(
+            "cannot put outputs in {}: {} is not a folder",
+            path.display(),
+            file.display()
+        )));
+    }
+    Ok(path)
+}
+
+/// Each artifact's path, and the folders above it.
+fn paths(receipt: &Receipt) -> impl Iterator<Item = PathBuf> {
+    receipt.artifacts().flat_map(|artifact| artifact.path.as_ref().ancestors()).map(Path::to_owned)
+}
+
+impl<'a> Folder<'a> {
+    pub fn open(cx: &'a Context, path: &Path) -> Result<Self> {
+        let (store, turn) = (&cx.store, hold::folder(path, &cx.events)?);
+        // A kill during the swap leaves a folder beside this one.
+        store::sweep(path.parent().unwrap_or(path), output_names::STAGING);
+        let survey = Survey::of(path)?;
+        let [receipt, pending] = [RECEIPT, PENDING].map(|name| Receipt::read(&path.join(name)).ok());
+        let mut ours: HashSet<PathBuf> = receipt.iter().chain(&pending).flat_map(paths).collect();
+        let marked = survey.holds(".gitignore", GITIGNORE.as_bytes())
+            || fs::read(path.join(".gitignore"))
+                .is_ok_and(|text| text.starts_with(SHARED_GITIGNORE.as_bytes()));
+        if marked || receipt.is_some() || pending.is_some() {
+            ours.extend([RECEIPT, CHECKSUMS, SOURCES, OBSERVATIONS, PENDING].map(PathBuf::from));
+        }
+        ours.extend(marked.then(|| ".gitignore".into()));
+        let forgotten = marked && receipt.is_none();
+        Ok(Self { store, stamps: Stamps::load(store, path), survey, receipt, ours, forgotten, _turn: turn })
+    }
+
+    pub fn receipt(&self) -> Option<&Receipt> {
+        self.receipt.as_ref()
+    }
+
+    fn has(&self, artifact: &Artifact) -> bool {
+        self.survey
+            .leaf(artifact.path.as_ref(), &self.stamps)
+            .is_ok_and(|found| found.as_ref() == Some(&artifact.leaf))
+    }
+
+    /// Whether each of the job's artifacts is intact here, or in the store.
+    pub fn can_supply(&self, claim: &Claim) -> bool {
+        claim.artifacts.iter().all(|artifact| {
+            artifact.leaf.blob().is_none_or(|blob| self.store.has(blob)) || self.has(artifact)
+        })
+    }
+
+    /// Nothing in the folder changes until every new file has been written beside it.
+    pub fn publish(
+        self,
+        cancel: &Cancel,
+        receipt: &Receipt,
+        origins: &Origins,
+        mut observations: Observations,
+    ) -> Result<()> {
+        let artifacts: Vec<&Artifact> = receipt.artifacts().collect();
+        let (mut intact, missing): (Vec<&Artifact>, Vec<&Artifact>) =
+            artifacts.into_par_iter().partition(|artifact| self.has(artifact));
+        let mut files = vec![(CHECKSUMS, receipt.checksums().into_bytes()), (RECEIPT, receipt.bytes())];
+        let kept = self.current_listing(origins);
+        let file = kept.as_ref().and_then(|kept| kept.leaf.blob()).unwrap_or_else(|| {
+            files.insert(0, (SOURCES, origins.list().into_bytes()));
+            Blob::of(&files[0].1)
+        });
+        intact.extend(&kept);
+        observations.sources = Some(Listed { origins: origins.id(), file });
+        if self.ours.contains(Path::new(".gitignore"))
+            || !self.survey.entries.contains_key(Path::new(".gitignore"))
+        {
+            files.insert(0, (".gitignore", self.gitignore(receipt).into_bytes()));
+        }
+        let unchanged = missing.is_empty()
+            && !self.survey.entries.contains_key(Path::new(PENDING))
+            && files.iter().all(|(name, bytes)| self.survey.holds(name, bytes));
+        files.insert(0, (OBSERVATIONS, observations.bytes()));
+        if unchanged {
+            files.truncate(1);
+        }
+        self.check_room(
+            missing
+                .iter()
+                .map(|artifact| artifact.path.as_ref())
+                .chain(files.iter().map(|(name, _)| Path::new(name))),
+        )?;
+
+        let staging = Scratch::new(&self.survey.folder, output_names::STAGING)?;
+        let draft = staging.path().join("new");
+        fs::create_dir(&draft).cannot("create", &draft)?;
+        missing.par_iter().try_for_each(|artifact| self.write(&draft, artifact))?;
+        for (name, bytes) in &files {
+            fs::write(draft.join(name), bytes).cannot("write", self.survey.folder.join(name))?;
+        }
+
+        let _whole = cancel.guard(|| {})?;
+        if unchanged {
+            let path = self.survey.folder.join(OBSERVATIONS);
+            fs::rename(draft.join(OBSERVATIONS), &path).cannot("write", &path)?;
+        } else {
+            let own = files.iter().map(|(name, _)| *name).chain([SOURCES]);
+            let wanted = paths(receipt).chain(own.map(PathBuf::from)).collect();
+            commit::commit(&self.survey, &self.ours, &wanted, &intact, staging)?;
+        }
+        self.stamps.save(self.store)
+    }
+
+    /// In a folder that the user had files in first, it hides only what is hermetic's.
+    fn gitignore(&self, receipt: &Receipt) -> String {
+        let mut files = self.survey.entries.iter().filter(|(_, found)| !found.is_dir());
+        if self.survey.holds(".gitignore", GITIGNORE.as_bytes())
+            || files.all(|(path, _)| self.ours.contains(path))
+        {
+            return GITIGNORE.to_owned();
+        }
+        let names =
+            output_names::OWN_FILES.into_iter().chain(receipt.jobs.iter().map(|job| job.name.as_str()));
+        SHARED_GITIGNORE.to_owned() + &String::from_iter(names.map(|name| format!("/{name}\n")))
+    }
+
+    /// The source listing, if the one in the folder was made from `origins` and is intact.
+    fn current_listing(&self, origins: &Origins) -> Option<Artifact> {
+        let listed = Observations::read(&self.survey.folder)?.sources?;
+        let listing = Artifact { path: RelPath::new(SOURCES).ok()?, leaf: Leaf::file(listed.file, false) };
+        (listed.origins == origins.id() && self.has(&listing)).then_some(listing)
+    }
+
+    /// Fails if writing the `files` would destroy something that hermetic did not write.
+    fn check_room<'p>(&self, files: impl Iterator<Item = &'p Path>) -> Result<()> {
+        let entries = &self.survey.entries;
+        for file in files {
+            let above = file.ancestors().skip(1).filter_map(|dir| entries.get_key_value(dir));
+            let below = entries.range(file.to_owned()..).take_while(|(path, _)| path.starts_with(file));
+            let ours = |path: &Path| self.ours.contains(path) || self.forgotten && path == file;
+            if let Some((path, _)) =
+                above.filter(|(_, found)| !found.is_dir()).chain(below).find(|(path, _)| !ours(path))
+            {
+                let path = self.survey.folder.join(path);
+                return Err(Error::input(format!(
+                    "{} is in the way of an output, and hermetic did not write it",
+                    crate::base::printable(&path.to_string_lossy())
+                ))
+                .hint("move it away, or choose another folder with --out"));
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&self, draft: &Path, artifact: &Artifact) -> Result<()> {
+        let path = draft.join(&artifact.path);
+        create_parent(&path)?;
+        match &artifact.leaf {
+            Leaf::Link { link } => std::os::unix::fs::symlink(link, &path).cannot("create", &path),
+            &Leaf::File { digest, executable, .. } => {
+                let file = snapshot::create(&path, executable).cannot("create", &path)?;
+                self.store
+                    .copy_blob(digest, file)
+                    .map_err(|error| error.within(format_args!("cannot publish `{}`", artifact.path)))
+            }
+        }
+    }
+}

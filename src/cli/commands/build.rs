@@ -1,0 +1,232 @@
+//! `hermetic build`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use crate::base::{Digest, Error, Event, Fault, Result, printable};
+use crate::build;
+use crate::build::shared_cache::Transfer;
+use crate::build::{Build, Ending, Reuse, Settings, output};
+use crate::cli::flags::executor::{self, ExecutorFlags};
+use crate::cli::flags::shared_cache::{CacheFlags, PushFlags};
+use crate::cli::flags::{ProjectFlags, RunFlags, SelectionFlags};
+use crate::cli::global::Global;
+use crate::cli::render::streams::{self, print_json};
+use crate::cli::render::{folds, report, summary, table};
+use crate::model::{Artifact, JobId, output_names};
+use crate::source::project;
+use crate::source::snapshot::git::Lookup;
+
+/// How often a build starts again because it found, and evicted, a damaged blob or folder.
+const REPAIRS: usize = 16;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  hermetic build --lock cuda10.lock\n  hermetic build wheel --only python=36 --set build-type=Debug\n  hermetic build --remote-cache s3://builds/hermetic --push"
+)]
+pub struct Args {
+    #[command(flatten)]
+    selection: SelectionFlags,
+    #[command(flatten)]
+    project: ProjectFlags,
+    #[command(flatten)]
+    run: RunFlags,
+    /// Run every job, even one whose result is cached
+    #[arg(long)]
+    no_cache: bool,
+    /// After a failure, go on with the jobs that do not need the failed one
+    #[arg(short, long)]
+    keep_going: bool,
+    /// The output folder [default: hermetic-out, beside the manifest]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// Append the result to FILE as Markdown, for a CI service's page
+    #[arg(long, env = "GITHUB_STEP_SUMMARY", hide_env_values = true, value_name = "FILE")]
+    summary: Option<std::ffi::OsString>,
+    #[command(flatten)]
+    cache: CacheFlags,
+    #[command(flatten)]
+    push: PushFlags,
+    #[command(flatten)]
+    executor: ExecutorFlags,
+}
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    version: u32,
+    ok: bool,
+    out: String,
+    receipt: Option<String>,
+    jobs: Vec<Row<'a>>,
+    errors: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    name: &'a str,
+    step: &'a str,
+    matrix: &'a std::collections::BTreeMap<String, String>,
+    status: &'static str,
+    action_id: Option<Digest>,
+    key: Option<Digest>,
+    incremental: bool,
+    shared: Option<Transfer>,
+    seconds: Option<f64>,
+    tries: usize,
+    artifacts: Vec<Artifact>,
+}
+
+pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
+    // Git answers while the manifest and the lock are read.
+    let git = Lookup::start(project::find_root()?);
+    let project = args.project.open()?.with_lookup(git);
+    let selected = project.plan.select(&args.selection.selection())?;
+    let out = output::locate(
+        &args.out.unwrap_or_else(|| project.root.join(output_names::DEFAULT_FOLDER)),
+        &project.root,
+    )?;
+    let reuse = if args.no_cache { Reuse::SourceOnly } else { Reuse::Results };
+    let settings =
+        Settings { keep_going: args.keep_going, out: Some(out.clone()), ..args.run.settings(reuse) };
+    let cx = global.context(args.run.offline)?;
+    let mut settings = args.cache.apply(&cx, &args.push, settings)?;
+    let service = args.executor.service(&args.run, &mut settings)?;
+
+    let mut repairs = 0;
+    loop {
+        let evictions = cx.store.evictions();
+        let executor = executor::open(service.as_ref(), &args.run);
+        let mut build = Build::survey(&cx, &project, &selected, &settings, &*executor)?;
+        let ran = build.run();
+        let mut errors = ran.clone().map_or_else(|error| vec![error], |()| build.errors());
+        if errors.is_empty() {
+            errors.extend(build::release(&build, &out).err());
+        }
+        if repairs < REPAIRS
+            && cx.store.evictions() > evictions
+            && errors.iter().any(|error| error.fault == Fault::Mismatch)
+        {
+            cx.events.notice("a file in the cache was damaged; making it anew");
+            repairs += 1;
+            continue;
+        }
+        ran?;
+        if let Some(file) = args.summary.as_ref().filter(|file| !file.is_empty()) {
+            summarize(&build, &out, &errors, Path::new(file));
+        }
+        return conclude(&build, &out, &errors, args.json);
+    }
+}
+
+fn summarize(build: &Build<'_>, out: &Path, errors: &[Error], file: &Path) {
+    let rows = build.selected.iter().map(|&id| cells(&row(build, id))).collect();
+    let receipt = errors.is_empty().then(|| std::fs::read(out.join(output_names::RECEIPT)).ok()).flatten();
+    let page = summary::Page { rows, errors, receipt: receipt.map(Digest::of) };
+    if let Err(error) = page.append_to(file) {
+        build.cx.events.emit(Event::Warning(&error.message));
+    }
+}
+
+fn conclude(build: &Build<'_>, out: &Path, errors: &[Error], json: bool) -> Result<ExitCode> {
+    let jobs: Vec<Row<'_>> = build.selected.iter().map(|&id| row(build, id)).collect();
+    let mut text = String::new();
+    if errors.is_empty() || jobs.len() > 1 {
+        text += &table::render(["job", "result", "time", "artifacts"], jobs.iter().map(cells));
+    }
+    if errors.is_empty() {
+        let here = std::env::current_dir().unwrap_or_default();
+        text += &format!(
+            "outputs are in {}\n",
+            printable(&out.strip_prefix(here).unwrap_or(out).to_string_lossy())
+        );
+    }
+    streams::to_stderr(&*folds::inert(&text));
+    errors.iter().for_each(report::show);
+    if json {
+        print_json(&Summary {
+            version: 1,
+            ok: errors.is_empty(),
+            out: out.to_string_lossy().into_owned(),
+            receipt: errors
+                .is_empty()
+                .then(|| out.join(output_names::RECEIPT).to_string_lossy().into_owned()),
+            jobs,
+            errors: errors.iter().map(|error| error.message.as_str()).collect(),
+        })?;
+    }
+    Ok(errors
+        .iter()
+        .map(|error| report::exit_code(error.fault))
+        .max()
+        .map_or(ExitCode::SUCCESS, ExitCode::from))
+}
+
+fn row<'a>(build: &Build<'a>, id: JobId) -> Row<'a> {
+    let job = build.job(id);
+    let (name, step, matrix) = (job.name.as_str(), job.step.as_str(), &job.matrix);
+    let skipped = Row {
+        name,
+        step,
+        matrix,
+        status: "skipped",
+        action_id: None,
+        key: None,
+        incremental: false,
+        shared: None,
+        seconds: None,
+        tries: 0,
+        artifacts: Vec::new(),
+    };
+    match build.ending(id) {
+        None => skipped,
+        Some(Ending::Failed(failed)) => Row {
+            status: "failed",
+            action_id: failed.action.as_ref().map(|action| action.id()),
+            seconds: failed.action.as_ref().map(|_| failed.time.as_secs_f64()),
+            tries: failed.logs.len(),
+            ..skipped
+        },
+        Some(Ending::Done(done)) => {
+            let claim = build::claim(job, done);
+            let row = Row {
+                action_id: Some(claim.action_id),
+                key: Some(build.key(id, &done.action, done.copied)),
+                incremental: done.incremental,
+                shared: build.transfer(id),
+                artifacts: claim.artifacts,
+                ..skipped
+            };
+            match done.cached {
+                true => Row { status: "cached", ..row },
+                false => Row {
+                    status: "built",
+                    seconds: Some(done.time.as_secs_f64()),
+                    tries: done.logs.len(),
+                    ..row
+                },
+            }
+        }
+    }
+}
+
+fn cells(row: &Row<'_>) -> [String; 4] {
+    let bytes = indicatif::DecimalBytes(
+        row.artifacts.iter().filter_map(|artifact| artifact.leaf.blob()).map(|blob| blob.size).sum(),
+    );
+    let artifacts = match &row.artifacts[..] {
+        [] => "-".to_owned(),
+        [only] => format!("{} ({bytes})", only.path.as_str().escape_debug()),
+        several => format!("{} files ({bytes})", several.len()),
+    };
+    [
+        row.name.to_owned(),
+        row.shared.map_or(row.status.to_owned(), |shared| format!("{}, {}", row.status, shared.direction)),
+        row.seconds.map_or("-".to_owned(), |seconds| format!("{seconds:.1}s")),
+        artifacts,
+    ]
+}

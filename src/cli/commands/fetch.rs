@@ -1,0 +1,46 @@
+//! `hermetic fetch`.
+
+use std::collections::HashSet;
+use std::process::ExitCode;
+
+use crate::base::Result;
+use crate::build::exec::{Local, Roots};
+use crate::build::{Build, Reuse, Settings};
+use crate::cli::flags::{ProjectFlags, SelectionFlags};
+use crate::cli::global::Global;
+use crate::sandbox::Kind;
+use crate::toolchain::assemble;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hermetic fetch && hermetic build --offline")]
+pub struct Args {
+    #[command(flatten)]
+    selection: SelectionFlags,
+    #[command(flatten)]
+    project: ProjectFlags,
+    /// What runs a toolchain's own package manager, where one is needed
+    #[arg(long, env = "HERMETIC_RUNTIME")]
+    runtime: Option<Kind>,
+}
+
+pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
+    let project = args.project.open()?;
+    let (cx, local) = (global.context(false)?, Local::new(args.runtime, Roots::Cached));
+    let selected = project.plan.select(&args.selection.selection())?;
+    let mut fetched = HashSet::new();
+    for &id in &selected {
+        let lock = project.lock(id)?;
+        if fetched.insert(lock.id()) {
+            assemble::fetch(&cx, &lock, local.choice())?;
+        }
+    }
+    // What a job takes from the network is fetched by running it.
+    let online =
+        project.plan.with_needs(selected.iter().copied().filter(|&id| project.plan.jobs[id].network));
+    let settings = Settings::new(Reuse::Results);
+    let mut build = Build::survey(&cx, &project, &online, &settings, &local)?;
+    build.sources.fetch(&selected)?;
+    build.run()?;
+    build.succeeded()?;
+    Ok(ExitCode::SUCCESS)
+}

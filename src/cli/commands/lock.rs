@@ -1,0 +1,134 @@
+//! `hermetic lock`.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use crate::base::{Document, Error, IoContext, Result};
+use crate::cli::flags::ProjectFlags;
+use crate::cli::global::Global;
+use crate::cli::render::streams::say;
+use crate::cli::save::save_bytes;
+use crate::model::lock::Content;
+use crate::model::{Definition, Lock};
+use crate::sandbox::{Choice, Kind};
+use crate::store::Context;
+use crate::toolchain::resolve::{self, Request};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  hermetic lock images/gcc7.toml              # write lockfiles/gcc7.lock
+  hermetic lock --update lockfiles/gcc7.lock  # move it to today's packages
+  hermetic lock                               # pin the project's sources in hermetic.lock")]
+pub struct Args {
+    /// A toolchain definition, or a lock whose own definition was edited [default: the project's sources]
+    #[arg(conflicts_with_all = ["lock", "set"])]
+    definition: Option<PathBuf>,
+    /// Where to write the lock [default: lockfiles/NAME.lock for images/NAME.toml, else beside the definition]
+    #[arg(short, long, value_name = "FILE", requires = "definition")]
+    output: Option<PathBuf>,
+    /// Take the newest of everything, in place of keeping the pins that still fit
+    #[arg(long)]
+    update: bool,
+    /// Use no network
+    #[arg(long)]
+    offline: bool,
+    /// Where the toolchain's own programs run
+    #[arg(long)]
+    runtime: Option<Kind>,
+    #[command(flatten)]
+    project: ProjectFlags,
+}
+
+pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
+    let cx = global.context(args.offline)?;
+    match &args.definition {
+        Some(definition) => lock_toolchain(&cx, definition, &args)?,
+        None => super::lock_project::run(&cx, &args.project, args.runtime, args.update)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn lock_toolchain(cx: &Context, path: &Path, args: &Args) -> Result<()> {
+    let document = Document::read(path)?;
+    let is_lock = path.extension().is_some_and(|extension| extension == "lock");
+    let own = is_lock.then(|| Content::parse(&document)).transpose()?;
+    let definition =
+        own.as_ref().map_or_else(|| Definition::parse(&document), |own| Ok(own.definition.clone()))?;
+    let source = canonical(path)?;
+    let shown = args
+        .output
+        .clone()
+        .unwrap_or_else(|| if is_lock { path.to_owned() } else { default_output(path, &source) });
+    let output = canonical(&shown)?;
+
+    let old =
+        output.exists().then(|| Document::read(&output).and_then(|text| Content::parse(&text))).transpose();
+    let old = match old {
+        // `--update` needs nothing from a damaged lock, but another kind of file is never replaced.
+        Err(_) if args.update && output.extension().is_some_and(|extension| extension == "lock") => None,
+        old => {
+            old.map_err(|error| error.hint("--update replaces a damaged NAME.lock; -o writes elsewhere"))?
+        }
+    };
+    let request = Request {
+        definition,
+        document: &document,
+        dir: source.parent().unwrap_or(&source),
+        output: &output,
+        previous: own.as_ref().or(old.as_ref()).filter(|_| !args.update),
+        recheck: is_lock,
+    };
+    let lock = resolve::toolchain(cx, &Choice::new(args.runtime), request)?;
+    let lock = match own {
+        Some(own) => lock.remade_from(&Lock::new(&source, own)?)?,
+        None => lock.made_from(&source),
+    };
+    let text = lock.content().to_toml();
+    // What a channel or an image chose must pass as a lock before it is written as one.
+    Content::parse(&Document::new(&shown.to_string_lossy(), &text))?;
+
+    if old.as_ref().is_some_and(|old| old.to_toml() == text) {
+        say(format_args!("{} is up to date", shown.display()));
+        return Ok(());
+    }
+    save_bytes(&output, &text)?;
+    if let Some(old) = old {
+        changes(&Lock::new(&output, old)?, &lock).lines().for_each(say);
+    }
+    say(format_args!("wrote {}", shown.display()));
+    Ok(())
+}
+
+/// `path` as typed, and `whole` as `canonical` gives it.
+fn default_output(path: &Path, whole: &Path) -> PathBuf {
+    let beside = path.with_extension("lock");
+    let (Some(dir), Some(name)) = (beside.parent(), beside.file_name()) else { return beside };
+    if dir.ends_with("images") {
+        dir.with_file_name("lockfiles").join(name)
+    } else if whole.parent().is_some_and(|dir| dir.ends_with("images")) {
+        dir.join("../lockfiles").join(name)
+    } else {
+        beside
+    }
+}
+
+/// `path`, absolute and with no symlink among its folders, which need not exist yet.
+fn canonical(path: &Path) -> Result<PathBuf> {
+    let whole = std::path::absolute(path).cannot_input("find", path)?;
+    let mut folders = whole.ancestors().skip(1);
+    let found =
+        folders.find_map(|folder| Some(folder.canonicalize().ok()?.join(whole.strip_prefix(folder).ok()?)));
+    found.ok_or_else(|| Error::input(format!("{} cannot name a file", path.display())))
+}
+
+fn changes(old: &Lock, new: &Lock) -> String {
+    let (old, new) = (old.components(), new.components());
+    let line = |name: &String| match (old.get(name), new.get(name)) {
+        (None, Some(after)) => format!("  + {name} {after:.60}\n"),
+        (Some(_), None) => format!("  - {name}\n"),
+        (Some(before), Some(after)) if before != after => format!("  ~ {name} {before:.60} -> {after:.60}\n"),
+        _ => String::new(),
+    };
+    old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().map(line).collect()
+}

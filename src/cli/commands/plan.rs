@@ -1,0 +1,74 @@
+//! `hermetic plan`.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use crate::base::{Digest, Result};
+use crate::cli::flags::{ProjectFlags, SelectionFlags};
+use crate::cli::global::Global;
+use crate::cli::render::streams::{print, print_json};
+use crate::cli::render::table;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  hermetic plan\n  hermetic plan wheel --only python=36 --json")]
+pub struct Args {
+    #[command(flatten)]
+    selection: SelectionFlags,
+    #[command(flatten)]
+    project: ProjectFlags,
+    /// Print the jobs as JSON, for a CI matrix
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Listing<'a> {
+    version: u32,
+    options: &'a BTreeMap<String, String>,
+    jobs: Vec<Row<'a>>,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    name: &'a str,
+    step: &'a str,
+    matrix: &'a BTreeMap<String, String>,
+    lock: String,
+    toolchain: Digest,
+    needs: Vec<&'a str>,
+    gpu: bool,
+}
+
+pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
+    let project = args.project.open()?;
+    let plan = &project.plan;
+    let row = |id| {
+        let (job, lock) = (&plan.jobs[id], project.lock(id)?);
+        Ok(Row {
+            name: job.name.as_str(),
+            step: &job.step,
+            matrix: &job.matrix,
+            lock: lock.path().file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            toolchain: lock.id(),
+            needs: job.needs.iter().map(|need| plan.jobs[need.job].name.as_str()).collect(),
+            gpu: !job.gpus.is_empty(),
+        })
+    };
+    let jobs = plan.select(&args.selection.selection())?.into_iter().map(row).collect::<Result<Vec<_>>>()?;
+    if args.json {
+        print_json(&Listing { version: 1, options: &plan.options, jobs })?;
+    } else {
+        let cells = |row: Row<'_>| match row.needs.len() {
+            ..=4 => [row.name.to_owned(), row.lock, row.needs.join(", ")],
+            count => [
+                row.name.to_owned(),
+                row.lock,
+                format!("{}, and {} more", row.needs[..3].join(", "), count - 3),
+            ],
+        };
+        print(table::render(["job", "lock", "needs"], jobs.into_iter().map(cells)))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

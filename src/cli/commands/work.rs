@@ -1,0 +1,25 @@
+//! `hermetic work`, which a remote executor's worker runs. It is hidden, and no promise.
+
+use std::process::ExitCode;
+
+use crate::base::Result;
+use crate::build::exec;
+use crate::cli::global::Global;
+use crate::sandbox::Kind;
+use crate::store::Config;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, env = "HERMETIC_RUNTIME")]
+    runtime: Option<Kind>,
+}
+
+/// A failed step exits with 1, so that a service does not cache it.
+pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
+    let succeeded = exec::work(global.cache_dir.as_deref(), args.runtime, global.cancel.clone())?;
+    if global.cache_dir.is_some() {
+        let (cx, max_size) = (global.context(true)?, Config::load()?.cache.max_size);
+        crate::cli::global::trim(&cx, max_size);
+    }
+    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

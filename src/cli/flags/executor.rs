@@ -1,0 +1,99 @@
+//! The flags that send a build's jobs to a remote executor.
+
+use std::collections::BTreeMap;
+
+use reqwest::header::{HeaderName, HeaderValue};
+
+use super::{RunFlags, pair};
+use crate::base::{Error, Result};
+use crate::build::exec::{Executor, Local, Remote, Roots, Service};
+use crate::build::shared_cache::Sharing;
+use crate::build::{Reuse, Settings};
+use crate::net::reapi::Endpoint;
+use crate::store::Config;
+
+/// How many jobs are with the service at once, unless `-j` says otherwise.
+const JOBS: usize = 64;
+/// These are no flags, since other users can read a command line.
+const TOKEN: &str = "HERMETIC_EXECUTOR_TOKEN";
+const HEADERS: &str = "HERMETIC_EXECUTOR_HEADERS";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Remote execution")]
+pub struct ExecutorFlags {
+    /// Run the jobs on a Remote Execution API service, 64 at once: grpc[s]://HOST:PORT[/INSTANCE]
+    #[arg(long, env = "HERMETIC_EXECUTOR", hide_env_values = true, value_name = "URL")]
+    executor: Option<String>,
+    /// A platform property that a worker must have; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair, requires = "executor")]
+    platform: Vec<(String, String)>,
+    /// The same for the jobs with `gpu`, in addition to --platform or in its place
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair, requires = "executor")]
+    gpu_platform: Vec<(String, String)>,
+}
+
+impl ExecutorFlags {
+    /// The service that was asked for, if any; `settings` are then made to suit it.
+    pub fn service(&self, run: &RunFlags, settings: &mut Settings) -> Result<Option<Service>> {
+        let Some(url) = self.executor.as_deref().filter(|url| !url.is_empty()) else { return Ok(None) };
+        refuse_local_flags(run)?;
+        let mut endpoint = Endpoint::parse(url).map_err(|error| error.within("--executor"))?;
+        let configured = Config::load()?.executor(url);
+        let variable = std::env::var(HEADERS).unwrap_or_default();
+        let lines = variable.lines().filter(|line| !line.trim().is_empty());
+        let from_file = configured.headers.iter().map(|(name, value)| Some((&name[..], &value[..])));
+        let token = std::env::var(TOKEN).ok().filter(|token| !token.is_empty());
+        let bearer = token.map(|token| format!("Bearer {}", token.trim()));
+        let from_token = bearer.iter().map(|bearer| Some(("authorization", &bearer[..])));
+        for header in from_file.chain(lines.map(|line| line.split_once('='))).chain(from_token) {
+            let (name, value) = header.and_then(parse_header).ok_or_else(|| {
+                Error::input("a header or token for the executor is not valid")
+                    .hint(format!("{HEADERS} holds one NAME=VALUE on each line, in printable ASCII"))
+            })?;
+            endpoint.headers.insert(name, value);
+        }
+        endpoint.identity = configured.identity();
+
+        // Nobody vouches for the service's cache, so nothing from it may pass for signed, or be pushed.
+        let vouches = settings.signers.is_some() || settings.sharing.as_ref().is_some_and(Sharing::pushes);
+        settings.elsewhere = true;
+        settings.parallel = run.jobs.map_or(JOBS, usize::from);
+        let over = |below: BTreeMap<_, _>, flags: &[_]| below.into_iter().chain(flags.to_vec()).collect();
+        Ok(Some(Service {
+            endpoint,
+            platform: over(configured.platform, &self.platform),
+            gpu_platform: over(configured.gpu_platform, &self.gpu_platform),
+            worker_cache: configured.worker_cache,
+            worker_binary: configured.worker_binary,
+            runtime: run.runtime,
+            skip_cache: vouches || settings.reuse != Reuse::Results,
+        }))
+    }
+}
+
+pub fn open(service: Option<&Service>, run: &RunFlags) -> Box<dyn Executor> {
+    match service {
+        Some(service) => Box::new(Remote::new(service.clone())),
+        None => Box::new(Local::new(run.runtime, Roots::Cached)),
+    }
+}
+
+fn parse_header((name, value): (&str, &str)) -> Option<(HeaderName, HeaderValue)> {
+    Some((name.trim().parse().ok()?, value.trim().parse().ok().filter(|_| value.is_ascii())?))
+}
+
+fn refuse_local_flags(run: &RunFlags) -> Result<()> {
+    if run.offline {
+        return Err(Error::input("--offline forbids using an executor")
+            .hint("leave out one of the two; `--executor=` overrides HERMETIC_EXECUTOR"));
+    }
+    if !run.gpus.is_empty() {
+        return Err(Error::input("--gpus names GPUs of this machine, where an executor runs nothing")
+            .hint("choose the workers with --gpu-platform"));
+    }
+    if run.limits.any() {
+        return Err(Error::input("limits on memory and processes cannot be set on an executor's workers")
+            .hint("ask the service for them with --platform"));
+    }
+    Ok(())
+}

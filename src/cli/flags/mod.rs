@@ -1,0 +1,84 @@
+//! The flags that several commands share.
+
+pub mod executor;
+pub mod receipt;
+pub mod shared_cache;
+
+use std::num::NonZeroUsize;
+
+use crate::base::Result;
+use crate::build::{Reuse, Settings};
+use crate::model::plan::Selection;
+use crate::sandbox::{Kind, Limits};
+use crate::source::{Project, project};
+
+/// Which project is meant, with which toolchain and options.
+#[derive(clap::Args)]
+pub struct ProjectFlags {
+    /// Replace the manifest's default toolchain; a step's own stays
+    #[arg(long, value_name = "LOCK")]
+    pub lock: Option<String>,
+    /// Set one of the manifest's options
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    pub set: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
+pub struct SelectionFlags {
+    /// Steps, or jobs as STEP/VARIANT [default: every step but those with `default = false`]
+    #[arg(value_name = "STEP")]
+    pub steps: Vec<String>,
+    /// Keep only the jobs with this value on this axis; may be repeated
+    #[arg(long, value_name = "AXIS=VALUE", value_parser = pair)]
+    pub only: Vec<(String, String)>,
+}
+
+/// How steps are run.
+#[derive(clap::Args)]
+pub struct RunFlags {
+    /// What runs the steps [default: native, or docker where native is denied]
+    #[arg(long, env = "HERMETIC_RUNTIME")]
+    pub runtime: Option<Kind>,
+    /// Use no network; fail if something has not been fetched
+    #[arg(long)]
+    pub offline: bool,
+    /// How many jobs run at once [default: the number of cores]
+    #[arg(short, long, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+    /// The GPUs for steps that ask for one: `all`, or indexes, UUIDs or CDI names
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub gpus: Vec<String>,
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
+}
+
+impl ProjectFlags {
+    pub fn open(&self) -> Result<Project> {
+        let root = project::find_root()?;
+        let chosen = self.lock.as_ref().map(|name| project::chosen_lock(&root, name)).transpose()?;
+        let project = Project::open(&root, &self.set, chosen)?;
+        project.check_no_logins().map(|()| project)
+    }
+}
+
+impl SelectionFlags {
+    pub fn selection(&self) -> Selection {
+        Selection { names: self.steps.clone(), only: self.only.clone() }
+    }
+}
+
+impl RunFlags {
+    pub fn settings(&self, reuse: Reuse) -> Settings {
+        let defaults = Settings::new(reuse);
+        Settings {
+            parallel: self.jobs.map_or(defaults.parallel, usize::from),
+            gpus: self.gpus.clone(),
+            limits: self.limits,
+            ..defaults
+        }
+    }
+}

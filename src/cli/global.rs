@@ -1,0 +1,87 @@
+//! The options of every command, and the context that they open.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use super::render::{progress, streams};
+use super::signals;
+use crate::base::{Cancel, Error, Event, IoContext, Result};
+use crate::store::{Config, Context, Store, gc};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Run as if started in DIR
+    #[arg(short = 'C', global = true, value_name = "DIR")]
+    directory: Option<PathBuf>,
+    /// Where downloads, toolchains and results are kept [default: ~/.cache/hermetic]
+    #[arg(long, global = true, env = "HERMETIC_CACHE", value_name = "DIR")]
+    pub cache_dir: Option<PathBuf>,
+    /// Log what hermetic itself does
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    #[arg(skip)]
+    pub cancel: Cancel,
+    #[arg(skip)]
+    pub signal: std::sync::Arc<OnceLock<u8>>,
+    /// The first context that the command opened, and the size that its cache is kept to.
+    #[arg(skip)]
+    pub opened: OnceLock<(Context, u64)>,
+}
+
+/// Trouble here does not change what the command has done.
+pub fn trim(cx: &Context, max_size: u64) {
+    let size = indicatif::BinaryBytes;
+    match gc::trim(cx, max_size) {
+        Ok(Some(done)) if done.removed > 0 => cx.events.notice(format!(
+            "the cache had grown past {}, so {} that were used least recently are gone",
+            size(max_size),
+            size(done.freed)
+        )),
+        Ok(_) => {}
+        Err(error) => cx.events.emit(Event::Warning(&format!("cannot trim the cache: {error}"))),
+    }
+}
+
+impl Global {
+    pub fn enter(&mut self) -> Result<()> {
+        // Left to itself, `console` would let CLICOLOR_FORCE overrule this, which clap does not.
+        if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+            console::set_colors_enabled(false);
+            console::set_colors_enabled_stderr(false);
+        }
+        if self.verbose {
+            tracing_subscriber::fmt()
+                .with_max_level(tracing::Level::DEBUG)
+                .with_writer(|| streams::DebugLog)
+                .init();
+        }
+        // Trees are walked by recursion, and a thread that waits takes on other walks.
+        rayon::ThreadPoolBuilder::new()
+            .stack_size(32 << 20)
+            .build_global()
+            .map_err(|cause| Error::machine(format!("cannot start threads: {cause}")))?;
+        if let Some(directory) = &self.directory {
+            std::env::set_current_dir(directory).cannot_input("enter", directory)?;
+        }
+        self.signal = signals::handle(self.cancel.clone())?;
+        Ok(())
+    }
+
+    /// Opens the cache, and shows events on stderr.
+    pub fn context(&self, offline: bool) -> Result<Context> {
+        let default = || {
+            let xdg = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+            Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("hermetic"))
+        };
+        let dir = self.cache_dir.clone().or_else(default).ok_or_else(|| {
+            Error::machine("there is no home folder to keep the cache in")
+                .hint("set HERMETIC_CACHE or pass --cache-dir")
+        })?;
+        let (max_size, events) = (Config::load()?.cache.max_size, progress::events());
+        let cx =
+            Context { store: Store::open_with(&dir, &events)?, events, cancel: self.cancel.clone(), offline };
+        self.opened.get_or_init(|| (cx.clone(), max_size));
+        Ok(cx)
+    }
+}

@@ -1,0 +1,143 @@
+//! The sections, symbols and stamps of ELF and PE programs.
+
+use object::read::elf::{ElfFile, FileHeader};
+use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, PeFile};
+use object::{
+    CompressionFormat, File, LittleEndian, Object, ObjectSection, ObjectSymbol, ReadRef, SectionKind,
+    SymbolKind, elf, pe,
+};
+
+use super::{Container, Field, Member, Unreadable, bounded_name, number};
+use crate::formats::archive::{self, MAX_MEMBERS, Program, Span, check_index};
+use crate::formats::diff::difference::Kind;
+use crate::formats::diff::expand::Codec;
+
+/// A PE section up to this size is copied, to blank the stamps in it.
+const MAX_BLANKED: u64 = 64 << 20;
+const MAX_LIBRARY_PATHS: usize = 1000;
+
+pub struct Symbol {
+    pub name: String,
+    /// Empty where it lies in none, as a file's name or an import does.
+    pub section: String,
+    /// From the start of its section.
+    pub offset: u64,
+    pub size: u64,
+}
+
+pub fn open(span: &Span) -> Result<Container, Unreadable> {
+    let program = Program::new(span);
+    let container = sections(&program, span);
+    program.check()?;
+    container
+}
+
+fn sections(program: &Program, span: &Span) -> Result<Container, Unreadable> {
+    let file = File::parse(program)?;
+    let mut container = Container::default();
+    container.fields.push(Field::new("processor", Kind::Content, format!("{:?}", file.architecture())));
+    let mut stamps = match &file {
+        File::Pe32(file) => pe_stamps(file, span, &mut container.fields)?,
+        File::Pe64(file) => pe_stamps(file, span, &mut container.fields)?,
+        _ => Vec::new(),
+    };
+    for section in file.sections() {
+        let range = section.compressed_file_range()?;
+        let codec = match range.format {
+            CompressionFormat::None => Codec::Stored,
+            CompressionFormat::Zlib => Codec::Zlib,
+            CompressionFormat::Zstandard => Codec::Framed(archive::Codec::Zstd),
+            _ => Codec::Unknown,
+        };
+        let mut raw = span.clipped(range.offset, range.compressed_size);
+        let inside = |at: &u64| at.checked_sub(range.offset).filter(|at| at + 4 <= raw.len());
+        // Each is blanked once, or sections that overlap would each be copied.
+        let stamps: Vec<u64> =
+            stamps.extract_if(.., |at| inside(at).is_some()).filter_map(|at| inside(&at)).collect();
+        if !stamps.is_empty() && raw.len() <= MAX_BLANKED {
+            let mut bytes = raw.read(0, u64::MAX)?;
+            stamps.into_iter().for_each(|at| bytes[at as usize..][..4].fill(0));
+            raw = Span::of_bytes(bytes);
+        }
+        let member = Member::new(program.counted(section.name_bytes()?)?, raw, codec, Vec::new());
+        container.members.push(Member { code: section.kind() == SectionKind::Text, ..member });
+        check_index(container.members.len(), 0)?;
+    }
+    Ok(container)
+}
+
+/// Adds a PE file's times to `fields`, and returns the offsets of those that lie in sections.
+fn pe_stamps<'a, Pe: ImageNtHeaders>(
+    file: &PeFile<'a, Pe, impl ReadRef<'a>>,
+    span: &Span,
+    fields: &mut Vec<Field>,
+) -> Result<Vec<u64>, Unreadable> {
+    let headers = file.nt_headers();
+    fields.push(Field::time(
+        "time in the PE header",
+        headers.file_header().time_date_stamp.get(LittleEndian).into(),
+    ));
+    fields.push(Field::new(
+        "PE checksum",
+        Kind::BuildId,
+        format!("{:08x}", headers.optional_header().check_sum()),
+    ));
+    let mut offsets = Vec::new();
+    for (table, name) in [
+        (pe::IMAGE_DIRECTORY_ENTRY_EXPORT, "time in the export table"),
+        (pe::IMAGE_DIRECTORY_ENTRY_RESOURCE, "time in the resource table"),
+        (pe::IMAGE_DIRECTORY_ENTRY_DEBUG, "time in the debug table"),
+    ] {
+        let Some(table) = file.data_directory(table) else { continue };
+        // Each of these tables has its time in its second word.
+        let at = u64::from(table.file_range(&file.section_table())?.0) + 4;
+        fields.extend(number(&span.read(at, 4)?, 0, 4).map(|time| Field::time(name, time)));
+        offsets.push(at);
+    }
+    Ok(offsets)
+}
+
+/// The named symbols, by section and then by address. A stripped program has only its exports,
+/// and one past the limit has none.
+pub fn symbols(span: &Span) -> Vec<Symbol> {
+    let program = Program::new(span);
+    let Ok(file) = File::parse(&program) else { return Vec::new() };
+    let table = if file.symbols().next().is_some() { file.symbols() } else { file.dynamic_symbols() };
+    let copy = |name: object::Result<&[u8]>| program.counted(name.ok()?).ok().map(bounded_name);
+    // It stops at a name with no end, since each search for one can take the whole table.
+    let all = table.filter(|symbol| symbol.kind() != SymbolKind::Section).map_while(|symbol| {
+        let section = symbol.section_index().and_then(|index| file.section_by_index(index).ok());
+        Some(Symbol {
+            name: copy(symbol.name_bytes())?,
+            offset: section.as_ref().map_or(0, |section| symbol.address().wrapping_sub(section.address())),
+            section: section.map_or(Some(String::new()), |section| copy(section.name_bytes()))?,
+            size: symbol.size(),
+        })
+    });
+    let mut symbols: Vec<Symbol> = all.filter(|symbol| !symbol.name.is_empty()).take(MAX_MEMBERS).collect();
+    if program.check().is_err() {
+        return Vec::new();
+    }
+    symbols.sort_by(|a, b| (&a.section, a.offset, &a.name).cmp(&(&b.section, b.offset, &b.name)));
+    symbols
+}
+
+/// The folders in an ELF file's RPATH and RUNPATH.
+pub fn library_paths(span: &Span) -> Vec<String> {
+    fn read<'a, Elf: FileHeader>(file: &ElfFile<'a, Elf, impl ReadRef<'a>>) -> Vec<String> {
+        let Ok(table) = file.elf_dynamic_table() else { return Vec::new() };
+        let entries = table.iter().filter(|entry| matches!(entry.tag, elf::DT_RPATH | elf::DT_RUNPATH));
+        let lists = entries.map_while(|entry| table.string(entry).ok());
+        lists
+            .flat_map(|list| list.split(|byte| *byte == b':'))
+            .take(MAX_LIBRARY_PATHS)
+            .map(bounded_name)
+            .collect()
+    }
+    let program = Program::new(span);
+    match File::parse(&program) {
+        Ok(File::Elf32(file)) => read(&file),
+        Ok(File::Elf64(file)) => read(&file),
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,97 @@
+//! Comparing two sets of named files, such as folders.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::compare::only_in;
+use super::difference::{Difference, Kind, text};
+use super::{files, gather};
+use crate::base::{IoContext, Result};
+use crate::store::Store;
+
+pub type Listing = BTreeMap<PathBuf, Entry>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// `path` is where its bytes are.
+    File {
+        path: PathBuf,
+        mode: u32,
+    },
+    Link(PathBuf),
+    Folder,
+    /// A pipe, socket or device, which is never opened.
+    Special,
+}
+
+/// Everything under `root`. Links are not followed.
+pub fn read_folder(root: &Path) -> Result<Listing> {
+    let mut listing = Listing::new();
+    let mut folders = vec![PathBuf::new()];
+    while let Some(folder) = folders.pop() {
+        let full = root.join(&folder);
+        for found in fs::read_dir(&full).cannot_input("read", &full)? {
+            let found = found.cannot_input("read", &full)?;
+            let (name, path) = (folder.join(found.file_name()), found.path());
+            let metadata = found.metadata().cannot_input("read", &path)?;
+            let entry = if metadata.is_dir() {
+                folders.push(name.clone());
+                Entry::Folder
+            } else if metadata.is_symlink() {
+                Entry::Link(fs::read_link(&path).cannot_input("read", &path)?)
+            } else if metadata.is_file() {
+                Entry::File { path, mode: metadata.permissions().mode() & 0o7777 }
+            } else {
+                Entry::Special
+            };
+            listing.insert(name, entry);
+        }
+    }
+    Ok(listing)
+}
+
+pub fn listings(store: &Store, a: &Listing, b: &Listing) -> Result<Vec<Difference>> {
+    // What lies in a folder that one side lacks needs no mention of its own.
+    let shared_parent = |name: &&PathBuf| {
+        let parent = name.parent().unwrap_or(name);
+        (a.get(parent) == Some(&Entry::Folder)) == (b.get(parent) == Some(&Entry::Folder))
+    };
+    let names: BTreeSet<&PathBuf> = a.keys().chain(b.keys()).filter(shared_parent).collect();
+    gather(&Vec::from_iter(names), |name| {
+        let shown = shown(name);
+        let difference = match (a.get(*name), b.get(*name)) {
+            (Some(Entry::File { path: a, mode: old }), Some(Entry::File { path: b, mode: new })) => {
+                let mut found = if a == b { Vec::new() } else { files(store, a, b, &shown)? };
+                if old != new {
+                    let [old, new] = [old, new].map(|mode| format!("{mode:04o}"));
+                    found.push(Difference::changed(Kind::Permissions, "mode", old, new).inside(&shown));
+                }
+                return Ok(found);
+            }
+            (Some(Entry::Link(a)), Some(Entry::Link(b))) if a.as_os_str() != b.as_os_str() => {
+                Difference::changed(Kind::Path, "link target", self::shown(a), self::shown(b))
+            }
+            (Some(a), Some(b)) if a.noun() == b.noun() => return Ok(Vec::new()),
+            (Some(a), Some(b)) => Difference::changed(Kind::Content, "type", a.noun(), b.noun()),
+            (a, _) => only_in(if a.is_some() { "A" } else { "B" }),
+        };
+        Ok(vec![difference.inside(&shown)])
+    })
+}
+
+fn shown(path: &Path) -> String {
+    text(path.as_os_str().as_encoded_bytes())
+}
+
+impl Entry {
+    fn noun(&self) -> &'static str {
+        match self {
+            Self::File { .. } => "a file",
+            Self::Link(_) => "a symbolic link",
+            Self::Folder => "a folder",
+            Self::Special => "a pipe, socket or device",
+        }
+    }
+}

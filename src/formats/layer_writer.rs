@@ -1,0 +1,94 @@
+//! A root file system as one tar stream, the same bytes whoever writes it and wherever it lies.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use tar::{Builder, EntryType, Header};
+use walkdir::WalkDir;
+
+use crate::base::{Blob, Digest, Error, IoContext, Result};
+use crate::model::contract::{EPOCH, GID, UID};
+
+/// Equal files of this size or more are written once, and then as hard links.
+const LINK_BYTES: u64 = 32 << 10;
+
+/// Entries are sorted by name and belong to the step's user, as in the native sandbox. Files keep
+/// their mtime, which compiled Python depends on; folders and symlinks get the fixed one.
+pub fn write_layer(dir: &Path, writer: impl Write) -> Result<()> {
+    let mut tar = Builder::new(BufWriter::with_capacity(256 << 10, writer));
+    let mut twins = Twins::default();
+    for entry in WalkDir::new(dir).min_depth(1).sort_by_file_name() {
+        let entry = entry.cannot("read", dir)?;
+        let name = entry.path().strip_prefix(dir).expect("the walk stays in its folder");
+        if entry.file_name().as_encoded_bytes().starts_with(b".wh.") {
+            return Err(Error::input(format!(
+                "an image cannot hold {name:?}: a layer reads that name as a deletion"
+            )));
+        }
+        append(&mut tar, &mut twins, dir, name).cannot("put in a layer", entry.path())?;
+    }
+    tar.into_inner().and_then(|mut writer| writer.flush()).cannot("finish the layer of", dir)
+}
+
+fn append(tar: &mut Builder<impl Write>, twins: &mut Twins, dir: &Path, name: &Path) -> io::Result<()> {
+    let path = dir.join(name);
+    let found = fs::symlink_metadata(&path)?;
+    let mut header = Header::new_gnu();
+    header.set_uid(UID.into());
+    header.set_gid(GID.into());
+    header.set_mode(if found.is_symlink() { 0o777 } else { found.mode() & 0o1777 });
+    header.set_mtime(if found.is_file() { found.mtime().try_into().unwrap_or(0) } else { EPOCH });
+    header.set_size(0);
+    if found.is_dir() {
+        header.set_entry_type(EntryType::Directory);
+        tar.append_data(&mut header, name.join(""), io::empty())
+    } else if found.is_symlink() {
+        header.set_entry_type(EntryType::Symlink);
+        let target = fs::read_link(&path)?;
+        // `append_link` would tidy a short target, and so change it.
+        match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {
+            Ok(()) => tar.append_data(&mut header, name, io::empty()),
+            Err(_) => tar.append_link(&mut header, name, target),
+        }
+    } else if !found.is_file() {
+        Ok(())
+    } else if let Some(first) = twins.earlier(dir, name, &found)? {
+        header.set_entry_type(EntryType::Link);
+        tar.append_link(&mut header, name, first)
+    } else {
+        header.set_entry_type(EntryType::Regular);
+        header.set_size(found.len());
+        tar.append_data(&mut header, name, File::open(&path)?.take(found.len()))
+    }
+}
+
+/// Finds equal files by content, since which of them share an inode depends on the cache's file system.
+#[derive(Default)]
+struct Twins {
+    /// By size, mode and mtime: the first such file, until a second makes it worth hashing.
+    unhashed: HashMap<(u64, u32, i64), Option<PathBuf>>,
+    hashed: HashMap<(Digest, u32, i64), PathBuf>,
+}
+
+impl Twins {
+    fn earlier(&mut self, dir: &Path, name: &Path, found: &Metadata) -> io::Result<Option<PathBuf>> {
+        if found.len() < LINK_BYTES {
+            return Ok(None);
+        }
+        let (mode, mtime) = (found.mode(), found.mtime());
+        let Some(first) = self.unhashed.get_mut(&(found.len(), mode, mtime)) else {
+            self.unhashed.insert((found.len(), mode, mtime), Some(name.to_owned()));
+            return Ok(None);
+        };
+        let key =
+            |name: &Path| io::Result::Ok((Blob::read(File::open(dir.join(name))?)?.digest, mode, mtime));
+        if let Some(first) = first.take() {
+            self.hashed.insert(key(&first)?, first);
+        }
+        let first = self.hashed.entry(key(name)?).or_insert_with(|| name.to_owned());
+        Ok((first != name).then(|| first.clone()))
+    }
+}

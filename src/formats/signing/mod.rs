@@ -1,0 +1,19 @@
+//! Signing and checking DSSE envelopes with OpenSSH keys, and the statements that go in them.
+
+mod agent;
+mod encoding;
+mod envelope;
+mod signer;
+mod signers;
+
+pub use envelope::Envelope;
+pub use signer::Signer;
+pub use signers::{Signers, Trusted, parse_time};
+
+use ssh_key::HashAlg;
+use ssh_key::public::KeyData;
+
+/// As `ssh-keygen -l` prints it.
+fn fingerprint(key: &KeyData) -> String {
+    key.fingerprint(HashAlg::Sha256).to_string()
+}

@@ -1,0 +1,103 @@
+//! A key that signs: an OpenSSH private key's file, or ssh-agent.
+
+use std::path::{Path, PathBuf};
+
+use signature::{Signer as _, Verifier};
+use ssh_key::{PrivateKey, PublicKey};
+
+use super::agent::Agent;
+use super::{encoding, fingerprint};
+use crate::base::{Document, Error, IoContext, Result};
+use crate::store::config::private_half;
+
+const PASSPHRASE: &str = "HERMETIC_KEY_PASSPHRASE";
+
+pub struct Signer {
+    path: PathBuf,
+    public: PublicKey,
+    holder: Holder,
+}
+
+enum Holder {
+    File(Box<PrivateKey>),
+    Agent(Agent),
+}
+
+impl Signer {
+    /// `path` holds a private key, or the public half of one that ssh-agent has.
+    /// A passphrase comes from the environment, or else from the terminal.
+    pub fn open(path: &Path) -> Result<Self> {
+        let document = Document::read(path)?;
+        // A key pasted into a CI service's secret often gains spaces around its lines.
+        let text = Vec::from_iter(document.text().trim().lines().map(str::trim)).join("\n");
+        let (public, holder) = unlock(&text, path).map_err(|e| e.within(path.display()))?;
+        Ok(Self { path: path.to_owned(), public, holder })
+    }
+
+    pub fn fingerprint(&self) -> String {
+        fingerprint(self.public.key_data())
+    }
+
+    /// The files that may hold the private key, with no symlink in their paths.
+    pub fn secret_files(&self) -> Vec<PathBuf> {
+        private_half(self.path.clone()).canonicalize().into_iter().collect()
+    }
+
+    /// In the encoding that DSSE uses.
+    pub(super) fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
+        let signature = match &self.holder {
+            Holder::File(key) => key.try_sign(message).ok(),
+            Holder::Agent(agent) => Some(agent.sign(message)?),
+        };
+        signature
+            .filter(|signature| self.public.key_data().verify(message, signature).is_ok())
+            .and_then(|signature| encoding::to_dsse(&signature))
+            .ok_or_else(|| Error::input(format!("{} makes no valid signature", self.path.display())))
+    }
+}
+
+fn unlock(text: &str, path: &Path) -> Result<(PublicKey, Holder)> {
+    let unreadable = |cause: ssh_key::Error| {
+        Error::input(format!("not an OpenSSH key: {cause}")).hint("`ssh-keygen -t ed25519` makes one")
+    };
+    let private = text.starts_with("-----").then(|| PrivateKey::from_openssh(text)).transpose();
+    let private = private.map_err(unreadable)?;
+    let public = match &private {
+        Some(private) => private.public_key().clone(),
+        None => PublicKey::from_openssh(text).map_err(unreadable)?,
+    };
+    if !encoding::is_supported(&public.algorithm()) {
+        return Err(Error::input(format!("a key of type {} cannot sign here", public.algorithm()))
+            .hint("use an Ed25519 or ECDSA key: `ssh-keygen -t ed25519` makes one"));
+    }
+    let agent = || Agent::holding(public.to_bytes().map_err(unreadable)?).map(Holder::Agent);
+    let decrypt = |key: &PrivateKey, passphrase: &[u8]| -> Result<Holder> {
+        let key = key.decrypt(passphrase).map_err(|_| Error::input("the passphrase is wrong"))?;
+        Ok(Holder::File(Box::new(key)))
+    };
+    let holder = match private {
+        None => agent().map_err(|error| {
+            error.hint(
+                "a public key signs through ssh-agent: `ssh-add` the key, or name the private key's file",
+            )
+        })?,
+        Some(key) if !key.is_encrypted() => Holder::File(Box::new(key)),
+        Some(key) => match std::env::var_os(PASSPHRASE) {
+            Some(passphrase) => decrypt(&key, passphrase.as_encoded_bytes())?,
+            None => agent().or_else(|_| decrypt(&key, ask(path)?.as_bytes()))?,
+        },
+    };
+    Ok((public, holder))
+}
+
+fn ask(path: &Path) -> Result<String> {
+    let terminal = console::Term::stderr();
+    if !terminal.is_term() {
+        return Err(Error::input("the key has a passphrase, and there is no terminal to ask on")
+            .hint(format!("set {PASSPHRASE}, or `ssh-add` the key")));
+    }
+    terminal
+        .write_str(&format!("Passphrase for {}: ", path.display()))
+        .and_then(|()| terminal.read_secure_line())
+        .cannot("read the passphrase from", "the terminal")
+}

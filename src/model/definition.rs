@@ -1,0 +1,273 @@
+//! A toolchain definition: what its author asks for, before anything is pinned.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use indexmap::IndexMap;
+use rattler_conda_types::{MatchSpec, ParseStrictness, Version};
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use super::contract;
+use super::image_ref::Reference;
+use crate::base::{Digest, Document, Error, RelPath, Result};
+
+pub type Text = Spanned<String>;
+
+const DEFAULT_CHANNEL: &str = "conda-forge";
+/// Packages reserve 255 bytes for their prefix, and the oldest ones 32.
+const MAX_PREFIX_KEY: usize = 24;
+/// The folders that a runtime mounts over.
+pub const MOUNT_POINTS: [&str; 8] = [
+    contract::SOURCE_DIR,
+    contract::NEEDS_DIR,
+    contract::HOME_DIR,
+    "/tmp",
+    "/proc",
+    "/dev",
+    "/sys",
+    "/.hermetic",
+];
+/// The files that a runtime may mount over.
+pub const SYSTEM_FILES: [&str; 5] =
+    ["/etc/passwd", "/etc/group", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Definition {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<Text>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub apt: Vec<Text>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pypi: Vec<Text>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    channels: Vec<Text>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<Text>,
+    /// Each key is the prefix `/opt/KEY`; later ones come first on `PATH`.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub conda: IndexMap<Text, Vec<Text>>,
+    /// What the solver may assume of the machine, such as `cuda = "12.4"`.
+    #[serde(rename = "virtual", skip_serializing_if = "BTreeMap::is_empty")]
+    pub assumed: BTreeMap<Text, Text>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<Text, Text>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub links: BTreeMap<Text, Text>,
+}
+
+impl Definition {
+    pub fn parse(document: &Document) -> Result<Self> {
+        let definition: Self = document.parse()?;
+        definition.validate(document)?;
+        Ok(definition)
+    }
+
+    /// The conda channels, the most preferred first.
+    pub fn channels(&self) -> Vec<&str> {
+        if self.channels.is_empty() { vec![DEFAULT_CHANNEL] } else { words(&self.channels) }
+    }
+
+    /// Names all that the choice of packages depends on, but for the image.
+    pub fn request(&self) -> Digest {
+        let request = (&self.apt, &self.pypi, self.channels(), &self.conda, &self.assumed);
+        Digest::of(serde_json::to_vec(&request).expect("the keys are strings"))
+    }
+
+    /// Points at the first mistake in `document`, from which this was parsed.
+    pub fn validate(&self, document: &Document) -> Result<()> {
+        if self.image.is_none() && self.conda.is_empty() {
+            return Err(document
+                .error(0..0, "the definition names no `image` and no `[conda]` packages")
+                .hint("a toolchain needs at least one of them"));
+        }
+        let at = |text: &Text, flaw: Result<()>| flaw.map_err(|error| error.at(document.place(text.span())));
+        if let Some(image) = &self.image {
+            at(image, image.get_ref().parse::<Reference>().map(drop))?;
+        }
+        for package in &self.apt {
+            let needs_image = || Error::input("`apt` needs an `image` that has apt");
+            at(package, self.image.as_ref().map(drop).ok_or_else(needs_image))?;
+            at(package, check_apt(package.get_ref()))?;
+        }
+        for requirement in &self.pypi {
+            at(requirement, check_pypi(requirement.get_ref()))?;
+        }
+        for channel in &self.channels {
+            at(channel, check_channel(channel.get_ref()))?;
+        }
+        for (key, specs) in &self.conda {
+            at(key, check_prefix(key.get_ref(), specs))?;
+            for spec in specs {
+                at(spec, conda_spec(spec.get_ref()).map(drop))?;
+            }
+        }
+        for (name, version) in &self.assumed {
+            at(name, check_virtual(name.get_ref()))?;
+            let parsed = version.get_ref().parse::<Version>();
+            at(version, parsed.map(drop).map_err(|cause| Error::input(format!("not a version: {cause}"))))?;
+        }
+        for (name, value) in &self.env {
+            at(name, check_variable(name.get_ref(), value.get_ref()))?;
+        }
+        for (path, target) in &self.links {
+            at(path, self.check_link(path.get_ref(), target.get_ref()))?;
+        }
+        Ok(())
+    }
+
+    fn check_link(&self, path: &str, target: &str) -> Result<()> {
+        let path = link_path(path)?;
+        let path = Path::new("/").join(&path);
+        let prefixes: Vec<String> = self.conda.keys().map(|key| prefix(key.get_ref())).collect();
+        let mut taken =
+            MOUNT_POINTS.into_iter().chain(SYSTEM_FILES).chain(prefixes.iter().map(String::as_str));
+        if let Some(taken) = taken.find(|taken| Path::new(taken).starts_with(&path)) {
+            return Err(Error::input(format!("a link at {} would replace {taken}", path.display())));
+        }
+        if let Some(hidden) = MOUNT_POINTS.iter().find(|folder| path.starts_with(folder)) {
+            return Err(Error::input(format!(
+                "a step would not see this link: {hidden} is the sandbox's own"
+            )));
+        }
+        require(!target.is_empty() && !target.contains('\0'), || "the link's target is not a path".into())
+    }
+}
+
+pub fn words(texts: &[Text]) -> Vec<&str> {
+    texts.iter().map(|text| text.get_ref().as_str()).collect()
+}
+
+/// Where the packages under `key` are installed.
+pub fn prefix(key: &str) -> String {
+    format!("/opt/{key}")
+}
+
+/// A key of `[links]` as a path from the root.
+pub fn link_path(path: &str) -> Result<RelPath> {
+    let relative = path.strip_prefix('/').ok_or_else(|| {
+        Error::input(format!("the link `{path}` is not an absolute path")).hint(format!("write \"/{path}\""))
+    })?;
+    RelPath::new(relative).map_err(|cause| Error::input(cause.to_string()))
+}
+
+/// A conda match spec that names one package, and no address.
+pub fn conda_spec(text: &str) -> Result<MatchSpec> {
+    if text.contains(['/', ':']) {
+        return Err(Error::input(format!("`{text}` names a channel or an address"))
+            .hint("list channels under `channels`, and their mirrors in the configuration file"));
+    }
+    MatchSpec::from_str(text, ParseStrictness::Lenient).map_err(|cause| {
+        Error::input(format!("`{text}` is not a conda package spec: {cause}"))
+            .hint("write it like `make`, `python=3.6` or `cmake>=3.12,<4`")
+    })
+}
+
+/// The project that a pip requirement names, normalised as the index does.
+pub fn pypi_name(requirement: &str) -> String {
+    let end = requirement.find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    let name = requirement[..end.unwrap_or(requirement.len())].to_ascii_lowercase();
+    name.split(['-', '_', '.']).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-")
+}
+
+/// Whether `text` starts with a letter or digit, and holds only those and `others`.
+pub fn is_word(text: &str, others: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+}
+
+fn require(holds: bool, flaw: impl FnOnce() -> String) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::input(flaw())) }
+}
+
+fn check_apt(package: &str) -> Result<()> {
+    // To apt, a trailing `-` means "remove".
+    require(is_word(package, "+-.:=~") && !package.ends_with('-'), || {
+        format!("`{package}` is not an apt package")
+    })
+    .map_err(|error| error.hint("write it like `cmake` or `cmake=3.18.4-2`, one package a string"))
+}
+
+fn check_pypi(requirement: &str) -> Result<()> {
+    let is_file = [".whl", ".zip", ".tar.gz"].iter().any(|suffix| requirement.ends_with(suffix));
+    require(is_word(requirement, "-_.[],<>=!~*+;'\"() ") && !is_file, || {
+        format!("`{requirement}` is not a requirement that an index can serve")
+    })
+    .map_err(|error| {
+        error.hint("write it like `numpy` or `numpy==1.19.5`; options, paths and URLs cannot be pinned")
+    })
+}
+
+pub fn check_channel(channel: &str) -> Result<()> {
+    require(channel.split('/').all(|name| is_word(name, "-_.")), || {
+        format!("`{channel}` is not a channel's name")
+    })
+    .map_err(|error| error.hint("a channel's address belongs in the configuration file, as a mirror"))
+}
+
+fn check_prefix(key: &str, specs: &[Text]) -> Result<()> {
+    require(is_word(key, "-_.") && key.len() <= MAX_PREFIX_KEY, || format!("`{key}` cannot name a prefix"))
+        .map_err(|error| {
+        error.hint(format!(
+            "it becomes /opt/KEY: use up to {MAX_PREFIX_KEY} letters, digits, `-`, `_` and `.`"
+        ))
+    })?;
+    require(!specs.is_empty(), || format!("the prefix `{key}` lists no package"))
+}
+
+fn check_virtual(name: &str) -> Result<()> {
+    let known = ["cuda", "glibc", "linux"];
+    require(known.contains(&name), || format!("unknown virtual package `{name}`"))
+        .map_err(|error| error.suggest(name.trim_start_matches('_'), known))
+}
+
+pub fn check_variable(name: &str, value: &str) -> Result<()> {
+    let fits = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    require(fits, || format!("`{name}` is not a variable's name"))?;
+    require(!value.contains('\0'), || format!("the value of `{name}` contains a NUL"))?;
+    require(!value.split(':').any(|part| part.strip_prefix('$') == Some(name)), || {
+        format!("`${name}` would stay as written")
+    })
+    .map_err(|error| error.hint(format!("write `${{{name}}}` for the value that it had before")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_mistake_points_at_its_text() {
+        let conda = "[conda]\nbase = ['bash']\n";
+        for (text, message, marked) in [
+            ("imgae = 'x'".to_owned(), "unknown key `imgae`", "imgae"),
+            (format!("apt = ['gcc']\n{conda}"), "needs an `image`", "'gcc'"),
+            ("image = 'x'\napt = ['-oDebug=1']".into(), "not an apt package", "'-oDebug=1'"),
+            ("image = 'x'\napt = ['gcc make']".into(), "not an apt package", "'gcc make'"),
+            ("image = 'x'\npypi = ['-e .']".into(), "not a requirement", "'-e .'"),
+            ("image = 'x'\npypi = ['a @ file:///a']".into(), "not a requirement", "'a @ file:///a'"),
+            (format!("channels = ['http://a.test']\n{conda}"), "channel's name", "'http://a.test'"),
+            ("[conda]\n'../etc' = ['bash']".into(), "cannot name a prefix", "'../etc'"),
+            ("[conda]\nbase = []".into(), "lists no package", "base"),
+            ("[conda]\nbase = ['bash>>=1']".into(), "not a conda package spec", "'bash>>=1'"),
+            ("[conda]\nbase = ['other::bash']".into(), "names a channel", "'other::bash'"),
+            (format!("{conda}[virtual]\nglbc = '2'"), "unknown virtual package", "glbc"),
+            (format!("{conda}[env]\n'A=B' = ''"), "not a variable's name", "'A=B'"),
+            (format!("{conda}[env]\nPATH = '/x:$PATH'"), "would stay as written", "PATH"),
+            (format!("{conda}[links]\n'opt/x' = '/'"), "not an absolute path", "'opt/x'"),
+            (format!("{conda}[links]\n'/a/../../b' = '/'"), "contains `..`", "'/a/../../b'"),
+            (format!("{conda}[links]\n'/opt' = '/'"), "would replace /opt/base", "'/opt'"),
+            (format!("{conda}[links]\n'/src/x' = '/'"), "would not see", "'/src/x'"),
+        ] {
+            let error = Definition::parse(&Document::new("t.toml", &text)).unwrap_err();
+            assert!(error.message.contains(message), "{text}: {error}");
+            assert_eq!(&text[error.place.unwrap().span], marked);
+        }
+    }
+
+    #[test]
+    fn pypi_names_are_normalised() {
+        assert_eq!(pypi_name("Ruamel.YAML__clib[x]>=1"), "ruamel-yaml-clib");
+    }
+}

@@ -1,0 +1,24 @@
+//! The values that describe a build, from the manifest to the receipt. Nothing here does I/O.
+
+pub mod action;
+pub mod contract;
+pub mod definition;
+pub mod explain;
+pub mod image_ref;
+pub mod lock;
+pub mod manifest;
+pub mod output_names;
+pub mod plan;
+pub mod project_lock;
+pub mod receipt;
+pub mod shipped_locks;
+pub mod tree;
+
+pub use action::{Action, HostFacts};
+pub use contract::Env;
+pub use definition::Definition;
+pub use lock::Lock;
+pub use manifest::Manifest;
+pub use plan::{Job, JobId, Plan};
+pub use receipt::{Artifact, Receipt};
+pub use tree::{Leaf, Listing, Node, Tree};

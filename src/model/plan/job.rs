@@ -1,0 +1,155 @@
+//! A step with one combination of its matrix filled in.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use toml::Spanned;
+
+use super::matrix::{self, Combination};
+use super::scope::{Scope, Target};
+use crate::base::{Pattern, Place, RelPath, Result};
+use crate::model::contract::{Env, Versions};
+use crate::model::manifest::{GitInfo, Manifest, Name, Step};
+
+/// Linux refuses an argument or a variable of 128 KiB.
+const MAX_TEXT: usize = 120 << 10;
+
+/// An index into `Plan::jobs`.
+pub type JobId = usize;
+
+pub struct Job {
+    /// `STEP` or `STEP/VARIANT`.
+    pub name: RelPath,
+    pub step: String,
+    pub matrix: BTreeMap<String, String>,
+    /// The step's name in the manifest.
+    pub place: Place,
+    pub lock: Option<LockName>,
+    pub needs: Vec<Need>,
+    pub run: String,
+    pub env: Env,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    /// Where each of `outputs` is written.
+    pub output_places: Vec<Place>,
+    pub optional_outputs: Vec<String>,
+    pub caches: Vec<String>,
+    pub contract: Versions,
+    pub gpus: Vec<String>,
+    pub host_specific: bool,
+    pub network: bool,
+    pub git_info: GitInfo,
+    pub timeout: Option<Duration>,
+    pub retries: u8,
+    /// Whether it is built when no step is named.
+    pub default: bool,
+}
+
+pub struct LockName {
+    pub name: String,
+    pub place: Place,
+    /// The step's own, which `--lock` does not replace.
+    pub own: bool,
+}
+
+pub struct Need {
+    pub job: JobId,
+    /// Its outputs' place under `/in`.
+    pub at: RelPath,
+}
+
+/// The job, still without its needs.
+pub fn fill(
+    manifest: &Manifest,
+    options: &BTreeMap<String, String>,
+    name: &Name,
+    step: &Step,
+    combination: Combination,
+) -> Result<Job> {
+    let document = &manifest.document;
+    let scope = Scope { manifest, options, matrix: &combination.values };
+    let expand = |text: &str, span, target| {
+        let text = scope.expand(text, &span, target)?;
+        if text.contains('\0') {
+            return Err(document.error(span, "this text holds a NUL, which no program can be given"));
+        }
+        if text.len() > MAX_TEXT {
+            return Err(document
+                .error(span, "this text is longer than the limit of 120 KiB")
+                .hint("move it into a file of the source"));
+        }
+        Ok(text)
+    };
+    let patterns = |list: &[Spanned<String>]| {
+        let pattern = |written: &Spanned<String>| {
+            let text = expand(written.get_ref(), written.span(), Target::Text)?;
+            Pattern::new(&text).map_err(|error| error.at(document.place(written.span())))?;
+            Ok(text)
+        };
+        list.iter().map(pattern).collect::<Result<Vec<_>>>()
+    };
+
+    let mut env = Env::new();
+    for (variable, value) in
+        manifest.body.env.iter().filter(|(variable, _)| !step.env.contains_key(*variable)).chain(&step.env)
+    {
+        if variable.get_ref().is_empty() || variable.get_ref().contains(['=', '\0']) {
+            return Err(
+                document.error(variable.span(), format!("{:?} cannot name a variable", variable.get_ref()))
+            );
+        }
+        env.insert(variable.get_ref().clone(), expand(&value.get_ref().0, value.span(), Target::Text)?);
+    }
+    env.extend(combination.values.iter().map(|(axis, value)| (matrix::variable(axis), value.clone())));
+
+    let mut inputs = patterns(step.inputs.as_deref().unwrap_or_default())?;
+    if step.inputs.is_none() || !inputs.is_empty() && inputs.iter().all(|text| text.starts_with('!')) {
+        inputs.insert(0, "**".to_owned());
+    }
+    let lock = step.lock.as_ref().or(manifest.body.lock.as_ref()).map(|written| {
+        let name = expand(written.get_ref(), written.span(), Target::Text)?;
+        Ok::<_, crate::base::Error>(LockName {
+            name,
+            place: document.place(written.span()),
+            own: step.lock.is_some(),
+        })
+    });
+    if let Some(info) = &step.git_info
+        && let GitInfo::Source(source) = info.get_ref()
+        && manifest.body.source.get(source.as_str()).is_none_or(|source| source.git.is_none())
+    {
+        let known =
+            manifest.body.source.keys().map(|name| name.get_ref().as_str()).filter(|name| name != source);
+        return Err(document
+            .error(info.span(), format!("there is no git source `{source}`"))
+            .suggest(source, known));
+    }
+    let current = Versions::CURRENT;
+    Ok(Job {
+        step: name.get_ref().clone(),
+        place: document.place(name.span()),
+        lock: lock.transpose()?,
+        needs: Vec::new(),
+        run: expand(step.run.get_ref(), step.run.span(), Target::Shell)?,
+        env,
+        inputs,
+        outputs: patterns(&step.outputs)?,
+        output_places: step.outputs.iter().map(|written| document.place(written.span())).collect(),
+        optional_outputs: patterns(&step.optional_outputs)?,
+        caches: super::caches::paths(document, &step.caches)?,
+        contract: Versions {
+            normalize: if step.normalize { current.normalize } else { 0 },
+            nvcc: if step.deterministic_nvcc { current.nvcc } else { 0 },
+            ..current
+        },
+        gpus: step.gpu.0.clone(),
+        host_specific: step.host_specific,
+        network: step.network,
+        git_info: step.git_info.as_ref().map_or(GitInfo::Nobody, |info| info.get_ref().clone()),
+        timeout: step.timeout.map(|timeout| timeout.0),
+        retries: step.retries,
+        default: step.default,
+        name: combination.name,
+        matrix: combination.values,
+    })
+}

@@ -1,0 +1,122 @@
+//! `hermetic.lock`: what a project's sources and its steps with a network were when it was locked.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Blob, Digest, Document, Error, RelPath, Result};
+
+pub const FILE: &str = "hermetic.lock";
+const VERSION: u32 = 1;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pins {
+    version: u32,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub source: BTreeMap<String, SourcePin>,
+    /// The jobs with `network = true`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub job: BTreeMap<RelPath, JobPin>,
+}
+
+/// What the manifest asks for. Mirrors and the place in the tree may change without a new pin.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", rename_all_fields = "kebab-case")]
+pub enum Request {
+    Git { url: String, rev: String, submodules: bool },
+    File { url: String, sha256: Option<Digest>, unpack: bool, strip_components: usize },
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SourcePin {
+    pub commit: Option<String>,
+    /// What `git describe` said, if a step asks for it.
+    pub describe: Option<String>,
+    /// The files that it gives. A file that is not unpacked stands in it as `file`.
+    pub tree: Digest,
+    /// What was downloaded.
+    pub file: Option<Blob>,
+    pub request: Request,
+    /// The commit at each path, nested ones included.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub submodules: BTreeMap<RelPath, String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JobPin {
+    /// The id of `Action::unlabelled`, so that a new release of hermetic leaves the pin as it is.
+    pub inputs: Digest,
+    /// The tree that it made.
+    pub outputs: Digest,
+}
+
+impl SourcePin {
+    /// Fails if the pin contradicts itself. Whether its commit or file gives its tree takes fetching to tell.
+    pub fn check(&self) -> Result<()> {
+        match (&self.request, self.file, &self.commit, &self.describe) {
+            (Request::File { sha256: Some(asked), .. }, Some(file), ..) if *asked != file.digest => {
+                Err(contradiction(format_args!(
+                    "the manifest asks for {asked}, and the pinned file is {}",
+                    file.digest
+                )))
+            }
+            (_, _, Some(commit), Some(describe))
+                if described_commit(describe).is_some_and(|start| !commit.starts_with(start)) =>
+            {
+                Err(contradiction(format_args!("{describe:?} does not describe the commit {commit}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The manifest's `rev`, if it looks like a hash and is not the pinned commit's. It may be a tag's.
+    pub fn other_hash(&self) -> Option<&str> {
+        let Request::Git { rev, .. } = &self.request else { return None };
+        let is_hash = rev.len() >= 7 && rev.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_hash = is_hash && (rev.len() >= 40 || !rev.bytes().all(|byte| byte.is_ascii_digit()));
+        (is_hash && !self.commit.as_ref()?.starts_with(&rev.to_ascii_lowercase())).then_some(rev)
+    }
+}
+
+/// The start of the commit, from a description of the form `TAG-N-gHASH`.
+fn described_commit(describe: &str) -> Option<&str> {
+    let (rest, hash) = describe.rsplit_once("-g")?;
+    rest.rsplit_once('-')?.1.parse::<u32>().ok()?;
+    (hash.len() >= 12 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(hash)
+}
+
+/// The error for a pin whose parts do not belong together, as after a bad merge.
+pub fn contradiction(why: impl std::fmt::Display) -> Error {
+    Error::mismatch(format!("its pin in {FILE} is wrong: {why}"))
+        .hint(format!("delete that source's tables from {FILE}, and run `hermetic lock`"))
+}
+
+impl Pins {
+    pub fn empty() -> Self {
+        Self { version: VERSION, source: BTreeMap::new(), job: BTreeMap::new() }
+    }
+
+    /// A project with no such file pins nothing.
+    pub fn read(root: &Path) -> Result<Self> {
+        let path = root.join(FILE);
+        if !path.exists() {
+            return Ok(Self::empty());
+        }
+        let document = Document::read(&path)?;
+        document.require_version(VERSION)?;
+        document.parse()
+    }
+
+    pub fn to_toml(&self) -> String {
+        format!("# Written by `hermetic lock`.\n{}", toml::to_string(self).expect("pins have string keys"))
+    }
+}
+
+/// The error for a lock that does not fit its manifest.
+pub fn stale(why: impl std::fmt::Display) -> Error {
+    Error::input(format!("{FILE} is stale: {why}")).hint("run `hermetic lock`")
+}

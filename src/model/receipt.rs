@@ -1,0 +1,193 @@
+//! The claim that a build makes: these inputs gave these artifacts.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::action::Action;
+use super::tree::{Leaf, Listing, Tree};
+use crate::base::{Digest, Error, IoContext, RelPath, Result};
+
+const FORMAT: &str = "hermetic-receipt";
+const VERSION: u32 = 1;
+/// Room for two million artifacts.
+pub const MAX_BYTES: u64 = 512 << 20;
+
+/// How every receipt that hermetic writes begins.
+pub const OPENING: &[u8] = b"{\n  \"format\": \"hermetic-receipt\"";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Receipt {
+    format: String,
+    version: u32,
+    /// Every option of the manifest, set or not.
+    pub options: BTreeMap<String, String>,
+    /// Sorted by name.
+    pub jobs: Vec<Claim>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Claim {
+    /// `STEP` or `STEP/VARIANT`; also the job's folder among the outputs.
+    pub name: RelPath,
+    pub matrix: BTreeMap<String, String>,
+    pub action_id: Digest,
+    pub action: Action,
+    pub artifacts: Vec<Artifact>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Artifact {
+    /// From the output folder.
+    pub path: RelPath,
+    #[serde(flatten)]
+    pub leaf: Leaf,
+}
+
+impl Claim {
+    pub fn new(name: RelPath, matrix: BTreeMap<String, String>, action: Action, outputs: &Tree) -> Self {
+        let artifacts = outputs
+            .listing()
+            .into_iter()
+            .map(|(path, leaf)| Artifact { path: name.join(&path), leaf })
+            .collect();
+        Self { name, matrix, action_id: action.id(), action, artifacts }
+    }
+
+    /// The job's own folder.
+    pub fn outputs(&self) -> Result<Arc<Tree>> {
+        let prefix = format!("{}/", self.name);
+        let mut listing = Listing::new();
+        for Artifact { path, leaf } in &self.artifacts {
+            let inside = path.as_str().strip_prefix(&prefix).and_then(|rest| RelPath::new(rest).ok());
+            let inside = inside
+                .ok_or_else(|| Error::input(format!("{:?} lies outside its job's folder", path.as_str())))?;
+            if listing.insert(inside, leaf.clone()).is_some() {
+                return Err(Error::input(format!("{:?} is listed twice", path.as_str())));
+            }
+        }
+        Tree::from_listing(&listing)
+    }
+}
+
+impl Receipt {
+    pub fn new(options: BTreeMap<String, String>, mut jobs: Vec<Claim>) -> Self {
+        jobs.sort_by(|a, b| a.name.cmp(&b.name));
+        Self { format: FORMAT.to_owned(), version: VERSION, options, jobs }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&read_at_most(path, MAX_BYTES)?).map_err(|error| error.within(path.display()))
+    }
+
+    /// Refuses a receipt that contradicts itself.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let mut receipt: Self = parse_versioned(bytes, "receipt", FORMAT, VERSION)?;
+        receipt.jobs.sort_by(|a, b| a.name.cmp(&b.name));
+        receipt.check()?;
+        Ok(receipt)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.jobs.is_empty() {
+            return Err(Error::mismatch("the receipt lists no job, so it proves nothing"));
+        }
+        let names: HashSet<&str> = self.jobs.iter().map(|job| job.name.as_str()).collect();
+        let nested = |name: &str| name.match_indices('/').any(|(end, _)| names.contains(&name[..end]));
+        if names.len() != self.jobs.len() || names.iter().any(|name| nested(name)) {
+            return Err(Error::input("two jobs of the receipt share a folder"));
+        }
+        let made = self.jobs.iter().map(|job| Ok(job.outputs()?.digest())).collect::<Result<HashSet<_>>>()?;
+        for job in &self.jobs {
+            if job.action.id() != job.action_id {
+                return Err(Error::mismatch(format!(
+                    "the action of job `{}` does not have the id that it claims",
+                    job.name
+                )));
+            }
+            if let Some((need, _)) = job.action.needs.iter().find(|(_, tree)| !made.contains(tree)) {
+                return Err(Error::mismatch(format!(
+                    "job `{}` was built from other outputs of `{need}` than the receipt lists",
+                    job.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        json_file(self)
+    }
+
+    /// The release of hermetic that made it, if that had another contract than this one.
+    pub fn earlier_release(&self) -> Option<&'static str> {
+        self.jobs.iter().find_map(|job| job.action.contract.earlier_release())
+    }
+
+    pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
+        self.jobs.iter().flat_map(|job| &job.artifacts)
+    }
+
+    /// The text of `SHA256SUMS`, escaped as `sha256sum` does it. Symlinks have no line.
+    pub fn checksums(&self) -> String {
+        let line = |artifact: &Artifact| {
+            let name = artifact.path.as_str().replace('\\', r"\\").replace('\n', r"\n").replace('\r', r"\r");
+            let mark = if name == artifact.path.as_str() { "" } else { "\\" };
+            Some(format!("{mark}{}  {name}\n", artifact.leaf.blob()?.digest.hex()))
+        };
+        self.artifacts().filter_map(line).collect()
+    }
+}
+
+/// All of a file that the user named, or a quick refusal. `limit` is a whole number of MiB.
+pub fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let file = File::open(path).cannot_input("read", path)?;
+    let (stated, mut bytes) = (file.metadata().cannot_input("read", path)?.len(), Vec::new());
+    if stated <= limit {
+        file.take(limit + 1).read_to_end(&mut bytes).cannot_input("read", path)?;
+    }
+    if stated.max(bytes.len() as u64) > limit {
+        let (path, limit) = (path.display(), limit >> 20);
+        return Err(Error::input(format!("{path} is larger than the limit of {limit} MiB")));
+    }
+    Ok(bytes)
+}
+
+/// Reads JSON whose `format` and `version` are judged before any other field.
+pub fn parse_versioned<T: DeserializeOwned>(
+    bytes: &[u8],
+    noun: &str,
+    format: &str,
+    version: u32,
+) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: String,
+        version: u32,
+    }
+    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
+    let unreadable = |cause| Error::input(format!("not a {noun}: {cause}"));
+    let header: Header = serde_json::from_slice(bytes).map_err(unreadable)?;
+    if header.format != format {
+        return Err(Error::input(format!("not a {noun}: its format is {:?}", header.format)));
+    }
+    if header.version != version {
+        let message = format!("this hermetic cannot read {noun}s of version {}", header.version);
+        return Err(Error::input(message).hint("upgrade hermetic"));
+    }
+    serde_json::from_slice(bytes).map_err(unreadable)
+}
+
+/// Indented JSON that ends its last line.
+pub fn json_file(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = serde_json::to_vec_pretty(value).expect("our formats have string keys");
+    bytes.push(b'\n');
+    bytes
+}

@@ -1,0 +1,92 @@
+//! Bazel's HTTP cache protocol: GET, HEAD and PUT, as nginx with WebDAV and bazel-remote serve them.
+
+use reqwest::header::{CONTENT_LENGTH, HeaderMap};
+use reqwest::{Method, Response, StatusCode};
+use url::Url;
+
+use super::content::{Chunks, Upload};
+use super::objects::Objects;
+use crate::base::{Error, Result};
+use crate::net::fetch::{Fetcher, Request, next_chunk};
+use crate::store::Context;
+
+const CHUNK: u64 = 512 << 10;
+
+pub struct Http {
+    fetcher: Fetcher,
+    base: Url,
+    headers: HeaderMap,
+}
+
+impl Http {
+    pub fn new(cx: &Context, base: &Url, headers: &HeaderMap) -> Self {
+        Self { fetcher: Fetcher::new(cx), base: base.clone(), headers: headers.clone() }
+    }
+
+    fn request(&self, method: Method, name: &str) -> Request {
+        let mut url = self.base.clone();
+        url.set_path(&format!("{}/{name}", self.base.path().trim_end_matches('/')));
+        let headers = self.headers.iter().map(|(name, value)| (name.clone(), value.clone()));
+        headers.fold(Request::new(method, url), |request, (name, value)| request.header(name, value))
+    }
+
+    fn read(&self, method: Method, name: &str) -> Result<Option<Response>> {
+        let response = self.fetcher.send(&self.request(method.clone(), name))?;
+        match response.status() {
+            // The protocol asks only for GET and PUT.
+            StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED if method == Method::HEAD => {
+                Ok(None)
+            }
+            StatusCode::OK => Ok(Some(response)),
+            StatusCode::NOT_FOUND | StatusCode::NO_CONTENT => Ok(None),
+            status => Err(refusal(status)),
+        }
+    }
+
+    fn write(&self, request: &Request) -> Result<()> {
+        match self.fetcher.send(request)?.status() {
+            status if status.is_success() => Ok(()),
+            status @ (StatusCode::CONFLICT | StatusCode::INTERNAL_SERVER_ERROR) => Err(refusal(status)
+                .hint("the folders `ac` and `cas` must be there; for nginx, `create_full_put_path on`")),
+            status => Err(refusal(status)),
+        }
+    }
+}
+
+impl Objects for Http {
+    fn has(&self, name: &str, size: u64) -> Result<bool> {
+        let fits = |found: Response| {
+            // A login page that a redirect leads to has neither the object's name nor its size.
+            let length = found.headers().get(CONTENT_LENGTH);
+            length.map_or(found.url().path().ends_with(name), |length| *length == size.to_string())
+        };
+        Ok(self.read(Method::HEAD, name)?.is_some_and(fits))
+    }
+
+    fn get(&self, name: &str) -> Result<Option<Chunks>> {
+        let Some(mut response) = self.read(Method::GET, name)? else { return Ok(None) };
+        Ok(Some(Box::new(std::iter::from_fn(move || next_chunk(&mut response).transpose()))))
+    }
+
+    fn put_bytes(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        self.write(&self.request(Method::PUT, name).bytes(bytes))
+    }
+
+    fn put_blob(&self, name: &str, upload: &Upload) -> Result<()> {
+        let again = upload.clone();
+        let body = move || Ok(reqwest::Body::wrap_stream(futures_util::stream::iter(again.chunks(CHUNK)?)));
+        upload.settling(|| self.write(&self.request(Method::PUT, name).stream(upload.blob.size, body)))
+    }
+}
+
+fn refusal(status: StatusCode) -> Error {
+    let error = Error::machine(format!("the server answers {status}"));
+    match status.as_u16() {
+        401 | 403 => error.hint("put USER:PASSWORD@ in the address, or set HERMETIC_REMOTE_CACHE_TOKEN"),
+        405 => error.hint("the server must accept PUT; for nginx, `dav_methods PUT`"),
+        // Smaller results can still be pushed.
+        413 => Error::mismatch(error.message)
+            .hint("raise the server's limit on a request's size; for nginx, `client_max_body_size 0`"),
+        _ => error,
+    }
+}

@@ -1,0 +1,66 @@
+//! Giving a process another wall clock, through the preloaded library in `clock.c`.
+
+use std::fs;
+
+use super::{Mount, Process};
+use crate::base::{IoContext, Result};
+use crate::store::{Scratch, Store};
+
+/// Empty if the compiler that built hermetic does not make x86-64 Linux programs.
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/clock.so"));
+pub const AVAILABLE: bool = !LIBRARY.is_empty();
+
+/// `clock.c` has the same two names.
+const MOUNT: &str = "/.hermetic/check";
+const SEEN_FILE: &str = "/tmp/.hermetic-check";
+
+/// From any moment, this changes the year, month, day, weekday, hour, minute and second.
+const SHIFT: i64 = 400 * 86_400 + 7 * 3600 + 23 * 60 + 17;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Shifted,
+    /// It stands at the start of the check, so that time cannot pass for randomness.
+    Stopped,
+    /// The library is there and changes nothing, which shows whether its mere presence matters.
+    True,
+}
+
+/// A folder for each mode. The setting is a file, so that the environment is the same in all.
+pub struct Clocks(Scratch);
+
+impl Clocks {
+    /// No file that a run writes is older than `start`.
+    pub fn new(store: &Store, start: jiff::Timestamp) -> Result<Self> {
+        let scratch = store.scratch()?;
+        for (mode, shift, stopped) in [(Mode::Shifted, SHIFT, 0), (Mode::Stopped, 0, 1), (Mode::True, 0, 0)] {
+            let folder = scratch.path().join(format!("{mode:?}"));
+            let setting = [start.as_second(), shift, stopped].map(i64::to_le_bytes);
+            fs::create_dir(&folder)
+                .and_then(|()| fs::write(folder.join("clock.so"), LIBRARY))
+                .and_then(|()| fs::write(folder.join("setting"), setting.as_flattened()))
+                .cannot("create", &folder)?;
+        }
+        Ok(Self(scratch))
+    }
+
+    pub fn preload(&self, mode: Mode, process: &mut Process) {
+        process.mounts.push(Mount { host: self.0.path().join(format!("{mode:?}")), at: MOUNT.to_owned() });
+        // Last, since it goes straight to the kernel and would hide the libraries after it.
+        let list = process.env.entry("LD_PRELOAD".to_owned()).or_default();
+        let separator = if list.is_empty() { "" } else { ":" };
+        *list = format!("{list}{separator}{MOUNT}/clock.so");
+    }
+}
+
+/// Has the log end with the arguments that the library noted, each once.
+pub fn report_arguments(process: &mut Process) {
+    let script = format!(
+        r#""$@" || exit
+        [ -f {SEEN_FILE} ] || exit 0
+        while read -r word; do
+            case " $seen " in *" $word "*) ;; *) seen="$seen $word"; echo "hermetic saw: $word" ;; esac
+        done < {SEEN_FILE}"#
+    );
+    process.argv.splice(..0, ["/bin/sh".to_owned(), "-c".to_owned(), script, "sh".to_owned()]);
+}

@@ -1,0 +1,79 @@
+//! What the engine is told about a step's container.
+
+use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig};
+
+use super::gpu::Passthrough;
+use super::init::{self, Streams};
+use super::stage::Stage;
+use crate::model::contract::{GID, HOST_NAME, SOURCE_DIR, UID};
+use crate::sandbox::{Process, Root};
+
+/// Engines give /dev/shm 64 MB. Only what is used of this takes memory.
+const SHARED_MEMORY: i64 = 16 << 30;
+/// What package managers need in order to change files of any mode.
+const DRAFT_CAPABILITIES: [&str; 4] = ["DAC_OVERRIDE", "FOWNER", "FSETID", "SYS_CHROOT"];
+
+/// What both of a run's containers have in common.
+pub fn plain(process: &Process, image: &str) -> ContainerCreateBody {
+    let draft = matches!(process.root, Root::Draft { .. });
+    ContainerCreateBody {
+        image: Some(image.to_owned()),
+        entrypoint: Some(strings([init::PATH])),
+        user: Some(if draft { "0:0".to_owned() } else { format!("{UID}:{GID}") }),
+        host_config: Some(HostConfig { network_mode: Some("none".to_owned()), ..Default::default() }),
+        ..Default::default()
+    }
+}
+
+pub fn describe(process: &Process, image: &str, stage: &Stage<'_>, streams: Streams) -> ContainerCreateBody {
+    let draft = matches!(process.root, Root::Draft { .. });
+    let mut host_config = HostConfig {
+        binds: Some(stage.binds()),
+        readonly_rootfs: Some(!draft),
+        tmpfs: Some(
+            stage
+                .podman_covers()
+                .filter(|(_, is_tmp)| !is_tmp)
+                .map(|(at, _)| (at.to_owned(), "ro".to_owned()))
+                .collect(),
+        ),
+        cap_drop: Some(strings(["ALL"])),
+        cap_add: draft.then(|| strings(DRAFT_CAPABILITIES)),
+        security_opt: Some(strings(["no-new-privileges"])),
+        network_mode: Some(if process.network { "host" } else { "none" }.to_owned()),
+        extra_hosts: process.network.then(|| vec![format!("{HOST_NAME}:127.0.0.1")]),
+        ipc_mode: Some("private".to_owned()),
+        shm_size: Some(SHARED_MEMORY),
+        memory: process.limits.memory.map(u64::cast_signed),
+        // The two together, so no swap.
+        memory_swap: process.limits.memory.map(u64::cast_signed),
+        pids_limit: Some(init::task_limit(process).map_or(-1, i64::from)),
+        init: Some(false),
+        log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
+        ..Default::default()
+    };
+    stage.gpus.iter().for_each(|gpus| gpus.configure(&mut host_config));
+    let devices = stage.gpus.iter().flat_map(Passthrough::proof).collect();
+    let requested = stage.gpus.as_ref().is_some_and(|gpus| gpus.requested);
+    ContainerCreateBody {
+        // The step's variables are arguments of init, where neither the engine nor its hooks read them.
+        cmd: Some(init::arguments(process, streams, devices, stage.gather.as_ref())),
+        env: (!requested).then(|| strings(["NVIDIA_VISIBLE_DEVICES=void"])),
+        hostname: Some(HOST_NAME.to_owned()),
+        working_dir: Some(SOURCE_DIR.to_owned()),
+        // Docker then skips its slow network set-up; the container still has loopback.
+        network_disabled: Some(!process.network),
+        tty: Some(matches!(streams, Streams::Terminal(_))),
+        attach_stdin: Some(true),
+        open_stdin: Some(true),
+        stdin_once: Some(true),
+        healthcheck: Some(HealthConfig { test: Some(strings(["NONE"])), ..Default::default() }),
+        stop_signal: Some("SIGKILL".to_owned()),
+        host_config: Some(host_config),
+        ..plain(process, image)
+    }
+}
+
+fn strings<const N: usize>(texts: [&str; N]) -> Vec<String> {
+    texts.map(str::to_owned).into()
+}

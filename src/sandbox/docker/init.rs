@@ -1,0 +1,117 @@
+//! The program that is process 1 in every container (`init.c`): its arguments and its verdict.
+
+use std::collections::BTreeSet;
+
+use super::terminal::Size;
+use crate::base::{Error, RelPath, Result};
+use crate::sandbox::{Limits, Process, Root};
+
+pub const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine-init"));
+pub const PATH: &str = "/.hermetic/init";
+pub const VERDICT_PATH: &str = "/.hermetic/verdict";
+
+/// How the command's three streams are connected.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Streams {
+    /// No input and one output. The container's own stdin is a lifeline: it ends when that closes.
+    Captured,
+    Pipes,
+    Terminal(Size),
+}
+
+/// After a success, `paths` are moved into the folder `/src/FOLDER`. One archive then brings them
+/// all back, and no engine gets to resolve a symlink on the way to them.
+pub struct Gather<'a> {
+    pub folder: String,
+    pub paths: &'a [RelPath],
+}
+
+/// Init opens each of `devices` before it starts the command.
+pub fn arguments(
+    process: &Process,
+    streams: Streams,
+    devices: Vec<String>,
+    gather: Option<&Gather<'_>>,
+) -> Vec<String> {
+    let mut env = process.env.clone();
+    process.gpus.iter().for_each(|gpus| gpus.extend_env(&mut env));
+    let modes = [
+        ('c', streams == Streams::Captured),
+        ('d', matches!(process.root, Root::Draft { .. })),
+        ('1', process.variation.one_core),
+        ('p', process.variation.shift_pids),
+        ('k', process.variation.other_kernel),
+    ];
+    let size = if let Streams::Terminal(size) = streams { size } else { Size::default() };
+    let mut arguments = vec![
+        modes.iter().map(|&(letter, on)| if on { letter } else { '-' }).collect(),
+        size.rows.to_string(),
+        size.columns.to_string(),
+        gather.map_or("-", |gather| &gather.folder).to_owned(),
+        process.limits.memory.unwrap_or_default().to_string(),
+        task_limit(process).unwrap_or_default().to_string(),
+    ];
+    for list in [
+        devices,
+        gather.map(|gather| outermost(gather.paths)).unwrap_or_default(),
+        env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+        programs(process),
+        process.argv.clone(),
+    ] {
+        arguments.push(list.len().to_string());
+        arguments.extend(list);
+    }
+    arguments
+}
+
+/// The limit on the container's processes, of which init is one.
+pub fn task_limit(process: &Process) -> Option<u32> {
+    process.limits.processes.map(|count| count + 1)
+}
+
+/// Whether a container's failure is the command's own. `verdict` is what init wrote.
+pub fn blame(verdict: &str, status: i32, limits: Limits) -> Result<()> {
+    match verdict {
+        "ran" => Ok(()),
+        "memory" => Err(limits.out_of_memory()),
+        "processes" => Err(limits.out_of_processes()),
+        "disk" => Err(Error::machine("the step ran out of space on the engine: the disk is full")
+            .hint("free some space where the engine keeps its volumes")),
+        "no-limit" => Err(Error::machine("the engine started the container without the limits that were asked for")
+            .hint("a rootless engine needs cgroups version 2, with the memory and pids controllers delegated")),
+        "no-gpu" => Err(Error::machine("the engine started the container without the GPU that was asked for")
+            .hint("the engine must run on the machine that has the GPU, and Docker needs the NVIDIA Container Toolkit")
+            .hint("or use `--runtime native`")),
+        "" => Err(Error::machine(format!("the container was ended from outside, with status {status}"))
+            .hint("was the engine stopped, or the container removed? Run the command again")),
+        cause => Err(Error::machine(format!("the container failed: {cause}"))),
+    }
+}
+
+/// Those of `paths` that lie in no other.
+fn outermost(paths: &[RelPath]) -> Vec<String> {
+    let all: BTreeSet<&str> = paths.iter().map(RelPath::as_str).collect();
+    let inner = |path: &str| path.match_indices('/').any(|(end, _)| all.contains(&path[..end]));
+    all.iter().filter(|path| !inner(path)).map(|&path| path.to_owned()).collect()
+}
+
+/// The files to try, in order.
+fn programs(process: &Process) -> Vec<String> {
+    let name = process.argv.first().map_or("", String::as_str);
+    if name.contains('/') {
+        return vec![name.to_owned()];
+    }
+    let folders = process.env.get("PATH").into_iter().flat_map(|path| path.split(':'));
+    folders.map(|folder| format!("{}/{name}", if folder.is_empty() { "." } else { folder })).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_inside_another_is_not_gathered_twice() {
+        let paths = ["a/b/c", "a-b", "a/b", "a/bc", "a/b"].map(|path| RelPath::new(path).unwrap());
+        assert_eq!(outermost(&paths), ["a-b", "a/b", "a/bc"]);
+    }
+}

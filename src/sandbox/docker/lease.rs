@@ -1,0 +1,234 @@
+//! Ownership of a run's containers, so that they go however the run ends.
+//!
+//! The run itself removes them. If it is killed, a janitor process that was started beforehand does.
+//! If that is killed too, a later run sweeps them: a lease is a locked file in the cache, so one
+//! that can be locked has lost its owner.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use bollard::models::{ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum};
+use bollard::query_parameters::{CreateContainerOptions, ListContainersOptions, RemoveContainerOptions};
+
+use super::{Engine, found, images};
+use crate::base::{Digest, Error, IoContext, Result};
+use crate::store::{Store, create_parent};
+
+const LABEL: &str = "hermetic.lease";
+const JANITOR: &str = "__engine-janitor";
+/// What the janitor is told before and after a request that makes something.
+const ASKING: u8 = b'(';
+const ANSWERED: u8 = b')';
+/// How long an engine may go on with a request whose sender is dead.
+const AFTERLIFE: Duration = Duration::from_secs(30);
+/// A lease in another cache cannot be tested; it is dead when nothing of it runs after this many seconds.
+const ABANDONED_AFTER: i64 = 7 * 24 * 3600;
+
+/// What a lease can own, in the order of removal: each uses the next.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Step,
+    Files,
+    /// The image of a `Root::Draft`.
+    Draft,
+}
+
+pub struct Lease<'a> {
+    engine: &'a Engine,
+    pub name: String,
+    file: PathBuf,
+    _held: File,
+    janitor: Child,
+    /// What has been asked for and not removed.
+    owned: Mutex<BTreeSet<Role>>,
+}
+
+impl<'a> Lease<'a> {
+    pub fn take(engine: &'a Engine, store: &Store) -> Result<Self> {
+        let temp = store.temp_file()?;
+        temp.as_file().lock().cannot("lock", temp.path())?;
+        // The path has random parts, and the time keeps it apart from one that was used before.
+        let name = Digest::of(format!("{:?} {}", temp.path(), jiff::Timestamp::now())).hex()[..20].to_owned();
+        let file = folder(engine, store).join(&name);
+        create_parent(&file)?;
+        let held = temp.persist(&file).map_err(|failure| failure.error).cannot("create", &file)?;
+
+        let program = own_program().cannot("find", "hermetic's own program")?;
+        let mut command = Command::new(&program);
+        command.args([JANITOR, &engine.address, &name]).arg(&file);
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        // Out of reach of the signals that a terminal or a CI runner sends to our group.
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        let janitor = command.spawn().cannot("start", &program)?;
+        Ok(Self { engine, name, file, _held: held, janitor, owned: Mutex::default() })
+    }
+
+    /// Creates a container of this lease, and returns its id.
+    pub fn create(&self, role: Role, mut container: ContainerCreateBody) -> Result<String> {
+        container.labels = Some(HashMap::from([(LABEL.to_owned(), self.name.clone())]));
+        let options =
+            CreateContainerOptions { name: Some(container_name(&self.name, role)), ..Default::default() };
+        let request = self.engine.api.create_container(Some(options), container);
+        Ok(self.making(role, || self.engine.call("create a container", request))?.id)
+    }
+
+    /// Runs a request whose effect may come after our death.
+    pub fn making<T>(&self, role: Role, request: impl FnOnce() -> Result<T>) -> Result<T> {
+        let tell = |news| drop(self.janitor.stdin.as_ref().map(|mut pipe| pipe.write_all(&[news])));
+        self.owned().insert(role);
+        tell(ASKING);
+        let reply = request();
+        tell(ANSWERED);
+        reply
+    }
+
+    fn owned(&self) -> MutexGuard<'_, BTreeSet<Role>> {
+        self.owned.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn remove(&self, role: Role) -> Result<()> {
+        remove(self.engine, &self.name, role)?;
+        self.owned().remove(&role);
+        Ok(())
+    }
+
+    /// Removes all that the lease owns. If the engine is gone, the file stays for a later sweep.
+    pub fn release(mut self) -> Result<()> {
+        let owned = self.owned().clone();
+        let cleared = owned.into_iter().try_for_each(|role| self.remove(role));
+        if cleared.is_ok() {
+            drop(fs::remove_file(&self.file));
+        }
+        drop(self.janitor.kill().and_then(|()| self.janitor.wait()));
+        cleared
+    }
+}
+
+/// The link in `/proc` still works after an upgrade has replaced the file.
+fn own_program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
+fn folder(engine: &Engine, store: &Store) -> PathBuf {
+    store.path("local/engine-leases").join(Digest::of(&engine.address).short())
+}
+
+/// The containers of one lease or of all, newest first.
+fn containers(engine: &Engine, lease: Option<&str>) -> Result<Vec<ContainerSummary>> {
+    let label = lease.map_or_else(|| LABEL.to_owned(), |name| format!("{LABEL}={name}"));
+    let filters = Some(HashMap::from([("label".to_owned(), vec![label])]));
+    let options = ListContainersOptions { all: true, filters, ..Default::default() };
+    engine.call("list containers", engine.api.list_containers(Some(options)))
+}
+
+fn container_name(lease: &str, role: Role) -> String {
+    format!("hermetic-{lease}-{}", if role == Role::Step { "step" } else { "files" })
+}
+
+fn remove(engine: &Engine, lease: &str, role: Role) -> Result<()> {
+    if role == Role::Draft {
+        return engine.remove_image(&images::draft_tag(lease));
+    }
+    let (name, options) =
+        (container_name(lease, role), RemoveContainerOptions { force: true, v: true, link: false });
+    engine
+        .call("remove a container", async { found(engine.api.remove_container(&name, Some(options)).await) })
+        .map(drop)
+}
+
+fn clear(engine: &Engine, lease: &str) -> Result<()> {
+    [Role::Step, Role::Files, Role::Draft].into_iter().try_for_each(|role| remove(engine, lease, role))
+}
+
+/// Removes what dead runs left. That is a courtesy, so a failure stops nothing.
+pub fn sweep(engine: &Engine, store: &Store) {
+    let folder = folder(engine, store);
+    for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+        if let Ok(file) = File::open(entry.path())
+            && file.try_lock().is_ok()
+            && clear(engine, &entry.file_name().to_string_lossy()).is_ok()
+        {
+            drop(fs::remove_file(entry.path()));
+        }
+    }
+    let all = containers(engine, None).unwrap_or_default();
+    for lease in abandoned(&all, jiff::Timestamp::now().as_second()) {
+        if !folder.join(lease).exists() {
+            drop(clear(engine, lease));
+        }
+    }
+}
+
+fn abandoned(all: &[ContainerSummary], now: i64) -> BTreeSet<&str> {
+    let leases = |alive: bool| -> BTreeSet<&str> {
+        let lives = |container: &ContainerSummary| {
+            matches!(
+                container.state,
+                Some(ContainerSummaryStateEnum::RUNNING | ContainerSummaryStateEnum::PAUSED)
+            ) || container.created.is_none_or(|created| now - created < ABANDONED_AFTER)
+        };
+        let chosen = all.iter().filter(|container| lives(container) == alive);
+        chosen.filter_map(|container| Some(container.labels.as_ref()?.get(LABEL)?.as_str())).collect()
+    };
+    &leases(false) - &leases(true)
+}
+
+/// Plays the janitor, if this process was started as one.
+pub fn reenter() -> Option<ExitCode> {
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next()? != JANITOR {
+        return None;
+    }
+    let (address, lease, file) = (arguments.next()?, arguments.next()?, arguments.next()?);
+    let cleared = outlive_owner(address.to_str()?, lease.to_str()?, Path::new(&file));
+    Some(if cleared.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn outlive_owner(address: &str, lease: &str, file: &Path) -> Result<()> {
+    let mut news = Vec::new();
+    io::stdin().read_to_end(&mut news).cannot("read", "standard input")?;
+    let engine = Engine::at(address)?;
+    let deadline = Instant::now() + AFTERLIFE;
+    // Nothing tells whether an unanswered request will still take effect, so only time ends the watch.
+    let unanswered = news.last() == Some(&ASKING);
+    loop {
+        let (cleared, late) = (clear(&engine, lease), Instant::now() > deadline);
+        match cleared {
+            Ok(()) if late || !unanswered => return fs::remove_file(file).cannot("remove", file),
+            Err(cause) if late => return Err(Error::within(cause, lease)),
+            _ => std::thread::sleep(Duration::from_millis(250)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ContainerSummaryStateEnum::{CREATED, EXITED, RUNNING};
+
+    use super::*;
+
+    #[test]
+    fn only_old_leases_with_nothing_running_are_abandoned() {
+        let now = 2 * ABANDONED_AFTER;
+        let all = [
+            ("dead", CREATED, 0),
+            ("dead", EXITED, 5),
+            ("long", CREATED, 0),
+            ("long", RUNNING, 5),
+            ("young", CREATED, now - 3600),
+        ]
+        .map(|(lease, state, created)| ContainerSummary {
+            labels: Some(HashMap::from([(LABEL.to_owned(), lease.to_owned())])),
+            state: Some(state),
+            created: Some(created),
+            ..Default::default()
+        });
+        assert_eq!(abandoned(&all, now), BTreeSet::from(["dead"]));
+    }
+}

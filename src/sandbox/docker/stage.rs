@@ -1,0 +1,233 @@
+//! The volume that holds a run's files, and the container that is our door to it.
+//!
+//! ```text
+//! src/ tmp/ home/   writable for the step
+//! in/ .hermetic/    read-only: the process's mounts, and init
+//! etc/              the root's own files, mounted over those that an engine writes
+//! caches/N/         writable: the process's cache folders
+//! verdict           init's last word
+//! ```
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use bollard::models::ContainerCreateBody;
+use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
+
+use super::archive::{self, Packer};
+use super::gpu::Passthrough;
+use super::init::{self, Gather};
+use super::lease::{Lease, Role};
+use super::{Engine, container};
+use crate::base::{Error, Fault, IoContext, Result, remove_tree};
+use crate::formats::confined::Confined;
+use crate::model::contract::{HOME_DIR, NEEDS_DIR, SOURCE_DIR, UID};
+use crate::sandbox::{Exit, Mount, Process, Root, Wanted};
+use crate::store::Context;
+
+/// Where the door has the volume. Every root has this folder, and it is empty.
+const DOOR: &str = NEEDS_DIR;
+const OWN_DIR: &str = "/.hermetic";
+/// In the scratch folder: what came back from `/src`, when that was all of it or only a part.
+const WHOLE: &str = "whole";
+const PART: &str = "part";
+
+pub struct Stage<'a> {
+    engine: &'a Engine,
+    cx: &'a Context,
+    process: &'a Process,
+    root: Confined,
+    door: String,
+    /// The volume's folder on the engine's machine.
+    volume: String,
+    /// `None` if all of `/src` is to come back.
+    pub gather: Option<Gather<'a>>,
+    pub gpus: Option<Passthrough<'a>>,
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(
+        engine: &'a Engine,
+        cx: &'a Context,
+        lease: &Lease,
+        image: &str,
+        process: &'a Process,
+    ) -> Result<Self> {
+        let (Root::Fixed { dir, .. } | Root::Draft { dir }) = &process.root;
+        let root = Confined::open(dir)?;
+        let door =
+            ContainerCreateBody { volumes: Some(vec![DOOR.to_owned()]), ..container::plain(process, image) };
+        let door = lease.create(Role::Files, door)?;
+        let mounts = engine.call("inspect a container", engine.api.inspect_container(&door, None))?.mounts;
+        let volume = mounts.into_iter().flatten().find(|mount| mount.destination.as_deref() == Some(DOOR));
+        let volume =
+            volume.and_then(|mount| mount.source).filter(|path| path.starts_with('/')).ok_or_else(|| {
+                Error::machine(format!("{} does not say where it keeps a volume", engine.describe()))
+            })?;
+        let continues = [WHOLE, PART].iter().any(|name| process.scratch.join(name).exists());
+        let gather = match &process.wanted {
+            Wanted::Paths(paths) if !continues => {
+                Some(Gather { folder: format!(".hermetic-{}", lease.name), paths })
+            }
+            _ => None,
+        };
+        let gpus = process.gpus.as_ref().map(|gpus| Passthrough::new(engine, gpus));
+        Ok(Self { engine, cx, process, root, door, volume, gather, gpus })
+    }
+
+    pub fn fill(&self) -> Result<()> {
+        let options = UploadToContainerOptions { path: DOOR.to_owned(), ..Default::default() };
+        let api = &self.engine.api;
+        let request =
+            |body| api.upload_to_container(&self.door, Some(options), bollard::body_try_stream(body));
+        self.engine.upload(&self.cx.cancel, "take the step's files", request, |writer| self.pack(writer))
+    }
+
+    fn pack(&self, writer: &mut dyn Write) -> Result<()> {
+        let Self { process, root, .. } = self;
+        let owner = if matches!(process.root, Root::Draft { .. }) { 0 } else { UID };
+        let mut packer = Packer::new(writer, owner);
+        packer.folder("tmp", 0o1777)?;
+        // The engine cannot make these mount points, in a folder that is read-only by then.
+        let points: Vec<_> = self
+            .gpus
+            .iter()
+            .flat_map(Passthrough::mounts)
+            .filter(|mount| mount.at.starts_with(OWN_DIR))
+            .collect();
+        let ancestors = process
+            .mounts
+            .iter()
+            .chain(points.iter().copied())
+            .flat_map(|mount| Path::new(&mount.at[1..]).ancestors().skip(1));
+        let usual = ["src", "home", "etc", "empty", "caches", &NEEDS_DIR[1..], &OWN_DIR[1..]].map(Path::new);
+        for folder in
+            ancestors.chain(usual).filter(|folder| folder.file_name().is_some()).collect::<BTreeSet<_>>()
+        {
+            packer.folder(folder, 0o755)?;
+        }
+        packer.file(&init::PATH[1..], 0o755, init::PROGRAM)?;
+        packer.file(&init::VERDICT_PATH[1..], 0o644, b"")?;
+        packer.file("verdict", 0o644, b"")?;
+        for file in self.etc_files() {
+            let real = root.resolve(file)?.unwrap_or_else(|| file[1..].into());
+            packer.copy(&file[1..], &root.path().join(real))?;
+        }
+        for Mount { host, at } in points {
+            if host.is_dir() { packer.folder(&at[1..], 0o755) } else { packer.file(&at[1..], 0o644, b"") }?;
+        }
+        for mount in &process.mounts {
+            packer.copy(&mount.at[1..], &mount.host)?;
+        }
+        for (index, cache) in process.caches.iter().enumerate() {
+            // The engine would make the folders on the way as root.
+            let mut folder = PathBuf::from("home");
+            for name in Path::new(&cache.at).strip_prefix(HOME_DIR).into_iter().flatten() {
+                folder.push(name);
+                packer.folder(&folder, 0o755)?;
+            }
+            packer.copy(format!("caches/{index}"), &cache.host)?;
+            packer.folder(format!("caches/{index}"), 0o755)?;
+        }
+        let [whole, part] =
+            [WHOLE, PART].map(|name| Some(process.scratch.join(name)).filter(|dir| dir.exists()));
+        if let Some(source) = process.source.as_ref().filter(|_| whole.is_none()) {
+            packer.copy_outdating("src", source, &process.outdated)?;
+        }
+        for layer in [whole, part].iter().flatten() {
+            packer.copy("src", layer)?;
+        }
+        packer.finish()
+    }
+
+    /// With the network, names are resolved as on the engine's machine.
+    fn etc_files(&self) -> &'static [&'static str] {
+        if self.process.network {
+            &["/etc/hostname"]
+        } else {
+            &["/etc/hostname", "/etc/hosts", "/etc/resolv.conf"]
+        }
+    }
+
+    /// Podman lays writable file systems over these parts of a read-only root, unless something else
+    /// is mounted there. It follows links, and so can cover `/tmp`: those are `true`.
+    pub fn podman_covers(&self) -> impl Iterator<Item = (&'static str, bool)> {
+        let covers = self.engine.is_podman() && matches!(self.process.root, Root::Fixed { .. });
+        let is_tmp = |at| self.root.resolve(at).is_ok_and(|real| real.is_some_and(|real| real == *"tmp"));
+        ["/run", "/var/tmp"].into_iter().filter(move |_| covers).map(move |at| (at, is_tmp(at)))
+    }
+
+    pub fn binds(&self) -> Vec<String> {
+        let writable =
+            [("/src", SOURCE_DIR), ("/tmp", "/tmp"), ("/home", HOME_DIR), ("/verdict", init::VERDICT_PATH)];
+        let again = self.podman_covers().filter_map(|(at, is_tmp)| is_tmp.then_some(("/tmp", at)));
+        let same =
+            [NEEDS_DIR, OWN_DIR].into_iter().chain(self.etc_files().iter().copied()).map(|path| (path, path));
+        // Podman puts the host's subscription files there.
+        let secrets = self.engine.is_podman().then_some(("/empty", "/run/secrets"));
+        let bind = |mode| move |(from, at)| format!("{}{from}:{at}:{mode}", self.volume);
+        let caches = self.process.caches.iter().enumerate();
+        let caches = caches.map(|(index, cache)| format!("{}/caches/{index}:{}:rw", self.volume, cache.at));
+        same.chain(secrets)
+            .map(bind("ro"))
+            .chain(writable.into_iter().chain(again).map(bind("rw")))
+            .chain(caches)
+            .collect()
+    }
+
+    /// Fetches what the caller wants of `/src`, or all of it after a failure, and says where it is.
+    /// `starved` asks the engine whether the kernel killed anything for memory, which init may not live to tell.
+    pub fn bring_back(&self, exit: Exit, starved: impl FnOnce() -> bool) -> Result<PathBuf> {
+        let arrivals = self.process.scratch.join("arrivals");
+        remove_tree(&arrivals).and_then(|()| fs::create_dir(&arrivals)).cannot("create", &arrivals)?;
+        let mut ran = Ok(());
+        if let Exit::Code(status) = exit
+            && status != 0
+        {
+            let verdict = self.fetch("verdict", &arrivals)?;
+            let verdict = fs::read(&verdict).cannot("read", &verdict)?;
+            let limits = self.process.limits;
+            ran = if verdict.is_empty() && limits.memory.is_some() && starved() {
+                Err(limits.out_of_memory())
+            } else {
+                init::blame(&String::from_utf8_lossy(&verdict), status, limits)
+            };
+        }
+        if ran.as_ref().is_err_and(|error| error.fault != Fault::Step) {
+            ran.clone()?;
+        }
+        for (index, cache) in self.process.caches.iter().enumerate().filter(|(_, cache)| cache.turn.is_some())
+        {
+            let arrived = self.fetch(&format!("caches/{index}"), &arrivals)?;
+            // A kill between the two leaves no folder, where removing the old one would leave half.
+            fs::rename(&cache.host, arrivals.join(format!("old-{index}")))
+                .and_then(|()| fs::rename(arrived, &cache.host))
+                .cannot("replace", &cache.host)?;
+        }
+        let (arrived, name) = match self.gather.as_ref().filter(|_| exit == Exit::Code(0)) {
+            None => (self.fetch("src", &arrivals)?, WHOLE),
+            Some(gather) if gather.paths.is_empty() => (arrivals, PART),
+            Some(gather) => (self.fetch(&format!("src/{}", gather.folder), &arrivals)?, PART),
+        };
+        for old in [WHOLE, PART].map(|name| self.process.scratch.join(name)) {
+            remove_tree(&old).cannot("remove", &old)?;
+        }
+        let kept = self.process.scratch.join(name);
+        fs::rename(arrived, &kept).cannot("create", &kept)?;
+        ran.map(|()| kept)
+    }
+
+    fn fetch(&self, path: &str, into: &Path) -> Result<PathBuf> {
+        let options = DownloadFromContainerOptions { path: format!("{DOOR}/{path}") };
+        let reply = self.engine.api.download_from_container(&self.door, Some(options));
+        let unpack = |archive: &mut dyn std::io::Read| archive::unpack(archive, into, &mut ());
+        self.engine.download(&self.cx.cancel, "hand over the step's files", reply, unpack)?;
+        let arrived = into.join(path.rsplit('/').next().unwrap_or(path));
+        if fs::symlink_metadata(&arrived).cannot("find", &arrived)?.is_symlink() {
+            return Err(Error::machine(format!("{} sent a symlink for `{path}`", self.engine.describe())));
+        }
+        Ok(arrived)
+    }
+}

@@ -1,0 +1,282 @@
+//! The native runtime: rootless Linux namespaces, with no daemon.
+//!
+//! ```text
+//! hermetic     this file: sends a `Plan`, relays the console, keeps the time
+//!  └ keeper    this binary again, with one thread: makes the namespaces, and kills init when the
+//!    │         channel to hermetic closes, which is how a cancel, a timeout and `kill -9` all arrive
+//!    └ init    process 1: builds the file system, gives up its powers, starts the step and reaps
+//!      └ step
+//! ```
+//!
+//! The kernel kills everything in a PID namespace when its init ends, and only then lets the keeper
+//! reap it. So once the keeper has exited, nothing is left.
+
+#![allow(unsafe_code)]
+
+mod advice;
+mod cgroup;
+mod channel;
+mod confine;
+mod devices;
+mod graft;
+mod init;
+mod keeper;
+mod kernel_files;
+mod mounts;
+mod namespaces;
+mod order;
+mod plan;
+mod rootfs;
+mod seccomp;
+mod source;
+mod terminal;
+mod variation;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use std::time::Duration;
+
+pub use keeper::reenter;
+pub use plan::{Failure, SourceMode, source_mode};
+
+use self::advice::Symptoms;
+use self::cgroup::Cgroups;
+use self::channel::Channel;
+use self::plan::{Plan, Report, Streams};
+use self::terminal::Terminal;
+use super::{Console, Exit, Finished, Limits, Process, Root, Runtime, Variation, View, Workspace};
+use crate::base::{Error, IoContext, Result, remove_tree};
+use crate::store::Context;
+
+pub struct Native {
+    cx: Context,
+    surveyed: OnceLock<Result<View, Failure>>,
+    told_of_copy: Once,
+    /// Keepers that have been started and have no plan yet.
+    spares: Mutex<Vec<Keeper>>,
+}
+
+impl Native {
+    pub fn new(cx: &Context) -> Self {
+        Self {
+            cx: cx.clone(),
+            surveyed: OnceLock::new(),
+            told_of_copy: Once::new(),
+            spares: Mutex::default(),
+        }
+    }
+
+    fn spares(&self) -> MutexGuard<'_, Vec<Keeper>> {
+        self.spares.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Builds a whole sandbox around an empty root, to learn whether and how one can be had.
+    pub fn survey(&self) -> Result<View, Failure> {
+        let survey = || {
+            let scratch = self.cx.store.scratch()?;
+            let (root, source) = (scratch.path().join("root"), scratch.path().join("source"));
+            for folder in
+                rootfs::MOUNT_POINTS.iter().map(|point| root.join(&point[1..])).chain([source.clone()])
+            {
+                std::fs::create_dir_all(&folder).cannot("create", &folder)?;
+            }
+            let mut process =
+                Process::new(Root::Draft { dir: root }, Vec::new(), Default::default(), scratch.path());
+            process.source = Some(source);
+            Ok(launch(&self.cx, None, &process, &mut Console::Capture(&mut |_| {}), |_| {})?.1)
+        };
+        self.surveyed.get_or_init(survey).clone()
+    }
+
+    /// As `run`, but it tells a denied sandbox, in which nothing has run, from other failures.
+    pub fn attempt(
+        &self,
+        cx: &Context,
+        process: &Process,
+        console: &mut Console<'_>,
+    ) -> Result<Finished, Failure> {
+        let tell = |view: &View| {
+            if let View::Copy { forced_by: Some(reason), sorted: false } = view {
+                self.told_of_copy.call_once(|| {
+                    cx.events.notice(format!(
+                        "/src is a copy whose folders list in no set order, because {reason}; see `hermetic doctor`"
+                    ));
+                });
+            }
+        };
+        let spare = self.spares().pop();
+        Ok(launch(cx, spare, process, console, tell)?.0)
+    }
+}
+
+impl Runtime for Native {
+    fn name(&self) -> &'static str {
+        "native"
+    }
+
+    fn honours(&self) -> Variation {
+        variation::honoured(self.survey().is_ok_and(|view| view.sorted()))
+    }
+
+    fn warm_up(&self, limits: Limits) {
+        // To set a limit under cgroups v2, hermetic must be alone in its group.
+        if limits.memory.is_none() && limits.processes.is_none() {
+            let started = Keeper::start();
+            self.spares().extend(started.ok());
+        }
+    }
+
+    fn run(&self, cx: &Context, process: &Process, mut console: Console<'_>) -> Result<Finished> {
+        self.attempt(cx, process, &mut console).map_err(Failure::into_error)
+    }
+}
+
+fn launch(
+    cx: &Context,
+    spare: Option<Keeper>,
+    process: &Process,
+    console: &mut Console<'_>,
+    on_ready: impl FnOnce(&View),
+) -> Result<(Finished, View), Failure> {
+    let terminal = matches!(console, Console::Inherit).then(Terminal::find).flatten();
+    let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
+    let (log, log_end) = io::pipe().cannot("create", "a pipe")?;
+    let (streams, fds) = match (&console, &terminal) {
+        (Console::Capture(_), _) => (Streams::Log, vec![log_end.as_fd()]),
+        (Console::Inherit, Some(_)) => (Streams::Terminal, vec![stdin.as_fd(), stderr.as_fd()]),
+        (Console::Inherit, None) => (Streams::Given, vec![stdin.as_fd(), stdout.as_fd(), stderr.as_fd()]),
+    };
+    let plan = Plan::new(process, streams)?;
+
+    let cgroups = Cgroups::new(process.limits, init::TASKS)?;
+    let mut keeper = spare.map_or_else(Keeper::start, Ok)?;
+    cgroups.admit(keeper.child.id())?;
+    let lifeline = keeper.channel.try_clone().cannot("start", "the sandbox")?;
+    let _guard = cx.cancel.guard(move || lifeline.hang_up())?;
+    let ready = keeper.prepare(&plan, &fds);
+    drop(log_end);
+    let (view, fds) = ready.or_else(|failure| {
+        keeper.end();
+        cx.cancel.check()?;
+        cgroups.check()?;
+        if let Failure::Denied(_) = failure {
+            // An engine may be given the same scratch folder next.
+            remove_tree(plan.scratch()).cannot("remove", plan.scratch())?;
+        }
+        Err(failure)
+    })?;
+    on_ready(&view);
+    let mut fds = fds.into_iter();
+    let source = fds.next().ok_or_else(|| Error::machine("the sandbox did not hand over /src"))?;
+
+    let mut symptoms = Symptoms::default();
+    let mut wait = || keeper.wait(process.timeout);
+    let exit = match (console, terminal.zip(fds.next())) {
+        (Console::Capture(sink), _) => std::thread::scope(|scope| {
+            scope.spawn(|| {
+                relay(log, |bytes| {
+                    symptoms.read(bytes);
+                    sink(bytes);
+                });
+            });
+            wait()
+        }),
+        (Console::Inherit, Some((terminal, master))) => terminal.relay(&File::from(master), wait)?,
+        (Console::Inherit, None) => wait(),
+    };
+    cx.cancel.check()?;
+    cgroups.check()?;
+    let exit = exit?;
+    for hint in symptoms.hints(exit, &plan, &view) {
+        cx.events.notice(hint);
+    }
+    Ok((Finished { exit, workspace: workspace(&plan, &view, source), copied: view.is_copy() }, view))
+}
+
+/// An overlay outlives its mount namespace for as long as a folder in it is open.
+fn workspace(plan: &Plan, view: &View, source: OwnedFd) -> Workspace {
+    match view {
+        View::Overlay { .. } => {
+            Workspace::new(format!("/proc/self/fd/{}/.", source.as_raw_fd()).into(), source)
+        }
+        View::Copy { .. } => Workspace::new(plan.scratch().join(source::COPY), ()),
+    }
+}
+
+/// Hands `sink` all that `from` yields. A terminal reports its end as an error, so any error ends it.
+fn relay(mut from: impl Read, mut sink: impl FnMut(&[u8])) {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match from.read(&mut buffer) {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Ok(0) | Err(_) => return,
+            Ok(count) => sink(&buffer[..count]),
+        }
+    }
+}
+
+/// The keeper process, seen from outside. Dropping it ends the sandbox.
+struct Keeper {
+    child: Child,
+    channel: Channel,
+}
+
+impl Keeper {
+    fn start() -> Result<Self> {
+        let (channel, far_end) = Channel::pair().cannot("start", "the sandbox")?;
+        let child = Command::new("/proc/self/exe")
+            .arg0(keeper::NAME)
+            .env_clear()
+            .stdin(far_end)
+            .stdout(Stdio::null())
+            // Ctrl-C is for hermetic, which then hangs up.
+            .process_group(0)
+            .spawn()
+            .cannot("start the sandbox from", "/proc/self/exe")?;
+        Ok(Self { child, channel })
+    }
+
+    fn prepare(&self, plan: &Plan, fds: &[BorrowedFd<'_>]) -> Result<(View, Vec<OwnedFd>), Failure> {
+        match self.channel.send(plan, fds).and_then(|()| self.channel.receive()) {
+            Ok((Report::Ready(view), fds)) => Ok((view, fds)),
+            Ok((Report::Denied(reason), _)) => Err(Failure::Denied(reason)),
+            Ok((Report::Failed { message, hints }, _)) => {
+                Err(Error { hints, ..Error::machine(message) }.into())
+            }
+            Ok((Report::Exited(_), _)) | Err(_) => Err(lost().into()),
+        }
+    }
+
+    fn wait(&mut self, timeout: Option<Duration>) -> Result<Exit> {
+        let exit = match self.channel.wait(timeout) {
+            Ok(false) => Ok(Exit::TimedOut),
+            _ => match self.channel.receive() {
+                Ok((Report::Exited(code), _)) => Ok(Exit::Code(code)),
+                _ => Err(lost()),
+            },
+        };
+        self.end();
+        exit
+    }
+
+    fn end(&mut self) {
+        self.channel.hang_up();
+        // Its status says nothing that the channel has not.
+        drop(self.child.wait());
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+fn lost() -> Error {
+    Error::machine("the sandbox was killed from outside")
+        .hint("`dmesg` shows whether the machine ran out of memory")
+}

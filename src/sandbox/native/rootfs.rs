@@ -1,0 +1,108 @@
+//! The second stage: the step's file system, built in the scratch folder and then made the root.
+
+use std::env::set_current_dir;
+use std::fs;
+use std::path::Path;
+
+use rustix::fs::removexattr;
+use rustix::mount::{UnmountFlags, unmount};
+use rustix::process::pivot_root;
+
+use super::mounts::{self, resolve};
+use super::order::Sorter;
+use super::plan::{Bind, Failure, OrDenied, Plan};
+use super::{devices, graft, kernel_files, source};
+use crate::base::{IoContext, Result, remove_tree};
+use crate::model::contract::{HOME_DIR, NEEDS_DIR, SOURCE_DIR};
+use crate::sandbox::View;
+
+const OWN_DIR: &str = "/.hermetic";
+
+/// The folders that a root must hold.
+pub const MOUNT_POINTS: [&str; 8] =
+    [SOURCE_DIR, NEEDS_DIR, OWN_DIR, HOME_DIR, "/tmp", "/proc", "/dev", "/sys"];
+
+pub fn enter(plan: &Plan) -> Result<View, Failure> {
+    // Other users must not reach the step's /tmp, nor a set-uid file that it makes. And a shared
+    // cache's set-group-id bit or default ACL would pass to all that the step creates.
+    mounts::make_folder(plan.scratch(), 0o700)?;
+    let _ = removexattr(plan.scratch(), "system.posix_acl_default");
+    // What is put under `stage` is in memory, and only this namespace sees it.
+    let stage = plan.scratch().join("stage");
+    mounts::make_folder(&stage, 0o755)?;
+    mounts::tmpfs(&stage).map_err(|error| Failure::Denied(error.message))?;
+    let root = &stage.join("root");
+    mounts::make_folder(root, 0o755)?;
+    mounts::bind(plan.root(), root)?;
+
+    let mut binds: Vec<&Bind> = plan.mounts.iter().collect();
+    let [needs, own, temporary, home]: [Vec<_>; 4] = [NEEDS_DIR, OWN_DIR, "/tmp", HOME_DIR]
+        .map(|folder| binds.extract_if(.., |bind| Path::new(&bind.at).starts_with(folder)).collect());
+    graft::add(root, &binds)?;
+    if !plan.draft {
+        mounts::seal(root)?;
+    }
+
+    let mut sorter = Sorter::new(&stage, plan.variation.reverse_folders)?;
+    let view = source::mount(plan, &mut sorter, &resolve(root, SOURCE_DIR)?)?;
+    fill(root, NEEDS_DIR, needs, Some(&mut sorter))?;
+    fill(root, OWN_DIR, own, None)?;
+    for (name, at, mode) in [("tmp", "/tmp", 0o1777), ("home", HOME_DIR, 0o755)] {
+        let folder = plan.scratch().join(name);
+        remove_tree(&folder).cannot("empty", &folder)?;
+        mounts::make_folder(&folder, mode)?;
+        mounts::bind(&folder, &resolve(root, at)?)?;
+    }
+    for bind in temporary.into_iter().chain(home).chain(binds.into_iter().filter(|bind| bind.writable)) {
+        let point = resolve(root, &bind.at)?;
+        mounts::make_point(bind.host(), &point)?;
+        if bind.writable {
+            mounts::make_folder(bind.host(), 0o755)?;
+            mounts::bind(bind.host(), &point)?;
+        } else {
+            mounts::bind_read_only(bind.host(), &point)?;
+        }
+    }
+    devices::mount(&resolve(root, "/dev")?, &plan.devices)?;
+    kernel_files::mount_proc(&resolve(root, "/proc")?, plan)?;
+    kernel_files::mount_sys(&resolve(root, "/sys")?, &stage, plan)?;
+    if plan.network {
+        for file in ["/etc/resolv.conf", "/etc/hosts"].map(Path::new).into_iter().filter(|file| file.exists())
+        {
+            mounts::bind_read_only(file, &resolve(root, file)?)?;
+        }
+    }
+
+    // This stacks the old root on the new one, from where it is then detached.
+    set_current_dir(root).cannot("enter", root)?;
+    pivot_root(".", ".").and_then(|()| unmount(".", UnmountFlags::DETACH)).or_denied("change the root")?;
+    set_current_dir("/").cannot("enter", "/")?;
+    Ok(view)
+}
+
+/// Makes `folder` a read-only tmpfs that holds `binds`.
+fn fill(root: &Path, folder: &str, mut binds: Vec<&Bind>, mut sorter: Option<&mut Sorter>) -> Result<()> {
+    let top = resolve(root, folder)?;
+    mounts::tmpfs(&top)?;
+    binds.sort_by_key(|bind| Path::new(&bind.at));
+    let mut points =
+        binds.iter().map(|bind| Ok((bind.host(), resolve(root, &bind.at)?))).collect::<Result<Vec<_>>>()?;
+    if let Some(sorter) = &sorter {
+        sorter.arrange(&mut points);
+    }
+    for (host, point) in &points {
+        mounts::make_point(host, point)?;
+    }
+    for (host, point) in &points {
+        let sorted = match &mut sorter {
+            Some(sorter) if fs::metadata(host).is_ok_and(|found| found.is_dir()) => {
+                mounts::overlay([host, &sorter.skeleton(host)?], None, point).is_ok()
+            }
+            _ => false,
+        };
+        if !sorted {
+            mounts::bind_read_only(host, point)?;
+        }
+    }
+    mounts::seal_alone(&top)
+}

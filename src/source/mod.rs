@@ -1,0 +1,9 @@
+//! What a step gets at `/src`: the project's checkout and its pinned sources.
+
+pub mod pinned;
+pub mod project;
+pub mod snapshot;
+pub mod sniff;
+pub mod stamps;
+
+pub use project::Project;

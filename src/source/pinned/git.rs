@@ -1,0 +1,324 @@
+//! Reading a commit, with its submodules, through the git program.
+//!
+//! The user's git settings apply to fetching, which needs their logins and proxies. Files are read
+//! from git's objects and never checked out, so no setting, filter or hook can change them.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use super::silence::{self, Ended};
+use crate::base::path::from_disk;
+use crate::base::{Error, Fault, IoContext, RelPath, Result};
+use crate::model::plan::Source;
+use crate::model::project_lock::SourcePin;
+use crate::model::{Leaf, Listing, Tree};
+use crate::net::fetch;
+use crate::source::snapshot::git::{DESCRIBE, REPOSITORY_VARIABLES};
+use crate::source::sniff;
+use crate::store::{Context, Scratch};
+
+const MAX_NESTING: usize = 16;
+const MAX_SUBMODULES: usize = 2000;
+/// As for a download.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Wanted<'a> {
+    pub rev: &'a str,
+    pub submodules: bool,
+    /// Needs the whole history.
+    pub describe: bool,
+}
+
+#[derive(Default)]
+struct Gathered {
+    files: Listing,
+    submodules: BTreeMap<RelPath, String>,
+}
+
+/// A bare repository that holds `commit`.
+struct Fetched<'a> {
+    cx: &'a Context,
+    folder: Scratch,
+    url: String,
+    commit: String,
+}
+
+pub fn is_commit(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Leaves the tree and its files in the store.
+pub fn fetch(cx: &Context, root: &Path, source: &Source, wanted: &Wanted<'_>) -> Result<SourcePin> {
+    let _task = cx.events.task(format!("fetching {}", source.name), None);
+    let mut failures = Vec::new();
+    for address in &source.addresses {
+        let url = if is_path(address) {
+            root.join(address).to_string_lossy().into_owned()
+        } else {
+            address.clone()
+        };
+        match fetch_from(cx, source, url, wanted) {
+            Err(error) if error.fault == Fault::Machine && source.addresses.len() > 1 => failures.push(error),
+            done => return done,
+        }
+    }
+    Err(fetch::none_served(format_args!("`{}`", wanted.rev), failures))
+}
+
+fn fetch_from(cx: &Context, source: &Source, url: String, wanted: &Wanted<'_>) -> Result<SourcePin> {
+    let clone = Fetched::fetch(cx, url, wanted.rev, wanted.describe)?;
+    let mut gathered = Gathered::default();
+    clone.gather("", wanted.submodules.then_some(0), &mut gathered)?;
+    let tree = Tree::from_listing(&gathered.files)?;
+    cx.store.put_tree(&tree)?;
+    Ok(SourcePin {
+        describe: wanted
+            .describe
+            .then(|| clone.text(&[&DESCRIBE[..], &[&clone.commit]].concat()))
+            .transpose()?,
+        commit: Some(clone.commit),
+        tree: tree.digest(),
+        file: None,
+        request: source.request.clone(),
+        submodules: gathered.submodules,
+    })
+}
+
+/// By git's rule: an address has a colon before any slash.
+fn is_path(address: &str) -> bool {
+    !address.split('/').next().is_some_and(|first| first.contains(':'))
+}
+
+fn is_local(address: &str) -> bool {
+    is_path(address) || address.starts_with("file:")
+}
+
+fn cannot_run(cause: io::Error) -> Error {
+    Error::machine(format!("cannot run git: {cause}")).hint("install git")
+}
+
+fn shown(address: &str) -> String {
+    url::Url::parse(address).map_or_else(|_| address.to_owned(), |url| fetch::redacted(&url).to_string())
+}
+
+impl<'a> Fetched<'a> {
+    fn fetch(cx: &'a Context, url: String, rev: &str, with_history: bool) -> Result<Self> {
+        if cx.offline && !is_local(&url) {
+            return Err(Error::machine(format!(
+                "{} is not in the cache, and --offline forbids fetching it",
+                shown(&url)
+            ))
+            .hint("run `hermetic fetch` while online"));
+        }
+        let mut clone = Self { cx, folder: cx.store.scratch()?, url, commit: String::new() };
+        clone.run(&["init", "--quiet", "--bare", "--template="])?;
+        // Not every server hands out a commit by its name, and none does by a shortened one.
+        let alone = !with_history && clone.transfer(&["--depth=1"], &[rev])?.is_ok();
+        if !alone {
+            clone.transfer(&[], &["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"])??;
+        }
+        let find = |name: &str| {
+            clone.text(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]).ok()
+        };
+        let found = match is_commit(rev).then(|| find(rev)).flatten() {
+            Some(found) => Some(found),
+            None if alone || clone.transfer(&[], &[rev])?.is_ok() => find("FETCH_HEAD"),
+            None => find(rev),
+        };
+        let missing = format!("{} has no branch, tag or commit `{rev}`", shown(&clone.url));
+        clone.commit = found
+            .ok_or_else(|| if is_commit(rev) { Error::machine(missing) } else { Error::input(missing) })?;
+        Ok(clone)
+    }
+
+    /// Runs `git fetch`. The inner error is the server's refusal; after the outer one, no other request is
+    /// worth trying.
+    fn transfer(&self, options: &[&str], refs: &[&str]) -> Result<Result<()>> {
+        // Git reports progress only while it keeps a pack, and not while it unpacks one.
+        let fetch = ["-c", "fetch.unpackLimit=1", "fetch", "--progress", "--no-tags"];
+        let mut git = self.command(&[&fetch, options, &["--", &self.url], refs].concat());
+        let failed =
+            |cause: &str| Error::machine(cause).within(format_args!("cannot fetch {}", shown(&self.url)));
+        match silence::run(&mut git, self.folder.path(), SILENCE_TIMEOUT, &self.cx.cancel)
+            .map_err(cannot_run)?
+        {
+            Ended::Exited(status, _) if status.success() => Ok(Ok(())),
+            Ended::Exited(_, said) => {
+                let said = String::from_utf8_lossy(&said).replace(&self.url, &shown(&self.url));
+                let lines = said.lines().filter_map(|line| line.rsplit('\r').next());
+                let causes =
+                    lines.filter(|line| !line.contains(" objects: ") && !line.starts_with("remote: Total "));
+                Ok(Err(failed(Vec::from_iter(causes).join("\n").trim())))
+            }
+            Ended::Silent => Err(failed("the server has stopped answering")),
+            Ended::Cancelled => Err(Error::cancelled()),
+        }
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        let mut git = Command::new("git");
+        git.args([
+            "--git-dir=.",
+            "--no-replace-objects",
+            "-c",
+            "core.hooksPath=/dev/null",
+            "-c",
+            "gc.auto=0",
+            "-c",
+            "maintenance.auto=false",
+        ]);
+        git.args(args);
+        for name in REPOSITORY_VARIABLES {
+            git.env_remove(name);
+        }
+        // Other transports, such as `ext::`, run commands.
+        git.env("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file")
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null());
+        git
+    }
+
+    fn run(&self, args: &[&str]) -> Result<Vec<u8>> {
+        self.cx.cancel.check()?;
+        let output = self.command(args).output().map_err(cannot_run)?;
+        match output.status.success() {
+            true => Ok(output.stdout),
+            false => Err(Error::machine(
+                String::from_utf8_lossy(&output.stderr).trim().replace(&self.url, &shown(&self.url)),
+            )),
+        }
+    }
+
+    fn text(&self, args: &[&str]) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.run(args)?).trim_end().to_owned())
+    }
+
+    /// Adds the commit's files under `prefix`. `nesting` is `None` where submodules are not wanted.
+    fn gather(&self, prefix: &str, nesting: Option<usize>, gathered: &mut Gathered) -> Result<()> {
+        let listing = from_disk(&self.run(&["ls-tree", "-r", "-z", &self.commit])?);
+        let (mut files, mut links) = (Vec::new(), Vec::new());
+        for line in listing.split_terminator('\0') {
+            let (about, name) = line.split_once('\t').unwrap_or_default();
+            let path =
+                RelPath::new(&format!("{prefix}{name}")).map_err(|cause| Error::input(cause.to_string()))?;
+            match about.split(' ').collect::<Vec<_>>()[..] {
+                [_, "commit", id] => links.push((name, path, id)),
+                [mode, _, id] => files.push((path, mode, id)),
+                _ => return Err(Error::machine(format!("git printed {about:?}, which is no tree entry"))),
+            }
+        }
+        self.store_files(&files, &mut gathered.files)?;
+        let Some(nesting) = nesting.filter(|_| !links.is_empty()) else { return Ok(()) };
+        let addresses = self.submodule_addresses();
+        for (name, path, commit) in links {
+            if nesting == MAX_NESTING || gathered.submodules.len() == MAX_SUBMODULES {
+                return Err(Error::input(format!(
+                    "it has more submodules than the limit of {MAX_SUBMODULES}, {MAX_NESTING} deep"
+                )));
+            }
+            let within = |error: Error| error.within(format_args!("submodule `{path}`"));
+            let url = self.resolve(addresses.get(name).map(String::as_str)).map_err(within)?;
+            gathered.submodules.insert(path.clone(), commit.to_owned());
+            Self::fetch(self.cx, url, commit, false).map_err(within)?.gather(
+                &format!("{path}/"),
+                Some(nesting + 1),
+                gathered,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// `files` holds each one's path, mode and object.
+    fn store_files(&self, files: &[(RelPath, &str, &str)], listing: &mut Listing) -> Result<()> {
+        let git = self.command(&["cat-file", "--batch"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut git = git.cannot("run", "git")?;
+        let (mut ask, answers) = git.stdin.take().zip(git.stdout.take()).expect("both were piped");
+        let mut answers = BufReader::new(answers);
+        let stored = files.iter().try_for_each(|(path, mode, id)| {
+            let mut header = String::new();
+            ask.write_all(format!("{id}\n").as_bytes())
+                .and_then(|()| answers.read_line(&mut header))
+                .cannot("read", path)?;
+            let size = header.trim_end().rsplit(' ').next().and_then(|size| size.parse::<u64>().ok());
+            let mut content = answers
+                .by_ref()
+                .take(size.ok_or_else(|| Error::machine(format!("git cannot read `{path}`")))?);
+            let mut start = Vec::new();
+            content.by_ref().take(4096).read_to_end(&mut start).cannot("read", path)?;
+            let leaf = match *mode {
+                "120000" => {
+                    content.read_to_end(&mut start).cannot("read", path)?;
+                    Leaf::Link { link: from_disk(&start) }
+                }
+                _ if sniff::is_lfs_pointer(&start) => {
+                    return Err(Error::input(format!(
+                        "`{}` is a Git LFS pointer, not its content",
+                        crate::base::printable(path.as_str())
+                    ))
+                    .hint("pin an archive that holds the content, with `url`"));
+                }
+                _ => Leaf::file(self.cx.store.put(start.chain(content))?, *mode == "100755"),
+            };
+            listing.insert(path.clone(), leaf);
+            answers.read_exact(&mut [0]).cannot("read", path)
+        });
+        drop((ask, answers));
+        git.wait().cannot("wait for", "git")?;
+        stored
+    }
+
+    /// The address that `.gitmodules` gives for each path.
+    fn submodule_addresses(&self) -> BTreeMap<String, String> {
+        let text = self
+            .text(&[
+                "config",
+                "--no-includes",
+                "-z",
+                "--list",
+                "--blob",
+                &format!("{}:.gitmodules", self.commit),
+            ])
+            .unwrap_or_default();
+        let settings: BTreeMap<&str, &str> =
+            text.split('\0').filter_map(|setting| setting.split_once('\n')).collect();
+        let address = |key: &str| settings.get(format!("{}.url", key.strip_suffix(".path")?).as_str());
+        settings
+            .iter()
+            .filter_map(|(key, path)| {
+                Some((path.trim_end_matches('/').to_owned(), (*address(key)?).to_owned()))
+            })
+            .collect()
+    }
+
+    /// A submodule's address, which may be relative to this repository's.
+    fn resolve(&self, address: Option<&str>) -> Result<String> {
+        let unlisted = || {
+            Error::input(".gitmodules gives no address for it")
+                .hint("`submodules = false` leaves submodules out")
+        };
+        let mut rest = address.ok_or_else(unlisted)?;
+        if !rest.starts_with("./") && !rest.starts_with("../") {
+            // A repository from elsewhere must not be able to pull in one from this machine.
+            if rest.starts_with('-') || is_local(rest) && !is_local(&self.url) {
+                return Err(Error::input(format!("its address {rest:?} is not allowed")));
+            }
+            return Ok(rest.to_owned());
+        }
+        let mut base = format!("{}/", self.url.trim_end_matches('/'));
+        while let Some((step @ ("." | ".."), after)) = rest.split_once('/') {
+            if step == ".." {
+                let cut =
+                    base[..base.len() - 1].rfind(['/', ':']).filter(|&cut| !base[..=cut].ends_with("//"));
+                base.truncate(
+                    cut.ok_or_else(|| Error::input(format!("its address {rest:?} leads above its server")))?
+                        + 1,
+                );
+            }
+            rest = after;
+        }
+        Ok(base + rest)
+    }
+}

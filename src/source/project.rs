@@ -1,0 +1,331 @@
+//! A manifest on disk, with its plan, its locks and each job's input patterns.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use super::snapshot::git::{Lookup, WorkTree};
+use crate::base::{Digest, Error, IoContext, Pattern, Patterns, Result, secret};
+use crate::model::manifest::{self, GitInfo};
+use crate::model::plan::Source;
+use crate::model::project_lock::{self, Pins, Request};
+use crate::model::{Env, JobId, Lock, Manifest, Plan};
+
+const LOCKS_FOLDER: &str = "lockfiles";
+const GIT_VARIABLES: [&str; 2] = ["GIT_COMMIT", "GIT_DESCRIBE"];
+
+pub struct Project {
+    /// The manifest's folder, with no symlink in it.
+    pub root: PathBuf,
+    pub plan: Plan,
+    pub pins: Pins,
+    /// The values of `GIT_VARIABLES` for the project's own repository, found on first use.
+    git: Mutex<Option<Result<[String; 2]>>>,
+    /// One that was started before the project was read, for its first scan.
+    early_lookup: Mutex<Option<Lookup>>,
+    /// The values that a receipt gives in their place.
+    recalled_git: OnceLock<[String; 2]>,
+    /// A pin that cannot be checked is an error, even if its files are in the cache.
+    pub is_audited: bool,
+    /// The sources whose pins need no further check.
+    settled_pins: Mutex<HashSet<String>>,
+    /// The lock that replaces the manifest's default.
+    chosen: Option<Arc<Lock>>,
+    /// The locks that a receipt says some jobs had.
+    recalled: HashMap<JobId, Arc<Lock>>,
+    /// Each lock that the manifest names, read on first use.
+    named: HashMap<String, NamedLock>,
+}
+
+struct NamedLock {
+    path: Option<PathBuf>,
+    lock: OnceLock<Result<Arc<Lock>>>,
+}
+
+/// The folder of the manifest that governs the current folder.
+pub fn find_root() -> Result<PathBuf> {
+    let here = std::env::current_dir().cannot_input("find", "the current folder")?;
+    let root = here.ancestors().find(|dir| dir.join(manifest::FILE).exists());
+    root.map(Path::to_owned).ok_or_else(|| {
+        Error::input(format!("there is no {} in {} or above it", manifest::FILE, here.display()))
+            .hint("`hermetic init` writes one")
+    })
+}
+
+/// Reads the lock that a command line names.
+pub fn chosen_lock(root: &Path, name: &str) -> Result<Lock> {
+    let path = find_lock(root, name, Path::new(".")).or_else(|| find_lock(root, name, root));
+    Lock::read(&path.ok_or_else(|| no_such_lock(root, name))?)
+}
+
+/// Every `*.lock` beside the manifest or in a folder where a lock's name is looked up.
+pub fn locks_at_hand(root: &Path) -> Vec<PathBuf> {
+    let folders = std::iter::once(root.to_owned()).chain(lock_folders(root));
+    let files = folders
+        .flat_map(|folder| std::fs::read_dir(folder).into_iter().flatten().flatten())
+        .map(|entry| entry.path());
+    files.filter(|path| path.extension().is_some_and(|extension| extension == "lock")).collect()
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn lock_folders(root: &Path) -> impl Iterator<Item = PathBuf> {
+    root.ancestors().map(|dir| dir.join(LOCKS_FOLDER))
+}
+
+fn find_lock(root: &Path, name: &str, base: &Path) -> Option<PathBuf> {
+    let folders = std::iter::once(base.to_owned()).chain(lock_folders(root));
+    folders
+        .flat_map(|folder| [folder.join(name), folder.join(format!("{name}.lock"))])
+        .find(|path| path.is_file() && (path.extension().is_some() || name.contains('/')))
+}
+
+fn no_such_lock(root: &Path, name: &str) -> Error {
+    let at_hand = locks_at_hand(root);
+    let error = Error::input(format!("cannot find the lock `{name}`"))
+        .suggest(name, at_hand.iter().filter_map(|path| path.file_name()?.to_str()))
+        .hint("it was tried as a path, then in `lockfiles/` beside the manifest and in each folder above");
+    let stem = name.strip_suffix(".lock").unwrap_or(name);
+    match crate::model::shipped_locks::text(stem) {
+        Ok(_) => error.hint(format!("hermetic ships it: `hermetic init --lock {stem}` copies it here")),
+        Err(_) => error,
+    }
+}
+
+impl Project {
+    /// `set` holds the options that the user chose, and `chosen` replaces the default lock.
+    pub fn open(root: &Path, set: &[(String, String)], chosen: Option<Lock>) -> Result<Self> {
+        Self::with_pins(root, set, chosen, Pins::read(root)?)
+    }
+
+    /// Like `open`, with `pins` in place of the project's `hermetic.lock`.
+    pub fn with_pins(
+        root: &Path,
+        set: &[(String, String)],
+        chosen: Option<Lock>,
+        pins: Pins,
+    ) -> Result<Self> {
+        let root = root.canonicalize().cannot_input("open", root)?;
+        let plan = Plan::new(&Manifest::read(&root.join(manifest::FILE))?, set)?;
+        let mut named = HashMap::new();
+        for lock in plan.jobs.iter().filter_map(|job| job.lock.as_ref()) {
+            let locate = || NamedLock { path: find_lock(&root, &lock.name, &root), lock: OnceLock::new() };
+            named.entry(lock.name.clone()).or_insert_with(locate);
+        }
+        Ok(Self {
+            root,
+            plan,
+            pins,
+            git: Mutex::default(),
+            early_lookup: Mutex::default(),
+            recalled_git: OnceLock::new(),
+            is_audited: false,
+            settled_pins: Mutex::default(),
+            chosen: chosen.map(Arc::new),
+            recalled: HashMap::new(),
+            named,
+        })
+    }
+
+    pub fn with_lookup(self, started: Lookup) -> Self {
+        Self { early_lookup: Mutex::new(Some(started)), ..self }
+    }
+
+    /// The git work tree that the project is in.
+    pub fn work_tree(&self) -> Lookup {
+        locked(&self.early_lookup).take().unwrap_or_else(|| Lookup::start(self.root.clone()))
+    }
+
+    /// Names this checkout in the cache's `local` area.
+    pub fn id(&self) -> Digest {
+        Digest::of(self.root.as_os_str().as_encoded_bytes())
+    }
+
+    /// Fails unless `pins` has exactly the manifest's sources, and no job that has lost its network.
+    pub fn check_pins(&self) -> Result<()> {
+        for source in &self.plan.sources {
+            let why = match self.pins.source.get(&source.name) {
+                None => "is not pinned",
+                Some(pin) if pin.request != source.request => "has changed since it was pinned",
+                Some(pin) if pin.describe.is_none() && self.plan.describes(&source.name) => {
+                    "was pinned without its description"
+                }
+                Some(pin) => {
+                    pin.check().map_err(|error| error.within(format_args!("source `{}`", source.name)))?;
+                    continue;
+                }
+            };
+            return Err(project_lock::stale(format_args!("the source `{}` {why}", source.name))
+                .at(source.place.clone()));
+        }
+        let sources = self
+            .pins
+            .source
+            .keys()
+            .filter(|&name| self.plan.sources.iter().all(|source| source.name != *name));
+        let online: HashSet<_> =
+            self.plan.jobs.iter().filter(|job| job.network).map(|job| &job.name).collect();
+        let jobs = self.pins.job.keys().filter(|name| !online.contains(name)).map(|name| name.as_str());
+        match sources.map(String::as_str).chain(jobs).next() {
+            Some(name) => Err(project_lock::stale(format_args!(
+                "it pins `{name}`, which the manifest no longer asks for"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The job's own variables, with those that `git-info` asks for. Call `check_pins` first.
+    pub fn env(&self, id: JobId) -> Result<Env> {
+        let job = &self.plan.jobs[id];
+        let own = || {
+            let tree = WorkTree::around(&self.root)
+                .ok_or_else(|| Error::input("the project is not in a git work tree"))?;
+            Ok([tree.commit()?, tree.describe()?])
+        };
+        let values = match &job.git_info {
+            GitInfo::Nobody => return Ok(job.env.clone()),
+            GitInfo::Project => (self.recalled_git.get().cloned())
+                .map_or_else(|| locked(&self.git).get_or_insert_with(own).clone(), Ok)
+                .map_err(|error| error.within(format_args!("step `{}` asks for `git-info`", job.step)))?,
+            GitInfo::Source(name) => [&self.pins.source[name].commit, &self.pins.source[name].describe]
+                .map(|text| text.clone().unwrap_or_default()),
+        };
+        Ok(job
+            .env
+            .clone()
+            .into_iter()
+            .chain(GIT_VARIABLES.map(str::to_owned).into_iter().zip(values))
+            .collect())
+    }
+
+    /// Takes the project's `git-info` from what a receipt says the job had, as with options: an
+    /// auditor may hold a tarball, or a clone with other tags.
+    pub fn recall_git_info(&self, id: JobId, recorded: &Env) {
+        if let (GitInfo::Project, [Some(commit), Some(describe)]) =
+            (&self.plan.jobs[id].git_info, GIT_VARIABLES.map(|name| recorded.get(name)))
+        {
+            self.recalled_git.get_or_init(|| [commit.clone(), describe.clone()]);
+        }
+    }
+
+    /// For when the checkout has changed since git was asked about it.
+    pub fn forget_git_info(&self) {
+        *locked(&self.git) = None;
+    }
+
+    pub fn settled_pins(&self) -> MutexGuard<'_, HashSet<String>> {
+        locked(&self.settled_pins)
+    }
+
+    /// Fails if the definition behind the lock of one of `jobs` has changed.
+    pub fn check_definitions(&self, jobs: &[JobId]) -> Result<()> {
+        let mut seen = HashSet::new();
+        for &id in jobs {
+            let lock = self.lock(id)?;
+            if seen.insert(Arc::as_ptr(&lock)) {
+                lock.check_origin()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if a source's address holds a login, which `hermetic.lock` and a bundle would publish.
+    pub fn check_no_logins(&self) -> Result<()> {
+        let has_login = |source: &&Source| source.addresses.iter().any(|address| secret::has_login(address));
+        let Some(source) = self.plan.sources.iter().find(has_login) else { return Ok(()) };
+        let place = match source.request {
+            Request::Git { .. } => {
+                "give it to git: in a credential helper, in `url.BASE.insteadOf` or in ~/.netrc"
+            }
+            Request::File { .. } => {
+                "put it in ~/.netrc or $NETRC, as `machine HOST login NAME password SECRET`"
+            }
+        };
+        let message = format!(
+            "an address of the source `{}` holds a login, which locks and bundles would publish",
+            source.name
+        );
+        Err(Error::input(message)
+            .at(source.place.clone())
+            .hint(format!("take it out, and {place}"))
+            .hint("then run `hermetic lock`"))
+    }
+
+    /// Gives a job the lock that a receipt says it had, whatever the manifest calls it.
+    pub fn recall_lock(&mut self, id: JobId, lock: Arc<Lock>) {
+        self.recalled.insert(id, lock);
+    }
+
+    /// The pinned sources that the inputs of `jobs` reach.
+    pub fn sources_of(&self, jobs: &[JobId]) -> Result<Vec<&Source>> {
+        let inputs = self.inputs()?;
+        let reached = |source: &&Source| {
+            jobs.iter().any(|&id| inputs[&self.plan.jobs[id].inputs[..]].at(source.at.as_str()).is_some())
+        };
+        Ok(self.plan.sources.iter().filter(reached).collect())
+    }
+
+    pub fn lock(&self, id: JobId) -> Result<Arc<Lock>> {
+        if let Some(lock) = self.recalled.get(&id) {
+            return Ok(lock.clone());
+        }
+        let job = &self.plan.jobs[id];
+        let name = match (&job.lock, &self.chosen) {
+            (Some(name), _) if name.own => name,
+            (_, Some(chosen)) => return Ok(chosen.clone()),
+            (Some(name), None) => name,
+            (None, None) => {
+                let error =
+                    Error::input(format!("step `{}` has no toolchain", job.step)).at(job.place.clone());
+                return Err(
+                    error.hint("put `lock = \"NAME.lock\"` at the top of the manifest, or pass --lock")
+                );
+            }
+        };
+        let NamedLock { path, lock } = &self.named[&name.name];
+        let path =
+            path.as_ref().ok_or_else(|| no_such_lock(&self.root, &name.name).at(name.place.clone()))?;
+        lock.get_or_init(|| Lock::read(path).map(Arc::new)).clone()
+    }
+
+    /// The patterns for each distinct `inputs`. hermetic's own files are left out unless an input
+    /// spells out their names, so that editing one step does not rebuild the others.
+    pub fn inputs(&self) -> Result<HashMap<&[String], Patterns>> {
+        let locks = self
+            .named
+            .values()
+            .filter_map(|named| named.path.as_deref())
+            .chain(self.chosen.iter().chain(self.recalled.values()).map(|lock| lock.path()));
+        let inside = locks.filter_map(|path| {
+            let path = std::path::absolute(path).ok()?;
+            let path = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
+            Some(
+                path.strip_prefix(&self.root)
+                    .ok()
+                    .filter(|path| !path.starts_with(LOCKS_FOLDER))?
+                    .to_str()?
+                    .to_owned(),
+            )
+        });
+        let own: BTreeSet<String> =
+            inside.chain([manifest::FILE, project_lock::FILE, LOCKS_FOLDER].map(str::to_owned)).collect();
+        let mut distinct = HashMap::new();
+        for job in &self.plan.jobs {
+            if !distinct.contains_key(&job.inputs[..]) {
+                let written = Patterns::parse(&job.inputs)?;
+                let starts: Vec<_> = written
+                    .iter()
+                    .filter(|pattern| !pattern.excludes())
+                    .filter_map(Pattern::fixed_start)
+                    .collect();
+                let unnamed =
+                    own.iter().filter(|file| !starts.iter().any(|start| start.as_ref().starts_with(file)));
+                let all = written.iter().cloned().chain(unnamed.map(|file| Pattern::excluding(file)));
+                distinct.insert(&job.inputs[..], Patterns::new(all.collect()));
+            }
+        }
+        Ok(distinct)
+    }
+}

@@ -1,0 +1,160 @@
+//! The copies of a project's source that the cache keeps, and patches for the next build.
+//!
+//! ```text
+//! local/sources/PROJECT/N/held           locked: shared by each build that runs on slot N
+//! local/sources/PROJECT/N/INPUTS/files/  one for each distinct `inputs`
+//! local/sources/PROJECT/N/INPUTS/state   the tree in `files`; absent while that is changing
+//! ```
+//!
+//! A slot is patched only while no build holds it; a build that finds all slots held takes a new one.
+//! A copy that has lost a file is made anew.
+
+use std::any::Any;
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::mirror::{Origin, Stop, TreeCopy, mirror};
+use crate::base::{Digest, IoContext, remove_tree};
+use crate::model::Tree;
+use crate::store::{Depth, Store, lock_file};
+
+const WHAT: &str = "the copy of this checkout";
+
+/// Folders that hold these trees, and do not change while this lives.
+pub struct Copies {
+    folders: HashMap<Digest, TreeCopy>,
+    _hold: Box<dyn Any + Send + Sync>,
+}
+
+pub struct Wish {
+    /// Names the patterns that selected `tree`; the last copy under this name is likely to be close to it.
+    pub inputs: Digest,
+    pub tree: Arc<Tree>,
+}
+
+impl Copies {
+    pub fn get(&self, tree: Digest) -> &TreeCopy {
+        &self.folders[&tree]
+    }
+
+    /// Sees to it that no later build uses `copy`, which was found damaged.
+    pub fn give_up(copy: &TreeCopy) {
+        drop(fs::remove_file(copy.folder.with_file_name("state")));
+    }
+
+    /// New copies that owe nothing to an earlier build, and are removed when dropped.
+    pub fn fresh(store: &Store, origin: Origin<'_>, wishes: &[Wish]) -> Result<Self, Stop> {
+        let scratch = store.scratch()?;
+        let folders = place(wishes, |wish| {
+            let folder = scratch.path().join(wish.inputs.hex());
+            mirror(origin, &folder, None, &wish.tree).map(|()| folder)
+        })?;
+        Ok(Self { folders, _hold: Box::new(scratch) })
+    }
+
+    /// `in_use` holds every `Wish::inputs` that the project has; copies for others are removed.
+    pub fn kept(
+        store: &Store,
+        project: Digest,
+        origin: Origin<'_>,
+        wishes: &[Wish],
+        in_use: &HashSet<Digest>,
+    ) -> Result<Self, Stop> {
+        // With one build choosing at a time, a slot cannot change between the look and the hold.
+        let _turn = store.lock(&format!("sources-{}", project.hex()), WHAT)?;
+        for number in 0_u32.. {
+            let slot = store.path(format!("local/sources/{}/{number}", project.hex()));
+            let held = lock_file(&slot.join("held"))?;
+            let home = |wish: &Wish| slot.join(wish.inputs.hex());
+            let folders = if held.try_lock().is_ok() {
+                remove_unused(&slot, in_use);
+                place(wishes, |wish| patch(store, origin, &home(wish), &wish.tree))?
+            } else {
+                let ready = wishes.iter().filter(|wish| state(&home(wish)) == Some(wish.tree.digest()));
+                ready
+                    .filter_map(|wish| Some((wish.tree.digest(), whole(&home(wish), wish.tree.clone())?)))
+                    .collect()
+            };
+            if wishes.iter().all(|wish| folders.contains_key(&wish.tree.digest())) {
+                held.lock_shared().cannot("lock", &slot)?;
+                return Ok(Self { folders, _hold: Box::new(held) });
+            }
+        }
+        unreachable!("a slot that nobody has used is free")
+    }
+
+    /// The copy of `tree` that an earlier build left, if no later one has replaced it.
+    pub fn left(store: &Store, project: Digest, tree: Digest) -> Option<Self> {
+        let _turn = store.lock(&format!("sources-{}", project.hex()), WHAT).ok()?;
+        let list =
+            |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let home = list(store.path("local/sources").join(project.hex()))
+            .flat_map(list)
+            .find(|home| state(home) == Some(tree))?;
+        let held = lock_file(&home.with_file_name("held")).ok()?;
+        held.lock_shared().ok()?;
+        let copy = whole(&home, store.read_tree(tree, None).ok()?)?;
+        Some(Self { folders: HashMap::from([(tree, copy)]), _hold: Box::new(held) })
+    }
+}
+
+/// Calls `copy` once for each distinct tree.
+fn place(
+    wishes: &[Wish],
+    copy: impl Fn(&Wish) -> Result<PathBuf, Stop>,
+) -> Result<HashMap<Digest, TreeCopy>, Stop> {
+    let mut seen = HashSet::new();
+    wishes
+        .iter()
+        .filter(|wish| seen.insert(wish.tree.digest()))
+        .map(|wish| Ok((wish.tree.digest(), TreeCopy { folder: copy(wish)?, tree: wish.tree.clone() })))
+        .collect()
+}
+
+fn remove_unused(slot: &Path, in_use: &HashSet<Digest>) {
+    for entry in fs::read_dir(slot).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().parse().is_ok_and(|inputs| !in_use.contains(&inputs)) {
+            drop(remove_tree(&entry.path().join("state")).and_then(|()| remove_tree(&entry.path())));
+        }
+    }
+}
+
+fn patch(store: &Store, origin: Origin<'_>, home: &Path, tree: &Arc<Tree>) -> Result<PathBuf, Stop> {
+    let files = home.join("files");
+    let old = state(home).and_then(|digest| store.read_tree(digest, Some(tree)).ok());
+    let old = old.and_then(|old| whole(home, old)).map(|copy| copy.tree);
+    if old.as_ref() == Some(tree) {
+        return Ok(files);
+    }
+    remove_tree(&home.join("state")).cannot("remove", home.join("state"))?;
+    if old.is_none() {
+        remove_tree(&files).cannot("remove", &files)?;
+        fs::create_dir_all(home).cannot("create", home)?;
+    }
+    mirror(origin, &files, old.as_deref(), tree)?;
+    store.put_tree(tree)?;
+    if let Some(seal) = seal(home) {
+        store.write(&home.join("state"), format!("{seal}{}", tree.digest()).as_bytes())?;
+    }
+    Ok(files)
+}
+
+/// The copy in `home`, unless it has lost a file of `tree`. Each file is looked at after the step.
+fn whole(home: &Path, tree: Arc<Tree>) -> Option<TreeCopy> {
+    Some(TreeCopy { folder: home.join("files"), tree }).filter(|copy| copy.is_whole(Depth::Folders))
+}
+
+fn state(home: &Path) -> Option<Digest> {
+    fs::read_to_string(home.join("state")).ok()?.strip_prefix(&seal(home)?)?.parse().ok()
+}
+
+/// What a state holds besides its tree. Copies are not synced to disk, so none is trusted after a
+/// restart; nor is one that was itself copied, as by a CI service's cache.
+fn seal(home: &Path) -> Option<String> {
+    use std::os::unix::fs::MetadataExt;
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let files = fs::metadata(home.join("files")).ok()?;
+    Some(format!("1 {} {} {}.{} ", boot.trim(), files.ino(), files.ctime(), files.ctime_nsec()))
+}

@@ -1,0 +1,373 @@
+//! What git knows of a work tree: its commit, what it tracks and ignores, and whether it was edited.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::OnceLock;
+use std::thread::JoinHandle;
+
+use crate::base::gitignore::Rules;
+use crate::base::{Error, RelPath, Result};
+
+/// The length is fixed because git's own choice grows with the number of objects in a clone.
+pub const DESCRIBE: [&str; 4] = ["describe", "--tags", "--always", "--abbrev=12"];
+
+/// What a git hook inherits, which would point a git command at the hook's repository.
+pub const REPOSITORY_VARIABLES: [&str; 8] = [
+    "GIT_CONFIG",
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_COMMON_DIR",
+    "GIT_NAMESPACE",
+    "GIT_SHALLOW_FILE",
+];
+
+/// The filters that `git lfs install --local` sets.
+const LFS_FILTERS: [&str; 3] =
+    ["git-lfs clean -- %f", "git-lfs filter-process", "git-lfs filter-process --skip"];
+
+pub struct WorkTree {
+    top: PathBuf,
+    /// Read only when something makes it matter, such as an ignored file or a submodule.
+    index: OnceLock<Result<Index>>,
+}
+
+/// Paths from the top of the work tree.
+#[derive(Default)]
+struct Index {
+    /// Sorted.
+    tracked: Vec<Vec<u8>>,
+    submodules: Vec<PathBuf>,
+    /// The files that git has been told not to look at.
+    unwatched: Vec<Unwatched>,
+}
+
+struct Unwatched {
+    path: PathBuf,
+    /// `None` unless it is a regular file.
+    object: Option<String>,
+    /// A sparse checkout leaves it out.
+    is_skipped: bool,
+}
+
+/// Whose git settings a command runs under, besides the repository's own.
+#[derive(Clone, Copy, PartialEq)]
+enum Settings {
+    Nobodys,
+    Users,
+}
+
+/// `WorkTree::owning`, running in a thread of its own, since it waits for git.
+pub struct Lookup(JoinHandle<Result<Option<(WorkTree, Rules, bool)>>>);
+
+impl Lookup {
+    pub fn start(folder: PathBuf) -> Self {
+        Self(std::thread::spawn(move || WorkTree::owning(&folder)))
+    }
+
+    pub fn wait(self) -> Result<Option<(WorkTree, Rules, bool)>> {
+        self.0.join().expect("it does not panic")
+    }
+}
+
+impl WorkTree {
+    pub fn at(top: &Path) -> Self {
+        Self { top: top.to_owned(), index: OnceLock::new() }
+    }
+
+    pub fn around(folder: &Path) -> Option<Self> {
+        folder.ancestors().find(|dir| dir.join(".git").exists()).map(Self::at)
+    }
+
+    /// The work tree that `folder` belongs to, with the rules of the folders above it, and whether those
+    /// ignore it. `None` also if they ignore it and nothing in it is tracked: it only happens to lie there.
+    pub fn owning(folder: &Path) -> Result<Option<(Self, Rules, bool)>> {
+        let Some(tree) = Self::around(folder) else { return Ok(None) };
+        let mut way: Vec<&Path> = folder.ancestors().take_while(|dir| *dir != tree.top).collect();
+        let (mut rules, mut ignored) = (tree.excludes()?, false);
+        while let Some(dir) = way.pop() {
+            rules = rules.with_gitignore(dir.parent().unwrap_or(dir))?;
+            ignored |= rules.ignore(dir, true);
+        }
+        Ok((!ignored || tree.tracks(folder)?).then_some((tree, rules, ignored)))
+    }
+
+    fn start(&self, settings: Settings, args: &[impl AsRef<OsStr>]) -> std::io::Result<Output> {
+        let mut git = Command::new("git");
+        // Naming the repository skips git's check of its owner, which fails in most CI containers.
+        // What that check guards against here is the repository's file system monitor, a program.
+        git.args(["--git-dir=.git", "--work-tree=.", "-c", "core.fsmonitor="])
+            .args(args)
+            .current_dir(&self.top);
+        match settings {
+            Settings::Nobodys => {
+                git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+                git.env("GIT_CONFIG_NOSYSTEM", "1");
+            }
+            Settings::Users => REPOSITORY_VARIABLES.iter().for_each(|name| _ = git.env_remove(name)),
+        }
+        git.env("GIT_OPTIONAL_LOCKS", "0").stdin(Stdio::null()).output()
+    }
+
+    /// What git printed, if it succeeded.
+    fn finish(&self, output: std::io::Result<Output>) -> Result<Vec<u8>> {
+        let output = output.map_err(|cause| {
+            Error::machine(format!("cannot run git to read the work tree {}: {cause}", self.top.display()))
+                .hint("install git")
+        })?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(&output.stderr);
+            return Err(Error::input(format!(
+                "git cannot read the work tree {}: {}",
+                self.top.display(),
+                said.trim()
+            )));
+        }
+        Ok(output.stdout)
+    }
+
+    fn git(&self, args: &[&str]) -> Result<Vec<u8>> {
+        self.finish(self.start(Settings::Nobodys, args))
+    }
+
+    /// The settings whose names match, with their values, the weakest first. `options` are those of `git config`.
+    fn config(&self, settings: Settings, options: &[&str], names: &str) -> Result<Vec<(String, Vec<u8>)>> {
+        let listed =
+            match self.start(settings, &[&["config", "-z"], options, &["--get-regexp", names]].concat()) {
+                Ok(output) if output.status.code() == Some(1) => Vec::new(),
+                // A machine without git has no git settings.
+                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+                output => self.finish(output)?,
+            };
+        let setting = |record: &[u8]| {
+            let mut parts = record.splitn(2, |&byte| byte == b'\n');
+            (
+                String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned(),
+                parts.next().unwrap_or(b"true").to_vec(),
+            )
+        };
+        Ok(listed.split(|&byte| byte == 0).filter(|record| !record.is_empty()).map(setting).collect())
+    }
+
+    fn line(&self, args: &[&str]) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.git(args)?).trim().to_owned())
+    }
+
+    pub fn commit(&self) -> Result<String> {
+        self.loose_commit().map_or_else(|| self.line(&["rev-parse", "--verify", "HEAD"]), Ok)
+    }
+
+    /// Every build asks for the commit, and in the usual layout two reads are much quicker than git.
+    fn loose_commit(&self) -> Option<String> {
+        let read = |name: &str| std::fs::read_to_string(self.top.join(".git").join(name)).ok();
+        let head = read("HEAD")?;
+        let line = match head.strip_prefix("ref: refs/heads/") {
+            Some(branch) => read(&format!("refs/heads/{}", RelPath::new(branch.strip_suffix('\n')?).ok()?))?,
+            None => head,
+        };
+        let id = line.strip_suffix('\n')?;
+        let is_hex = id.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        (is_hex && matches!(id.len(), 40 | 64)).then(|| id.to_owned())
+    }
+
+    pub fn describe(&self) -> Result<String> {
+        let shallow = self.line(&["rev-parse", "--is-shallow-repository"])? == "true";
+        if shallow && self.git(&["describe", "--tags", "--exact-match"]).is_err() {
+            return Err(Error::input(
+                "the clone is shallow, so `git describe` would differ from a full clone's",
+            )
+            .hint("run `git fetch --unshallow --tags`"));
+        }
+        Ok(self.line(&DESCRIBE)? + if self.is_edited()? { "-dirty" } else { "" })
+    }
+
+    /// Whether a tracked file, of a submodule too, is not as the commit has it. The user's settings count,
+    /// since they decide what a checkout looks like.
+    fn is_edited(&self) -> Result<bool> {
+        // A repository can come from a stranger, and its own filters are programs.
+        let mut options = vec!["-c".to_owned(), "status.renames=false".to_owned()];
+        for (name, value) in self.config(Settings::Nobodys, &[], r"^filter\..*\.(clean|process)$")? {
+            if name.contains(['=', char::REPLACEMENT_CHARACTER]) {
+                return Ok(true);
+            }
+            if !LFS_FILTERS.iter().any(|known| known.as_bytes() == value) {
+                let filter = name.rsplit_once('.').unwrap_or_default().0;
+                options.extend([
+                    "-c".into(),
+                    format!("{name}="),
+                    "-c".into(),
+                    format!("{filter}.required=false"),
+                ]);
+            }
+        }
+        let git = |args: &[&OsStr]| {
+            let args: Vec<&OsStr> = options.iter().map(OsStr::new).chain(args.iter().copied()).collect();
+            self.finish(self.start(Settings::Users, &args))
+        };
+        let status = ["status", "--porcelain", "--untracked-files=no", "--ignore-submodules=dirty"];
+        if !git(&status.map(OsStr::new))?.is_empty() {
+            return Ok(true);
+        }
+        let index = self.index()?;
+        let (present, absent): (Vec<_>, Vec<_>) = index
+            .unwatched
+            .iter()
+            .filter(|file| file.object.is_some())
+            .partition(|file| self.top.join(&file.path).is_file());
+        for files in present.chunks(200) {
+            let paths = files.iter().map(|file| file.path.as_os_str());
+            let found = git(&Vec::from_iter(["hash-object", "--"].map(OsStr::new).into_iter().chain(paths)))?;
+            if !String::from_utf8_lossy(&found)
+                .lines()
+                .eq(files.iter().filter_map(|file| file.object.as_deref()))
+            {
+                return Ok(true);
+            }
+        }
+        for submodule in self.submodules()? {
+            if submodule.is_edited()? {
+                return Ok(true);
+            }
+        }
+        Ok(absent.iter().any(|file| !file.is_skipped))
+    }
+
+    fn index(&self) -> Result<&Index> {
+        let read = || {
+            let mut index = Index::default();
+            for line in self.git(&["ls-files", "-z", "-v", "--stage"])?.split(|&byte| byte == 0) {
+                let Some(tab) = memchr::memchr(b'\t', line) else { continue };
+                let (about, name) = (&line[..tab], &line[tab + 1..]);
+                let path = || PathBuf::from(OsStr::from_bytes(name));
+                let [tag, b' ', about @ ..] = about else { continue };
+                index.submodules.extend(about.starts_with(b"160000").then(path));
+                if matches!(tag, b'S' | b's' | b'h') {
+                    let object =
+                        about.split(|&byte| byte == b' ').nth(1).filter(|_| about.starts_with(b"100"));
+                    let object = object.map(|id| String::from_utf8_lossy(id).into_owned());
+                    index.unwatched.push(Unwatched { path: path(), object, is_skipped: *tag != b'h' });
+                }
+                index.tracked.push(name.to_vec());
+            }
+            Ok(index)
+        };
+        self.index.get_or_init(read).as_ref().map_err(Error::clone)
+    }
+
+    /// Those that are checked out.
+    fn submodules(&self) -> Result<impl Iterator<Item = Self>> {
+        let folders = self.index()?.submodules.iter().map(|path| self.top.join(path));
+        Ok(folders
+            .filter(|folder| !folder.is_symlink() && folder.join(".git").exists())
+            .map(|folder| Self::at(&folder)))
+    }
+
+    /// Those of `files` that neither this repository nor one of its submodules tracks.
+    pub fn untracked(&self, mut files: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+        let mut untracked = Vec::new();
+        for submodule in self.submodules()? {
+            let inside = files.extract_if(.., |file| file.starts_with(&submodule.top)).collect();
+            untracked.extend(submodule.untracked(inside)?);
+        }
+        for file in files {
+            let name = file.strip_prefix(&self.top).unwrap_or(&file).as_os_str().as_bytes();
+            if self.index()?.tracked.binary_search_by(|other| other[..].cmp(name)).is_err() {
+                untracked.push(file);
+            }
+        }
+        untracked.sort();
+        Ok(untracked)
+    }
+
+    /// Whether `path`, or anything under it, is tracked.
+    pub fn tracks(&self, path: &Path) -> Result<bool> {
+        let tracked = &self.index()?.tracked;
+        let mut path = path.strip_prefix(&self.top).unwrap_or(path).as_os_str().as_encoded_bytes().to_vec();
+        if tracked.binary_search(&path).is_ok() {
+            return Ok(true);
+        }
+        path.push(b'/');
+        Ok(tracked
+            .get(tracked.partition_point(|other| *other < path))
+            .is_some_and(|next| next.starts_with(&path)))
+    }
+
+    pub fn missing_submodules(&self) -> Result<Vec<PathBuf>> {
+        if !self.top.join(".gitmodules").exists() {
+            return Ok(Vec::new());
+        }
+        let is_empty = |folder: &PathBuf| {
+            let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+            entries.all(|entry| entry.file_name() == ".git")
+        };
+        Ok(self.index()?.submodules.iter().map(|path| self.top.join(path)).filter(is_empty).collect())
+    }
+
+    /// The tracked files that a sparse checkout has left out.
+    pub fn not_checked_out(&self) -> Result<Vec<PathBuf>> {
+        if !self.git_dir().join("info/sparse-checkout").exists() {
+            return Ok(Vec::new());
+        }
+        let skipped = self.index()?.unwatched.iter().filter(|file| file.is_skipped);
+        Ok(skipped
+            .map(|file| self.top.join(&file.path))
+            .filter(|path| path.symlink_metadata().is_err())
+            .collect())
+    }
+
+    /// In a submodule or a linked work tree, `.git` is a file that names the folder.
+    fn git_dir(&self) -> PathBuf {
+        follow(&self.top, ".git", b"gitdir: ").unwrap_or_else(|| self.top.join(".git"))
+    }
+
+    /// The rules that hold in the whole work tree: the user's global file, and `info/exclude`.
+    pub fn excludes(&self) -> Result<Rules> {
+        let settings = self.config(Settings::Users, &["--path"], r"^core\.(excludesfile|ignorecase)$")?;
+        let setting =
+            |name: &str| settings.iter().rev().find(|(key, _)| key == name).map(|(_, value)| &value[..]);
+        let is_on = |value: &[u8]| {
+            ["true", "yes", "on", "1"].iter().any(|on| value.eq_ignore_ascii_case(on.as_bytes()))
+        };
+        let default = || {
+            let xdg = std::env::var_os("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
+            Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("git/ignore"))
+        };
+        let global =
+            setting("core.excludesfile").map(|path| self.top.join(OsStr::from_bytes(path))).or_else(default);
+        let own = self.git_dir();
+        let common = follow(&own, "commondir", b"").unwrap_or(own);
+        let rules = Rules::new(setting("core.ignorecase").is_some_and(is_on));
+        let mut files = global.into_iter().chain([common.join("info/exclude")]);
+        files.try_fold(rules, |rules, file| rules.with_file(&file, &self.top))
+    }
+}
+
+/// The folder that the one line of the file `folder/name` names after `prefix`.
+fn follow(folder: &Path, name: &str, prefix: &[u8]) -> Option<PathBuf> {
+    let text = std::fs::read(folder.join(name)).ok()?;
+    Some(folder.join(OsStr::from_bytes(text.strip_prefix(prefix)?.trim_ascii_end())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_commit_is_gits_own_however_it_is_stored() {
+        let temp = tempfile::tempdir().unwrap();
+        let tree = WorkTree::at(temp.path());
+        tree.git(&["init"]).unwrap();
+        assert!(tree.commit().is_err());
+        let commit = "-c user.name=a -c user.email=a@example.org commit --allow-empty -m text";
+        for (change, loose) in
+            [(commit, true), ("pack-refs --all", false), (commit, true), ("checkout --detach HEAD~", true)]
+        {
+            tree.git(&Vec::from_iter(change.split(' '))).unwrap();
+            assert_eq!(tree.commit().unwrap(), tree.line(&["rev-parse", "HEAD"]).unwrap(), "{change}");
+            assert_eq!(tree.loose_commit().is_some(), loose, "{change}");
+        }
+    }
+}

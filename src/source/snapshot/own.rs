@@ -1,0 +1,92 @@
+//! Recognising the folders that hermetic has written to, and which of their files are its own.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::model::{output_names, receipt};
+use crate::store;
+
+/// A cache folder, or one that has had outputs put in it.
+pub struct OwnFolder {
+    /// The files that hermetic wrote there, and the folders above them.
+    written: HashSet<PathBuf>,
+    /// This command's outputs go there. What hermetic wrote is then no source even if git tracks it,
+    /// since a build would change its own inputs.
+    pub is_current: bool,
+    /// It held nothing else when hermetic first used it, so an untracked file in it is no source.
+    pub is_dedicated: bool,
+}
+
+impl OwnFolder {
+    pub fn current(path: &Path) -> Self {
+        Self { written: written(path), is_current: true, is_dedicated: true }
+    }
+
+    /// `has` says whether the folder has an entry of that name.
+    pub fn recognise(path: &Path, has: impl Fn(&str) -> bool) -> Option<Self> {
+        let opens_with = |file: &str, text: &[u8]| has(file) && starts_with(&path.join(file), text);
+        if opens_with(store::TAG_FILE, store::TAG.as_bytes())
+            || opens_with(".gitignore", output_names::GITIGNORE.as_bytes())
+        {
+            return Some(Self { written: HashSet::new(), is_current: false, is_dedicated: true });
+        }
+        let is_shared = opens_with(".gitignore", output_names::SHARED_GITIGNORE.as_bytes())
+            || has(output_names::CHECKSUMS) && opens_with(output_names::RECEIPT, receipt::OPENING);
+        is_shared.then(|| Self { written: written(path), is_current: false, is_dedicated: false })
+    }
+
+    pub fn wrote(&self, path: &Path) -> bool {
+        self.written.contains(path)
+    }
+}
+
+fn written(folder: &Path) -> HashSet<PathBuf> {
+    // Only the paths: checking a whole receipt takes longer, and is for those who rely on it.
+    #[derive(Deserialize)]
+    struct Receipt {
+        jobs: Vec<Job>,
+    }
+    #[derive(Deserialize)]
+    struct Job {
+        artifacts: Vec<Artifact>,
+    }
+    #[derive(Deserialize)]
+    struct Artifact {
+        path: PathBuf,
+    }
+    let read = |name| {
+        let bytes = receipt::read_at_most(&folder.join(name), receipt::MAX_BYTES).ok()?;
+        serde_json::from_slice::<Receipt>(&bytes).ok()
+    };
+    let jobs = [output_names::RECEIPT, output_names::PENDING]
+        .into_iter()
+        .filter_map(read)
+        .flat_map(|receipt| receipt.jobs);
+    let jobs = Vec::from_iter(jobs);
+    let mut written = HashSet::new();
+    for Artifact { path } in jobs.iter().flat_map(|job| &job.artifacts) {
+        written.extend(path.ancestors().map(|path| folder.join(path)));
+    }
+    if !jobs.is_empty() {
+        written.extend(output_names::OWN_FILES.map(|name| folder.join(name)));
+        let ignore = folder.join(".gitignore");
+        if ![output_names::GITIGNORE, output_names::SHARED_GITIGNORE]
+            .iter()
+            .any(|ours| starts_with(&ignore, ours.as_bytes()))
+        {
+            written.remove(&ignore);
+        }
+    }
+    written
+}
+
+fn starts_with(file: &Path, text: &[u8]) -> bool {
+    let mut start = vec![0; text.len()];
+    file.is_file()
+        && File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == text
+}

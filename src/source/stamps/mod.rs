@@ -1,0 +1,247 @@
+//! Remembered digests of files that have not changed, so that they are not read again.
+//!
+//! A stamp is the hash of a file's device, inode, size, mode, mtime and ctime. No program can set a
+//! ctime, so a file is remembered if its next edit is sure to change that: `writers` vouches for the file,
+//! and its ctime is precise and already in the past. Any other file is read each time.
+//!
+//! The file of stamps is a header, sorted records and a CRC-32, and is searched as it was read.
+
+#[cfg(target_os = "linux")]
+mod writers;
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::fs::{Stat, fstat};
+use rustix::time::{ClockId, clock_gettime};
+use sha2::{Digest as _, Sha256};
+
+use super::sniff::Nature;
+use crate::base::{Blob, Digest, Result};
+use crate::store::Store;
+
+const HEADER: &[u8] = b"hermetic stamps 2\n";
+const STAMP: usize = 4 + 16;
+const RECORD: usize = STAMP + 32 + 1;
+/// Far longer than a tick of the clock that dates files.
+const SETTLING: Duration = Duration::from_millis(250);
+
+/// It opens with a checksum of the file's folder, so that a walk finds a folder's records together.
+type Stamp = [u8; STAMP];
+/// The stamp, the digest, and the file's nature.
+type Record = [u8; RECORD];
+
+#[derive(Clone, Copy)]
+pub struct Content {
+    pub blob: Blob,
+    pub nature: Nature,
+}
+
+pub struct Stamps {
+    file: Option<PathBuf>,
+    started: Duration,
+    /// The file's bytes if it was whole, and else none.
+    stored: Vec<u8>,
+    /// One for each stored record.
+    used: Vec<AtomicBool>,
+    learned: Mutex<Vec<Record>>,
+}
+
+pub struct FolderStamps<'a> {
+    all: &'a Stamps,
+    checksum: [u8; 4],
+    records: &'a [Record],
+    used: &'a [AtomicBool],
+}
+
+impl Stamps {
+    /// Reads every file and remembers nothing.
+    pub fn none() -> Self {
+        // From the kernel, which dates the files, and not from the C library, which can be made to lie.
+        let started = clock_gettime(ClockId::Realtime).try_into().unwrap_or_default();
+        Self { file: None, started, stored: Vec::new(), used: Vec::new(), learned: Mutex::default() }
+    }
+
+    /// Reads every file, and replaces what was remembered about `folder`.
+    pub fn afresh(store: &Store, folder: &Path) -> Self {
+        let name = Digest::of(folder.as_os_str().as_encoded_bytes()).hex();
+        Self { file: Some(store.path("local/stamps").join(name)), ..Self::none() }
+    }
+
+    pub fn load(store: &Store, folder: &Path) -> Self {
+        let mut stamps = Self::afresh(store, folder);
+        let bytes = stamps.file.as_ref().and_then(|file| fs::read(file).ok()).unwrap_or_default();
+        if bytes.split_last_chunk().is_some_and(|(body, sum)| crc32fast::hash(body).to_le_bytes() == *sum) {
+            stamps.stored = bytes;
+            stamps.used = stamps.records().iter().map(|_| AtomicBool::new(false)).collect();
+        }
+        stamps
+    }
+
+    fn records(&self) -> &[Record] {
+        self.stored.strip_prefix(HEADER).unwrap_or_default().as_chunks().0
+    }
+
+    /// For looking up the files that lie directly in `folder`.
+    pub fn of_folder(&self, folder: &Path) -> FolderStamps<'_> {
+        let checksum = crc32fast::hash(folder.as_os_str().as_encoded_bytes()).to_be_bytes();
+        let records = self.records();
+        let start = records.partition_point(|record| record[..4] < checksum[..]);
+        let range = start..start + records[start..].partition_point(|record| record[..4] == checksum);
+        FolderStamps { all: self, checksum, records: &records[range.clone()], used: &self.used[range] }
+    }
+
+    /// A time with no fraction comes from a file system that keeps none.
+    fn has_settled(&self, found: &Stat) -> bool {
+        let changed = Duration::new(found.st_ctime.max(0) as u64, found.st_ctime_nsec as u32);
+        changed.subsec_nanos() != 0 && changed + SETTLING < self.started
+    }
+
+    /// Keeps the stamps that were used or learned, if any were learned.
+    pub fn save(self, store: &Store) -> Result<()> {
+        let learned = self.learned.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(file) = self.file.as_ref().filter(|_| !learned.is_empty()) else { return Ok(()) };
+        let mut bytes = Vec::with_capacity(HEADER.len() + self.stored.len() + learned.len() * RECORD + 4);
+        bytes.extend_from_slice(HEADER);
+        let used = self.records().iter().zip(&self.used).filter(|(_, used)| used.load(Ordering::Relaxed));
+        used.map(|(record, _)| record).chain(&*learned).for_each(|record| bytes.extend_from_slice(record));
+        // A stable sort merges runs, so a few new records cost one pass.
+        bytes[HEADER.len()..].as_chunks_mut::<RECORD>().0.sort_by_key(|record| rank(record));
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        store.write(file, &bytes)
+    }
+}
+
+impl FolderStamps<'_> {
+    fn stamp(&self, found: &Stat) -> Stamp {
+        // Together they fit in one block of the hash.
+        let long =
+            [found.st_dev, found.st_ino, found.st_size as u64, found.st_mtime as u64, found.st_ctime as u64];
+        let short = [found.st_mode, found.st_mtime_nsec as u32, found.st_ctime_nsec as u32];
+        let hash = Sha256::new()
+            .chain_update(long.map(u64::to_le_bytes).as_flattened())
+            .chain_update(short.map(u32::to_le_bytes).as_flattened())
+            .finalize();
+        let mut stamp = [0; STAMP];
+        stamp[..4].copy_from_slice(&self.checksum);
+        stamp[4..].copy_from_slice(&hash[..STAMP - 4]);
+        stamp
+    }
+
+    fn recall(&self, stamp: &Stamp, size: u64) -> Option<Content> {
+        let index = self.records.binary_search_by_key(&rank(stamp), |record| rank(record)).ok()?;
+        let [digest @ .., nature] = self.records[index].strip_prefix(stamp)? else { return None };
+        self.used[index].store(true, Ordering::Relaxed);
+        let digest = Digest::from_bytes(digest.try_into().ok()?);
+        Some(Content { blob: Blob { digest, size }, nature: *Nature::ALL.get(usize::from(*nature))? })
+    }
+
+    /// The content of the regular file at `path`, which was `found` so before this call.
+    pub fn content(&self, path: &Path, found: &Stat) -> io::Result<Content> {
+        let (stamp, size) = (self.stamp(found), found.st_size as u64);
+        if let Some(known) = self.recall(&stamp, size) {
+            return Ok(known);
+        }
+        let file = File::open(path)?;
+        // Another file may have taken its name since.
+        let lasts = self.all.file.is_some()
+            && self.all.has_settled(found)
+            && self.stamp(&fstat(&file)?) == stamp
+            && writes_will_show(&file);
+        let (nature, start) = Nature::of(&file, size)?;
+        let content = Content { blob: Blob::read_sized(start.chain(file), size)?, nature };
+        if lasts && content.blob.size == size {
+            let record = record(&stamp, content);
+            self.all.learned.lock().unwrap_or_else(PoisonError::into_inner).push(record);
+        }
+        Ok(content)
+    }
+}
+
+fn writes_will_show(_file: &File) -> bool {
+    #[cfg(target_os = "linux")]
+    return writers::will_show(_file);
+    #[cfg(not(target_os = "linux"))]
+    false
+}
+
+fn record(stamp: &Stamp, content: Content) -> Record {
+    let mut record = [content.nature as u8; RECORD];
+    record[..STAMP].copy_from_slice(stamp);
+    record[STAMP..RECORD - 1].copy_from_slice(content.blob.digest.as_bytes());
+    record
+}
+
+/// Where a stamp, or the record that opens with it, sorts.
+fn rank(bytes: &[u8]) -> u128 {
+    u128::from_be_bytes(*bytes.first_chunk().expect("a stamp is longer"))
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::stat;
+
+    use super::*;
+
+    /// As if the scan began a minute from now, when every file has settled.
+    fn later(stamps: Stamps) -> Stamps {
+        Stamps { started: stamps.started + Duration::from_secs(60), ..stamps }
+    }
+
+    #[test]
+    fn only_settled_and_unchanged_files_are_recalled() {
+        let temp = tempfile::tempdir().unwrap();
+        let (store, folder) = (Store::open(&temp.path().join("cache")).unwrap(), temp.path());
+        if !writes_will_show(&File::open(store.path(crate::store::TAG_FILE)).unwrap()) {
+            assert!(std::env::var_os("CI").is_none(), "TMPDIR is on a file system that gets no stamps");
+            return eprintln!("SKIPPED: TMPDIR is on a file system that gets no stamps");
+        }
+        let paths: Vec<_> = (0..60).map(|index| folder.join(format!("{}/{index}", index % 7))).collect();
+        for path in &paths {
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, path.as_os_str().as_encoded_bytes()).unwrap();
+        }
+        let scan = |stamps: Stamps, paths: &[PathBuf]| {
+            for path in paths {
+                stamps.of_folder(path.parent().unwrap()).content(path, &stat(path).unwrap()).unwrap();
+            }
+            stamps.save(&store).unwrap();
+        };
+        let recalled = || -> Vec<usize> {
+            let stamps = Stamps::load(&store, folder);
+            let is_recalled = |&index: &usize| {
+                let (path, found) = (&paths[index], stat(&paths[index]).unwrap());
+                let stamps = stamps.of_folder(path.parent().unwrap());
+                let found = stamps.recall(&stamps.stamp(&found), found.st_size as u64);
+                found.inspect(|found| assert_eq!(found.blob, Blob::of(&fs::read(path).unwrap()))).is_some()
+            };
+            (0..paths.len()).filter(is_recalled).collect()
+        };
+
+        let changed = paths[0].metadata().unwrap().modified().unwrap();
+        let started = changed.duration_since(std::time::UNIX_EPOCH).unwrap();
+        scan(Stamps { started, ..Stamps::load(&store, folder) }, &paths);
+        assert_eq!(recalled(), [0; 0]);
+
+        scan(later(Stamps::load(&store, folder)), &paths[..40]);
+        scan(later(Stamps::load(&store, folder)), &paths[10..]);
+        assert_eq!(recalled(), Vec::from_iter(10..60));
+
+        fs::write(&paths[59], "edited").unwrap();
+        assert_eq!(recalled(), Vec::from_iter(10..59));
+
+        let _writer = File::options().write(true).open(&paths[0]).unwrap();
+        scan(later(Stamps::load(&store, folder)), &paths[..2]);
+        assert_eq!(recalled(), [1]);
+
+        let file = Stamps::load(&store, folder).file.unwrap();
+        let mut bytes = fs::read(&file).unwrap();
+        bytes[HEADER.len() + STAMP] ^= 1;
+        fs::write(&file, bytes).unwrap();
+        assert_eq!(recalled(), [0; 0]);
+    }
+}

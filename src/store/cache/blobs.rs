@@ -1,0 +1,103 @@
+//! Bytes stored under their SHA-256.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering;
+
+use super::Store;
+use crate::base::{Blob, Digest, Error, IoContext, Result};
+
+impl Store {
+    /// Whoever reads this file directly must hash what it reads; see `check_blob`.
+    pub fn blob_path(&self, digest: Digest) -> PathBuf {
+        let hex = digest.hex();
+        self.path(format!("blobs/{}/{hex}", &hex[..2]))
+    }
+
+    /// If so, the blob is claimed.
+    pub fn has(&self, blob: Blob) -> bool {
+        self.has_unclaimed(blob) && self.claim(&self.blob_path(blob.digest))
+    }
+
+    /// `cache gc` may take the blob at any time, unless a claimed result holds it.
+    ///
+    /// The size stands for the bytes until this process meets damage. From then on each blob is hashed
+    /// once, so that one more try mends all that a build needs, and not one blob.
+    pub fn has_unclaimed(&self, blob: Blob) -> bool {
+        fs::metadata(self.blob_path(blob.digest)).is_ok_and(|found| found.len() == blob.size)
+            && (self.evictions() == 0 || self.is_sound(blob.digest))
+    }
+
+    fn is_sound(&self, digest: Digest) -> bool {
+        let sound = || self.sound.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut is_sound = sound().contains(&digest);
+        if !is_sound && self.copy_blob(digest, io::sink()).is_ok() {
+            sound().insert(digest);
+            is_sound = true;
+        }
+        is_sound
+    }
+
+    pub fn put(&self, reader: impl Read) -> Result<Blob> {
+        let mut file = self.temp_file()?;
+        let blob = Blob::copy(reader, file.as_file_mut()).cannot("store a file in", self.path("blobs"))?;
+        self.adopt(file.into_temp_path(), blob.digest)?;
+        Ok(blob)
+    }
+
+    pub fn put_bytes(&self, bytes: &[u8]) -> Result<Blob> {
+        let blob = Blob::of(bytes);
+        if !self.has(blob) {
+            self.write(&self.blob_path(blob.digest), bytes)?;
+        }
+        Ok(blob)
+    }
+
+    /// Takes over a file from `temp_file` whose bytes the caller hashed to `digest`.
+    pub fn adopt(&self, file: tempfile::TempPath, digest: Digest) -> Result<()> {
+        self.settle(file, &self.blob_path(digest))
+    }
+
+    /// Copies a blob to `writer`, and fails at the end if the bytes were not the right ones.
+    pub fn copy_blob(&self, digest: Digest, writer: impl Write) -> Result<()> {
+        let path = self.blob_path(digest);
+        let file = match File::open(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                self.damaged.fetch_add(1, Ordering::Relaxed);
+                return Err(Error::mismatch(format!("the cache has lost {digest}")));
+            }
+            opened => opened.cannot("read", &path)?,
+        };
+        self.check_blob(digest, Blob::copy(file, writer).cannot("copy", &path)?.digest)
+    }
+
+    /// The bytes of a small blob, verified.
+    pub fn read_blob(&self, digest: Digest) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.copy_blob(digest, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// How many blobs and kept folders this process has found damaged or lost. Work that failed on one can be tried again.
+    pub fn evictions(&self) -> usize {
+        self.damaged.load(Ordering::Relaxed)
+    }
+
+    /// Evicts a blob that was read and hashed to something else, so that the next try makes it anew.
+    pub fn check_blob(&self, expected: Digest, found: Digest) -> Result<()> {
+        if found == expected {
+            return Ok(());
+        }
+        let path = self.blob_path(expected);
+        // Another process may have found the same damage, and been first.
+        drop(fs::remove_file(&path));
+        self.damaged.fetch_add(1, Ordering::Relaxed);
+        Err(Error::mismatch(format!(
+            "{} was damaged\n  expected {expected}\n  found    {found}",
+            path.display()
+        ))
+        .hint("it has been removed from the cache; run the command again"))
+    }
+}

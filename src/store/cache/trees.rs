@@ -1,0 +1,29 @@
+//! Trees in the store: a blob for each folder. The files that they name are stored apart.
+
+use std::sync::Arc;
+
+use super::Store;
+use crate::base::{Digest, Result};
+use crate::model::{Node, Tree};
+
+impl Store {
+    /// Writes each folder that is not there, also below one that is, since any blob can be lost.
+    pub fn put_tree(&self, tree: &Tree) -> Result<()> {
+        for (_, node) in tree.entries() {
+            if let Node::Folder(child) = node {
+                self.put_tree(child)?;
+            }
+        }
+        if self.has(tree.blob()) { Ok(()) } else { self.put_bytes(&tree.encode()).map(drop) }
+    }
+
+    /// Folders that are the same in `similar` are taken from there, and not read.
+    pub fn read_tree(&self, digest: Digest, similar: Option<&Arc<Tree>>) -> Result<Arc<Tree>> {
+        if let Some(same) = similar.filter(|tree| tree.digest() == digest) {
+            return Ok(same.clone());
+        }
+        Tree::decode(&self.read_blob(digest)?, |name, digest| {
+            self.read_tree(digest, similar.and_then(|tree| tree.folder(name)))
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! Debian packages: found through the image's own sources, and installed offline by its own apt.
+//!
+//! Only options that apt 1.2 (Ubuntu 16.04) has are used.
+
+use std::path::Path;
+
+use url::Url;
+
+use super::sandbox::Sandbox;
+use super::{lay_out, tree};
+use crate::base::{Error, Fault, Result};
+use crate::formats::confined::Confined;
+use crate::model::lock::{AptPin, Pin};
+use crate::net::fetch::{Download, Fetcher};
+use crate::store::Config;
+
+/// With no sources and no lists, apt can only put the given files in order and hand them to dpkg.
+const INSTALL: &str = r#"
+mkdir -p /tmp/lists/partial /tmp/none /tmp/archives/partial
+: >/tmp/sources.list
+DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends --allow-downgrades \
+    -o Dir::Etc::SourceList=/tmp/sources.list -o Dir::Etc::SourceParts=/tmp/none \
+    -o Dir::State::Lists=/tmp/lists -o Dir::Cache=/tmp -o APT::Sandbox::User=root -o Dpkg::Use-Pty=0 \
+    -o Dpkg::Options::=--force-unsafe-io -o Dpkg::Options::=--force-confold /in/files/*.deb
+"#;
+
+/// One line of the image's sources.
+pub struct Source {
+    /// The folder that a package's file name starts from.
+    pub archive: Url,
+    /// The signed index, from `archive`.
+    pub release: String,
+}
+
+/// Asks the image's apt, which knows every format that they are written in.
+pub fn sources(sandbox: &Sandbox<'_>) -> Result<Vec<Source>> {
+    let script =
+        "mkdir -p /tmp/lists/partial; apt-get update --print-uris -o Dir::State::Lists=/tmp/lists >uris";
+    let ran = sandbox.script(script, &[])?.run()?.or(|_| {
+        Error::input("the image's apt cannot list its sources")
+            .hint("`apt` needs an image of Debian or Ubuntu")
+    })?;
+    Ok(ran.text("uris")?.lines().filter_map(parse_source).collect())
+}
+
+/// A `file:` source is skipped: it lies in the image, and must never be read as a path on the host.
+fn parse_source(line: &str) -> Option<Source> {
+    let address = line.split('\'').nth(1).filter(|address| address.ends_with("/InRelease"))?;
+    let end = address.rfind("/dists/").or_else(|| address.rfind('/'))?;
+    let (archive, release) = address.split_at(end + 1);
+    let archive = Url::parse(archive).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+    Some(Source { archive, release: release.to_owned() })
+}
+
+/// Looks for each file at the user's mirrors, and then in each of `sources`.
+pub fn fetch(sandbox: &Sandbox<'_>, sources: &[Source], pins: &[AptPin]) -> Result<()> {
+    let mut archives = Config::load()?.apt_mirrors();
+    for source in sources {
+        if !archives.contains(&source.archive) {
+            archives.push(source.archive.clone());
+        }
+    }
+    let download = |pin: &AptPin| {
+        // Some servers read a bare `+` as a space.
+        let file = format!("./{}", pin.file.as_str().replace('%', "%25").replace('+', "%2B"));
+        let urls = archives.iter().filter_map(|archive| archive.join(&file).ok()).collect();
+        Download { label: pin.file_name().to_owned(), urls, digest: pin.sha256, size: pin.size }
+    };
+    Fetcher::new(sandbox.cx).get(&pins.iter().map(download).collect::<Vec<_>>()).map_err(|error| {
+        if error.fault != Fault::Machine || sandbox.cx.offline {
+            return error;
+        }
+        error
+            .hint("archives drop superseded packages: to keep this one, add a snapshot of the archive to `apt.mirrors` in the configuration file")
+            .hint("or move to today's packages with `hermetic lock --update LOCK`")
+    })
+}
+
+/// `sandbox` is a draft of `root`.
+pub(super) fn install(sandbox: &Sandbox<'_>, root: &Confined, pins: &[AptPin]) -> Result<()> {
+    let cx = sandbox.cx;
+    tree::change_in_place(root, is_litter, || {
+        // Always, so that the root does not depend on what the cache held.
+        fetch(sandbox, &sources(sandbox)?, pins)?;
+        let _task = cx.events.task(format!("installing {} apt packages", pins.len()), None);
+        let mut command = sandbox.script(INSTALL, &[])?;
+        lay_out(cx, pins, &command.input()?)?;
+        command.run()?.or(|_| Error::step("the image's apt cannot install the pinned packages")).map(drop)
+    })
+}
+
+/// Logs, caches and backups hold the time, inode numbers or random bytes.
+fn is_litter(path: &Path) -> bool {
+    let under = |folders: &[&str]| folders.iter().any(|folder| path.starts_with(folder));
+    let is_backup = under(&["var"]) && path.as_os_str().as_encoded_bytes().ends_with(b"-old");
+    is_backup
+        || under(&["run", "var/log", "var/tmp", "var/backups", "etc/machine-id", "var/lib/dbus/machine-id"])
+        || under(&["var/cache"]) && !under(&["var/cache/debconf"])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn archives_come_from_apts_list_of_addresses() {
+        let parsed = |address: &str| {
+            let source = parse_source(&format!("'{address}' name 0 "))?;
+            Some(format!("{} {}", source.archive, source.release))
+        };
+        assert_eq!(
+            parsed("http://a.test/x/dists/b/c/InRelease").unwrap(),
+            "http://a.test/x/ dists/b/c/InRelease"
+        );
+        assert_eq!(parsed("https://a.test/flat/./InRelease").unwrap(), "https://a.test/flat/ InRelease");
+        assert_eq!(parsed("http://a.test/x/dists/b/main/binary-amd64/Packages.xz"), None);
+        assert_eq!(parsed("file:/var/repo/InRelease"), None);
+    }
+}

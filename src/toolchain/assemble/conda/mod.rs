@@ -1,0 +1,113 @@
+//! Conda packages: fetched, unpacked once, and linked into prefixes. No script of theirs runs here.
+
+mod base;
+mod locale;
+mod package;
+mod prefix;
+mod relocate;
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+pub use base::SYSROOT_PACKAGE;
+use package::Package;
+use rattler_conda_types::{Channel, ChannelConfig};
+use url::Url;
+
+use super::assembly::Assembly;
+use super::key;
+use super::transfer::Placer;
+use crate::base::{Digest, Error, Result};
+use crate::formats::confined::Confined;
+use crate::model::definition;
+use crate::model::lock::{CondaPin, Content, Pin};
+use crate::net::fetch::{Download, Fetcher};
+use crate::store::Config;
+
+const AREA: &str = "packages";
+
+/// The channel under rattler's default alias.
+pub fn channel(name: &str) -> Channel {
+    Channel::from_name(name, &ChannelConfig::default_with_root_dir("/".into()))
+}
+
+/// Where `file` of a channel may be: at the user's mirrors, and then in the channel itself.
+pub fn addresses(config: &Config, channel_name: &str, file: &str) -> Vec<Url> {
+    let mut bases = config.conda_mirrors(channel_name);
+    bases.push(channel(channel_name).base_url.into());
+    bases.iter().filter_map(|base| base.join(&format!("./{file}")).ok()).collect()
+}
+
+pub(super) fn downloads<'a>(pins: impl IntoIterator<Item = &'a CondaPin>) -> Result<Vec<Download>> {
+    let config = Config::load()?;
+    let download = |pin: &CondaPin| Download {
+        label: pin.file_name().to_owned(),
+        urls: addresses(&config, pin.channel.as_str(), pin.file.as_str()),
+        digest: pin.sha256,
+        size: pin.size,
+    };
+    Ok(pins.into_iter().map(download).collect())
+}
+
+/// A lock's packages, unpacked and ready to be installed.
+pub(super) struct Unpacked<'a> {
+    content: &'a Content,
+    /// Without an image: the key of the prefix whose C library runs everything, and that library's locale.
+    libc: Option<(&'a str, PathBuf)>,
+    folders: HashMap<Digest, PathBuf>,
+}
+
+pub(super) fn unpack<'a>(assembly: &Assembly<'a>) -> Result<Unpacked<'a>> {
+    let content = assembly.lock.content();
+    let libc = content.image.is_none().then(|| base::choose_libc(content)).transpose()?;
+    let mut pins: Vec<&CondaPin> = content.conda.values().flatten().collect();
+    // The locale is compiled while the rest is unpacked, and the largest package would finish last.
+    let is_libc = |pin: &CondaPin| libc.is_some_and(|(_, libc)| libc.sha256 == pin.sha256);
+    pins.sort_by_key(|pin| (!is_libc(pin), Reverse(pin.size), pin.sha256));
+    pins.dedup_by_key(|pin| pin.sha256);
+    let missing: Vec<_> =
+        pins.iter().copied().filter(|pin| !assembly.shelf.has(AREA, key("package", pin.sha256))).collect();
+    let locale = |pin| locale::layer(assembly, &open(&folder(assembly, pin)?, pin)?);
+    Fetcher::new(assembly.cx).get_each(&downloads(missing.iter().copied())?, |index| {
+        let pin = missing[index];
+        if is_libc(pin) { locale(pin) } else { folder(assembly, pin) }.map(drop)
+    })?;
+    Ok(Unpacked {
+        content,
+        libc: libc.map(|(key, pin)| locale(pin).map(|locale| (key, locale))).transpose()?,
+        folders: pins.iter().map(|pin| Ok((pin.sha256, folder(assembly, pin)?))).collect::<Result<_>>()?,
+    })
+}
+
+impl Unpacked<'_> {
+    /// Installs each prefix. Without an image, it also makes the prefixes a system that can run.
+    pub fn install(&self, root: &Confined, placer: &Placer) -> Result<()> {
+        for (key, pins) in self.content.prefixes() {
+            let prefix = definition::prefix(key);
+            if root.resolve(&prefix)?.is_some() {
+                return Err(Error::input(format!("the image already has {prefix}"))
+                    .hint(format!("give `{key}` under [conda] another name")));
+            }
+            let packages = pins.iter().map(|pin| Ok((&pin.name[..], open(&self.folders[&pin.sha256], pin)?)));
+            prefix::install(root, &prefix, &packages.collect::<Result<HashMap<_, _>>>()?, placer)?;
+        }
+        let Some((key, locale)) = &self.libc else { return Ok(()) };
+        base::install(root, self.content, &definition::prefix(key))?;
+        placer.tree(locale, root, locale::PATH)
+    }
+}
+
+/// The package's folder. Its blob must be in the store unless it has been unpacked before.
+fn folder(assembly: &Assembly<'_>, pin: &CondaPin) -> Result<PathBuf> {
+    assembly.cx.cancel.check()?;
+    let unpack = |folder: &_| package::unpack(&assembly.cx.store, pin, folder);
+    assembly
+        .shelf
+        .folder(AREA, key("package", pin.sha256), unpack)
+        .map_err(|error| error.within(pin.file_name()))
+}
+
+fn open(folder: &Path, pin: &CondaPin) -> Result<Package> {
+    Package::open(folder, pin).map_err(|error| error.within(pin.file_name()))
+}

@@ -1,0 +1,159 @@
+//! Installing unpacked packages into one prefix.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::base::NATIVE_TRIPLETS;
+use super::package::Package;
+use super::relocate::relocate;
+use crate::base::{Error, Result};
+use crate::formats::confined::Confined;
+use crate::model::definition::is_word;
+use crate::toolchain::assemble::transfer::Placer;
+use crate::toolchain::assemble::tree;
+
+struct Prefix<'a> {
+    root: &'a Confined,
+    path: &'a str,
+    python: Option<Python>,
+    placer: &'a Placer,
+}
+
+struct Python {
+    program: String,
+    /// From the prefix.
+    site_packages: PathBuf,
+}
+
+pub fn install(
+    root: &Confined,
+    path: &str,
+    packages: &HashMap<&str, Package>,
+    placer: &Placer,
+) -> Result<()> {
+    let python = packages.get("python").map(|package| {
+        let index = &package.info.index;
+        let series = index.version.split('.').take(2).collect::<Vec<_>>().join(".");
+        let usual = format!("lib/python{series}/site-packages");
+        let site_packages = index.python_site_packages_path.clone().unwrap_or(usual).into();
+        Python { program: format!("{path}/bin/python{series}"), site_packages }
+    });
+    let prefix = Prefix { root, path, python, placer };
+    root.create_dir_all(path)?;
+    for package in dependencies_first(packages) {
+        prefix
+            .add(package)
+            .map_err(|error| error.within(format_args!("package {}", package.info.index.name)))?;
+    }
+    prefix.add_plain_names()
+}
+
+/// Where two packages hold one path, the later one's stays. Ties and cycles are broken by name.
+fn dependencies_first<'a>(packages: &'a HashMap<&str, Package>) -> Vec<&'a Package> {
+    let mut names: Vec<&str> = packages.keys().copied().collect();
+    names.sort_unstable();
+    let mut stack: Vec<(&str, bool)> = names.into_iter().rev().map(|name| (name, false)).collect();
+    let (mut seen, mut order) = (HashSet::new(), Vec::new());
+    while let Some((name, ready)) = stack.pop() {
+        let Some(package) = packages.get(name) else { continue };
+        if ready {
+            order.push(package);
+        } else if seen.insert(name) {
+            stack.push((name, true));
+            let needed = package.info.index.depends.iter().rev();
+            stack.extend(
+                needed.filter_map(|spec| Some((spec.split(|c| " =<>!~[".contains(c)).next()?, false))),
+            );
+        }
+    }
+    order
+}
+
+impl Prefix<'_> {
+    fn add(&self, package: &Package) -> Result<()> {
+        let no_python = || Error::input("it needs a `python` in the same prefix");
+        let python =
+            package.is_noarch_python().then(|| self.python.as_ref().ok_or_else(no_python)).transpose()?;
+        tree::walk(package.files.path(), |name, found| {
+            let path = Path::new(self.path).join(python.map_or(name.to_owned(), |python| python.place(name)));
+            // A folder and a symlink of one name, such as a sysroot's `lib`, yield to whichever came first.
+            if found.is_dir() {
+                return self.root.create_dir_all(&path);
+            }
+            if found.is_symlink() && self.is_folder(&path)? {
+                return Ok(());
+            }
+            match package.info.placeholders.get(name).filter(|_| found.is_file()) {
+                None => self.placer.entry(&package.files, name, found, self.root, &path),
+                Some(old) if old.binary && old.text.len() < self.path.len() => Err(Error::input(format!(
+                    "{} has room for a prefix of {} bytes, and {} is longer",
+                    name.display(),
+                    old.text.len(),
+                    self.path
+                ))),
+                Some(old) => {
+                    let source = package.files.open_file(name)?;
+                    tree::fill(self.root, &path, found.mode() & 0o777, |file| {
+                        relocate(source, file, old, self.path)
+                    })
+                }
+            }
+        })?;
+        let Some(python) = python else { return Ok(()) };
+        package.info.entry_points.iter().try_for_each(|point| {
+            let (name, script) = python.launcher(point)?;
+            tree::write(self.root, format!("{}/bin/{name}", self.path), &script, 0o755)
+        })
+    }
+
+    /// Whether `path` is itself a folder, and not a link to one.
+    fn is_folder(&self, path: &Path) -> Result<bool> {
+        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(true) };
+        let whole = self.root.resolve(parent)?.map(|real| self.root.path().join(real).join(name));
+        Ok(whole.is_some_and(|whole| fs::symlink_metadata(whole).is_ok_and(|found| found.is_dir())))
+    }
+
+    /// Lets `x86_64-conda-linux-gnu-gcc` answer to `gcc`, and so on, unless a package has that name.
+    fn add_plain_names(&self) -> Result<()> {
+        let bin = format!("{}/bin", self.path);
+        let names = tree::names(self.root, &bin)?;
+        let mut taken: HashSet<&str> = names.iter().map(String::as_str).collect();
+        for name in &names {
+            let plain =
+                NATIVE_TRIPLETS.iter().find_map(|triplet| name.strip_prefix(triplet)?.strip_prefix('-'));
+            if let Some(plain) = plain.filter(|plain| is_word(plain, "+-._") && taken.insert(plain)) {
+                self.root.symlink(format!("{bin}/{plain}"), name)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Python {
+    /// Where a file of a package that suits every Python goes, from the prefix.
+    fn place(&self, name: &Path) -> PathBuf {
+        let moved = |from: &str, to: &Path| name.strip_prefix(from).ok().map(|rest| to.join(rest));
+        let moved =
+            moved("site-packages", &self.site_packages).or_else(|| moved("python-scripts", "bin".as_ref()));
+        moved.unwrap_or_else(|| name.to_owned())
+    }
+
+    /// The name and text of the script for `name = module:function`.
+    fn launcher<'a>(&self, point: &'a str) -> Result<(&'a str, String)> {
+        let parse = || {
+            let (name, target) = point.split('[').next()?.split_once('=')?;
+            let (module, function) = target.split_once(':')?;
+            let parts = [name, module, function].map(str::trim);
+            parts.iter().all(|part| is_word(part.trim_start_matches('_'), "+-._")).then_some(parts)
+        };
+        let [name, module, function] =
+            parse().ok_or_else(|| Error::input(format!("{point:?} is not an entry point")))?;
+        let object = function.split('.').next().unwrap_or(function);
+        let body = format!(
+            "from {module} import {object}\n\nif __name__ == '__main__':\n    sys.exit({function}())\n"
+        );
+        Ok((name, format!("#!{}\nimport sys\n\n{body}", self.program)))
+    }
+}

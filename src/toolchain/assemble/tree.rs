@@ -1,0 +1,125 @@
+//! Making trees whose modes and times owe nothing to the caller or the clock.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::base::{Error, IoContext, Result};
+use crate::formats::confined::Confined;
+use crate::model::contract::EPOCH;
+pub use crate::store::walk_sorted as walk;
+
+/// For the listings and settings that are read whole; the largest real ones have a few megabytes.
+const MAX_TEXT_BYTES: u64 = 64 << 20;
+
+/// A new folder with mode 755.
+pub fn create(path: &Path) -> Result<Confined> {
+    fs::create_dir(path).cannot("create", path)?;
+    set_mode(path, 0o755)?;
+    Confined::open(path)
+}
+
+/// The sorted names in the folder that `path` leads to; none if it leads to no folder.
+pub fn names(root: &Confined, path: impl AsRef<Path>) -> Result<Vec<String>> {
+    let Some(dir) = root.resolve(path)?.map(|real| root.path().join(real)).filter(|dir| dir.is_dir()) else {
+        return Ok(Vec::new());
+    };
+    let entries: Vec<_> = fs::read_dir(&dir).and_then(Iterator::collect).cannot("read", &dir)?;
+    let mut names: Vec<String> =
+        entries.iter().filter_map(|entry: &fs::DirEntry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    Ok(names)
+}
+
+/// The text of the file that `path` leads to, if there is one.
+pub fn read(root: &Confined, path: impl AsRef<Path>) -> Result<Option<String>> {
+    let path = path.as_ref();
+    if root.resolve(path)?.is_none() {
+        return Ok(None);
+    }
+    let mut bytes = Vec::new();
+    root.open_file(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).cannot("read", path)?;
+    if bytes.len() as u64 > MAX_TEXT_BYTES {
+        return Err(Error::input(format!("{} is larger than the limit of 64 MiB", path.display())));
+    }
+    Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+/// Writes a file of our own making, which is dated `EPOCH`.
+pub fn write(root: &Confined, path: impl AsRef<Path>, text: &str, mode: u32) -> Result<()> {
+    fill(root, path.as_ref(), mode, |mut file| io::Write::write_all(&mut file, text.as_bytes()))
+}
+
+/// Like `write`, for content that is streamed.
+pub fn fill(
+    root: &Confined,
+    path: &Path,
+    mode: u32,
+    with: impl FnOnce(&File) -> io::Result<()>,
+) -> Result<()> {
+    let file = root.create_file(path, mode)?;
+    let time = SystemTime::UNIX_EPOCH + Duration::from_secs(EPOCH);
+    with(&file).and_then(|()| file.set_modified(time)).cannot("write", path)
+}
+
+/// Dates every folder and symlink `EPOCH`. This is the last change to a root.
+pub fn finish(root: &Confined) -> Result<()> {
+    set_epoch(root.path())?;
+    walk(root.path(), |path, found| if found.is_file() { Ok(()) } else { set_epoch(&root.path().join(path)) })
+}
+
+/// Runs `change`, in which a package manager writes to `root`, and then takes out of the files that it
+/// touched what would differ next time: their mtimes, and the ones that `is_litter` picks.
+pub fn change_in_place(
+    root: &Confined,
+    is_litter: impl Fn(&Path) -> bool,
+    change: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let stamp = |found: &Metadata| (found.len(), found.mtime(), found.mtime_nsec());
+    let mut before = HashMap::new();
+    walk(root.path(), |path, found| {
+        before.insert(path.to_owned(), stamp(found));
+        Ok(())
+    })?;
+    change()?;
+    walk(root.path(), |path, found| {
+        let whole = root.path().join(path);
+        // The same bits as an image's files keep, so that root and other users get one tree.
+        let mode = if found.is_dir() { found.mode() & 0o1777 | 0o700 } else { found.mode() & 0o777 | 0o400 };
+        if !found.is_symlink() && found.mode() & 0o7777 != mode {
+            set_mode(&whole, mode)?;
+        }
+        if found.is_dir() || found.is_symlink() || before.get(path) == Some(&stamp(found)) {
+            Ok(())
+        } else if !found.is_file() || is_litter(path) {
+            root.remove(path)
+        } else {
+            set_epoch(&whole)
+        }
+    })
+}
+
+pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(mode)).cannot("set the mode of", path)
+}
+
+fn set_epoch(path: &Path) -> Result<()> {
+    let time = Timespec { tv_sec: EPOCH as _, tv_nsec: 0 };
+    let times = Timestamps { last_access: time, last_modification: time };
+    rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW).cannot("set the time of", path)
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    fs::write(path, serde_json::to_vec(value).expect("the keys are strings")).cannot("write", path)
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_slice(&fs::read(path).cannot("read", path)?).cannot("read", path)
+}

@@ -1,0 +1,79 @@
+//! Container images: pinning them, fetching them, unpacking them, and making new ones.
+
+mod docker_archive;
+mod export;
+
+mod layers;
+mod layout;
+mod manifest;
+mod registry;
+mod source;
+mod whiteout;
+
+use std::path::Path;
+
+pub use export::{from_root, write_archive};
+
+pub use manifest::Image;
+pub use registry::push;
+use source::{Source, Stored};
+
+use crate::base::{Blob, Error, Result};
+use crate::model::Env;
+use crate::model::image_ref::{ImagePin, Reference, this_platform};
+use crate::store::Context;
+
+/// Pins what `reference` names now. A relative path in it starts from `base_dir`.
+pub fn resolve(cx: &Context, reference: &str, base_dir: &Path) -> Result<ImagePin> {
+    let reference: Reference = reference.parse()?;
+    if cx.offline && matches!(reference, Reference::Registry(_)) {
+        return ImagePin::from_reference(&reference).ok_or_else(|| {
+            Error::machine(format!("--offline forbids asking what {reference} is now"))
+                .hint("a name that ends with @sha256:HASH can be locked offline")
+        });
+    }
+    let (source, platform) = (source::open(cx, &reference, base_dir)?, this_platform());
+    let image = source.current(&platform).and_then(|digest| Image::read(cx, &*source, digest, &platform));
+    let image = image.map_err(about(&reference))?;
+    Ok(ImagePin { reference, digest: image.manifest.digest, platform })
+}
+
+/// Brings every blob of the image into the store, which from then on suffices.
+pub fn fetch(cx: &Context, pin: &ImagePin, base_dir: &Path) -> Result<Image> {
+    with_image(cx, pin, base_dir, |source, image| source.blobs(&image.layers, &|_| Ok(())).map(|()| image))
+}
+
+/// Makes the image's tree in `dest`, an empty folder, fetching what the store lacks on the way.
+/// Every blob is hashed as it is read; after an error, `dest` must be thrown away.
+pub fn unpack(cx: &Context, pin: &ImagePin, base_dir: &Path, dest: &Path) -> Result<()> {
+    with_image(cx, pin, base_dir, |source, image| layers::unpack(cx, source, &image.layers, dest))
+}
+
+/// Every blob of an image that has been fetched, sorted.
+pub fn blobs(cx: &Context, pin: &ImagePin) -> Result<Vec<Blob>> {
+    stored(cx, pin).map(|image| image.blobs())
+}
+
+/// The variables of an image that has been fetched.
+pub fn env(cx: &Context, pin: &ImagePin) -> Result<Env> {
+    stored(cx, pin).map(|image| image.env)
+}
+
+fn stored(cx: &Context, pin: &ImagePin) -> Result<Image> {
+    Image::read(cx, &Stored(cx), pin.digest, &pin.platform).map_err(about(&pin.reference))
+}
+
+fn with_image<T>(
+    cx: &Context,
+    pin: &ImagePin,
+    base_dir: &Path,
+    work: impl FnOnce(&dyn Source, Image) -> Result<T>,
+) -> Result<T> {
+    let source = source::open(cx, &pin.reference, base_dir)?;
+    let image = Image::read(cx, &*source, pin.digest, &pin.platform);
+    image.and_then(|image| work(&*source, image)).map_err(about(&pin.reference))
+}
+
+fn about(reference: &Reference) -> impl FnOnce(Error) -> Error {
+    move |error| error.within(format_args!("image {reference}"))
+}

@@ -1,0 +1,86 @@
+//! Running the conda packages' activation scripts once, to pin the variables that they set.
+
+use super::Locker;
+use crate::base::{Error, Result};
+use crate::formats::confined::Confined;
+use crate::model::Env;
+use crate::model::definition::{self, check_variable};
+use crate::model::lock::Content;
+use crate::toolchain::assemble::sandbox::Sandbox;
+use crate::toolchain::assemble::{self, tree};
+
+/// The scripts are written for bash. Their status means nothing: many end in a test.
+const SCRIPT: &str = r#"
+shell=$(command -v bash || echo /bin/sh)
+exec "$shell" -c '
+for hermetic_prefix do
+    export CONDA_PREFIX="$hermetic_prefix"
+    for hermetic_script in "$hermetic_prefix"/etc/conda/activate.d/*.sh; do
+        if [ -f "$hermetic_script" ]; then . "$hermetic_script"; fi
+    done
+done
+env -0 >/src/env' sh "$@"
+"#;
+
+pub fn capture(locker: &Locker<'_>, content: &Content) -> Result<Env> {
+    let prefixes: Vec<String> = content.prefixes().map(|(key, _)| definition::prefix(key)).collect();
+    if prefixes.is_empty() {
+        return Ok(Env::new());
+    }
+    let mut bare = content.clone();
+    bare.definition.env.clear();
+    let mut toolchain = assemble::prepare(locker.cx, &locker.lock(bare)?, locker.runtime)?;
+    let root = Confined::open(&toolchain.dir)?;
+    let before = Sandbox::fixed(locker.cx, locker.runtime, &toolchain).env;
+    for prefix in &prefixes {
+        toolchain.env.extend(declared(&root, prefix)?);
+        mention_link_scripts(locker, &root, prefix)?;
+    }
+
+    let sandbox = Sandbox::fixed(locker.cx, locker.runtime, &toolchain);
+    let mut command = sandbox.script(SCRIPT, &prefixes.iter().map(String::as_str).collect::<Vec<_>>())?;
+    // So that a script that counts cores gives the same lock on every machine.
+    command.process.variation.one_core = true;
+    let ran = command.run()?.or(super::trial::does_not_start)?;
+    if ran.log.contains("command not found") {
+        let error = Error::input("a package's activation script needs a program that the toolchain lacks");
+        return Err(ran.explain(error.hint("add its package under [conda]; compilers need `sed`")));
+    }
+    if !ran.log.trim().is_empty() {
+        locker.cx.events.notice(ran.explain(Error::input("the packages' activation scripts said:")).message);
+    }
+    let text = ran.text("env")?;
+    let is_new = |&(name, value): &(&str, &str)| {
+        let is_the_shells = ["_", "PWD", "OLDPWD", "SHLVL"].contains(&name) || name.contains("CONDA_BACKUP_");
+        !is_the_shells
+            && check_variable(name, value).is_ok()
+            && before.get(name).is_none_or(|old| old != value)
+    };
+    let set = text.split('\0').filter_map(|entry| entry.split_once('=')).filter(is_new);
+    Ok(set.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+}
+
+/// The variables that packages state in JSON files, with no script.
+fn declared(root: &Confined, prefix: &str) -> Result<Env> {
+    let dir = format!("{prefix}/etc/conda/env_vars.d");
+    let mut env = Env::new();
+    for name in tree::names(root, &dir)?.iter().filter(|name| name.ends_with(".json")) {
+        let text = tree::read(root, format!("{dir}/{name}"))?.unwrap_or_default();
+        let parsed = serde_json::from_str::<Env>(&text);
+        env.extend(parsed.map_err(|cause| Error::input(format!("cannot read {dir}/{name}: {cause}")))?);
+    }
+    Ok(env)
+}
+
+fn mention_link_scripts(locker: &Locker<'_>, root: &Confined, prefix: &str) -> Result<()> {
+    let names = tree::names(root, format!("{prefix}/bin"))?;
+    let packages: Vec<&str> =
+        names.iter().filter_map(|name| name.strip_prefix('.')?.strip_suffix("-post-link.sh")).collect();
+    if !packages.is_empty() {
+        locker
+            .cx
+            .events
+            .notice(format!("post-link scripts are never run; these have one: {}", packages.join(", ")));
+    }
+    Ok(())
+}

@@ -1,0 +1,246 @@
+//! Choosing conda packages with rattler's solver.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::time::Duration;
+
+use rattler_conda_types::{GenericVirtualPackage, MatchSpec, PackageName, RepoDataRecord, Version};
+use rattler_repodata_gateway::sparse::{PackageFormatSelection, SparseRepoData};
+use rattler_solve::{SolveError, SolverImpl, SolverTask, resolvo};
+use rayon::prelude::*;
+
+use super::Locker;
+use crate::base::{Digest, Error, Fault, IoContext, RelPath, Result};
+use crate::formats::confined::decompress;
+use crate::model::Definition;
+use crate::model::definition::{Text, conda_spec};
+use crate::model::lock::{CondaPin, Content};
+use crate::net::fetch::{Fetcher, redacted};
+use crate::store::{Config, Context};
+use crate::toolchain::assemble::conda::{SYSROOT_PACKAGE, addresses, channel};
+
+const SUBDIRS: [&str; 2] = ["linux-64", "noarch"];
+const FORMATS: PackageFormatSelection = PackageFormatSelection::PreferConda;
+/// The largest real index has about 300 MB.
+const MAX_INDEX_BYTES: u64 = 4 << 30;
+const MAX_EXPLANATION_LINES: usize = 16;
+
+struct Index {
+    channel: String,
+    data: SparseRepoData,
+}
+
+pub fn solve(locker: &Locker<'_>, content: &Content) -> Result<BTreeMap<String, Vec<CondaPin>>> {
+    let definition = &content.definition;
+    let mut indexes = None;
+    let mut prefixes = BTreeMap::new();
+    for (key, specs) in &definition.conda {
+        let old_pins =
+            locker.previous.and_then(|old| old.conda.get(key.get_ref())).map_or(&[][..], Vec::as_slice);
+        let same = |old: &Content| {
+            old.definition.conda.get(key) == Some(specs)
+                && old.definition.channels() == definition.channels()
+                && machine(&old.definition).ok() == machine(definition).ok()
+                && specs.iter().all(|spec| old.satisfies(key.get_ref(), spec))
+        };
+        let pins = if locker.unchanged(same).is_some() {
+            old_pins.to_vec()
+        } else {
+            locker.need_network("choose conda packages")?;
+            let indexes = match &indexes {
+                Some(indexes) => indexes,
+                None => indexes.insert(load(locker.cx, definition)?),
+            };
+            solve_prefix(locker, indexes, definition, key, old_pins)?
+        };
+        prefixes.insert(key.get_ref().clone(), pins);
+    }
+    Ok(prefixes)
+}
+
+fn load(cx: &Context, definition: &Definition) -> Result<Vec<Index>> {
+    let config = Config::load()?;
+    let wanted: Vec<_> =
+        definition.channels().into_iter().flat_map(|name| SUBDIRS.map(|dir| (name, dir))).collect();
+    wanted.into_par_iter().map(|(name, subdir)| load_index(cx, &config, name, subdir)).collect()
+}
+
+/// From the first mirror that has it. With mirrors the public channel is never asked, so nobody
+/// can supply a private channel's packages by taking its name there.
+fn load_index(cx: &Context, config: &Config, name: &str, subdir: &str) -> Result<Index> {
+    let fetcher = Fetcher::new(cx);
+    let [packed, plain] =
+        ["json.zst", "json"].map(|end| addresses(config, name, &format!("{subdir}/repodata.{end}")));
+    let mut failures = String::new();
+    for (packed, plain) in packed.iter().zip(&plain).take(config.conda_mirrors(name).len().max(1)) {
+        let found =
+            fetcher.try_download(packed).transpose().or_else(|| fetcher.try_download(plain).transpose());
+        let blob = match found {
+            Some(Ok(blob)) => blob,
+            Some(Err(error)) if error.fault == Fault::Cancelled => return Err(error),
+            Some(Err(error)) => {
+                failures += &format!("\n  {error}");
+                continue;
+            }
+            None => {
+                failures += &format!("\n  there is no {}", redacted(plain));
+                continue;
+            }
+        };
+        // The solver maps the index into memory, so the file may go once it is open.
+        let mut json = cx.store.temp_file()?;
+        let read = File::open(cx.store.blob_path(blob.digest)).and_then(decompress).and_then(|text| {
+            std::io::copy(&mut std::io::Read::take(text, MAX_INDEX_BYTES), json.as_file_mut())?;
+            SparseRepoData::from_file(channel(name), subdir, json.path(), None)
+        });
+        return Ok(Index { channel: name.to_owned(), data: read.cannot("read the index", redacted(plain))? });
+    }
+    Err(Error::machine(format!("cannot fetch the index of {name}/{subdir}{failures}")))
+}
+
+fn solve_prefix(
+    locker: &Locker<'_>,
+    indexes: &[Index],
+    definition: &Definition,
+    key: &Text,
+    old_pins: &[CondaPin],
+) -> Result<Vec<CondaPin>> {
+    let _task = locker.cx.events.task(format!("solving `{key}`"), None);
+    let texts = &definition.conda[key];
+    let specs: Vec<MatchSpec> = texts.iter().map(|text| conda_spec(text.get_ref())).collect::<Result<_>>()?;
+    let names = specs.iter().filter_map(|spec| spec.name.as_exact().cloned());
+    let records =
+        SparseRepoData::load_records_recursive(indexes.iter().map(|index| &index.data), names, None, FORMATS)
+            .cannot("read", "a channel's index")?;
+    for (text, spec) in texts.iter().zip(&specs) {
+        check_offered(spec, indexes, &records)
+            .map_err(|error| error.at(locker.document.place(text.span())))?;
+    }
+
+    let old: HashSet<Digest> = old_pins.iter().map(|pin| pin.sha256).collect();
+    let kept =
+        records.iter().flatten().filter(|record| sha256(record).is_some_and(|hash| old.contains(&hash)));
+    let task = SolverTask {
+        specs,
+        locked_packages: kept.collect(),
+        virtual_packages: machine(definition)?,
+        timeout: Some(Duration::from_mins(5)),
+        ..records.iter().collect()
+    };
+    let solved = resolvo::Solver
+        .solve(task)
+        .map_err(|cause| explain(key, &cause).at(locker.document.place(key.span())))?;
+    let pin = |record: &RepoDataRecord| {
+        let from =
+            |(_, offered): &(_, &Vec<RepoDataRecord>)| offered.iter().any(|other| other.url == record.url);
+        let (index, _) = indexes.iter().zip(&records).find(from).expect("the solver chose among these");
+        pin(index, record).ok_or_else(|| {
+            Error::input(format!("the channel gives no SHA-256 or size for {}", record.identifier))
+                .hint("ask for a newer build of it")
+        })
+    };
+    let mut pins: Vec<CondaPin> = solved.records.iter().map(pin).collect::<Result<_>>()?;
+    pins.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(pins)
+}
+
+/// The usual mistakes get a plainer answer than the solver's.
+fn check_offered(spec: &MatchSpec, indexes: &[Index], records: &[Vec<RepoDataRecord>]) -> Result<()> {
+    let name = spec.name.as_exact().map_or("", PackageName::as_normalized);
+    let named = records.iter().flatten().map(|record| &record.package_record);
+    let mut versions: Vec<&Version> = named
+        .filter(|record| record.name.as_normalized() == name)
+        .map(|record| record.version.version())
+        .collect();
+    if versions.is_empty() {
+        let known = indexes.iter().flat_map(|index| index.data.package_names(FORMATS));
+        return Err(Error::input(format!("no channel has a package `{name}`")).suggest(name, known));
+    }
+    let Some(wanted) =
+        spec.version.as_ref().filter(|wanted| !versions.iter().any(|found| wanted.matches(found)))
+    else {
+        return Ok(());
+    };
+    versions.sort();
+    let mut series: Vec<String> = versions
+        .iter()
+        .map(|version| version.to_string().split('.').take(2).collect::<Vec<_>>().join("."))
+        .collect();
+    series.dedup();
+    let newest = series[series.len().saturating_sub(40)..].join(", ");
+    Err(Error::input(format!("no version of `{name}` is {wanted}"))
+        .hint(format!("the channels have {newest}")))
+}
+
+/// The machine that the solver assumes. It comes from the definition alone, so every host agrees.
+fn machine(definition: &Definition) -> Result<Vec<GenericVirtualPackage>> {
+    let sysroot_version = |text: &Text| {
+        let rest = text.get_ref().strip_prefix(SYSROOT_PACKAGE)?.trim_start_matches([' ', '=', '>']);
+        let digits = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
+        digits.trim_end_matches('.').parse::<Version>().ok()
+    };
+    // Over an image, a sysroot is only compiled against.
+    let sysroots = definition.conda.values().flatten().filter(|_| definition.image.is_none());
+    let glibc =
+        sysroots.filter_map(sysroot_version).max().map_or("2.17".into(), |version| version.to_string());
+    let mut assumed = BTreeMap::from([("glibc", &glibc[..]), ("linux", "4.18"), ("unix", "0")]);
+    assumed.extend(
+        definition.assumed.iter().map(|(name, version)| (&name.get_ref()[..], &version.get_ref()[..])),
+    );
+    let package = |(name, version): (&str, &str)| {
+        Ok(GenericVirtualPackage {
+            name: PackageName::new_unchecked(format!("__{name}")),
+            version: version.parse().map_err(|_| Error::input(format!("`{version}` is not a version")))?,
+            build_string: "0".parse().expect("a digit is a build string"),
+        })
+    };
+    assumed.into_iter().map(package).collect()
+}
+
+fn sha256(record: &RepoDataRecord) -> Option<Digest> {
+    Some(Digest::from_bytes(record.package_record.sha256?.into()))
+}
+
+fn pin(index: &Index, record: &RepoDataRecord) -> Option<CondaPin> {
+    let package = &record.package_record;
+    Some(CondaPin {
+        name: package.name.as_normalized().to_owned(),
+        version: package.version.to_string(),
+        build: package.build.to_string(),
+        channel: RelPath::new(&index.channel).ok()?,
+        file: RelPath::new(&format!("{}/{}", index.data.subdir(), record.identifier)).ok()?,
+        size: package.size?,
+        sha256: sha256(record)?,
+        license: package.license.clone().filter(|text| !text.is_empty()),
+    })
+}
+
+/// The solver draws a tree of every build that it tried; the first path under each request says enough.
+fn explain(key: &Text, cause: &SolveError) -> Error {
+    let SolveError::Unsolvable(trees) = cause else {
+        return Error::input(format!("cannot solve `{key}`: {cause}"));
+    };
+    let whole = trees.join("\n");
+    tracing::debug!("{whole}");
+    let (mut lines, mut deepest) = (Vec::new(), None);
+    for line in whole.lines().filter(|line| !line.starts_with("The following")) {
+        let text = line.trim_start_matches(['│', '├', '└', '─', ' ']);
+        let depth = ((line.chars().count() - text.chars().count()) / 3).saturating_sub(1);
+        deepest = (depth == 0 || deepest.is_some_and(|above| depth > above)).then_some(depth);
+        if deepest.is_some() {
+            let wordy =
+                [", which cannot be installed", " cannot be installed because", " can be installed with"];
+            let text = wordy.iter().fold(text, |text, rest| text.split(rest).next().unwrap_or(text));
+            lines.push(format!("\n  {}{text:.120}", "  ".repeat(depth)));
+        }
+    }
+    lines.truncate(MAX_EXPLANATION_LINES);
+    let hint = if whole.contains(" __") {
+        "a name that starts with `__` is a fact about the machine: state it under [virtual], as in `cuda = \"12.4\"`"
+    } else {
+        "loosen a version, or move a package to a prefix of its own under [conda]"
+    };
+    Error::input(format!("the packages of `{key}` cannot be installed together{}", lines.concat()))
+        .hint(hint)
+        .hint("--verbose shows the solver's whole account")
+}
