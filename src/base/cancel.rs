@@ -1,8 +1,10 @@
 //! Stopping work early. Everything on disk survives a kill, so only processes need ending.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::error::{Error, Result};
 
@@ -27,7 +29,7 @@ pub struct Guard {
 
 impl Cancel {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.0.lock()
     }
 
     pub fn cancel(&self) {
@@ -54,9 +56,9 @@ impl Cancel {
         Ok(Guard { cancel: self.clone(), id })
     }
 
-    /// Waits until no guard is left, or for `patience`.
-    pub fn drain(&self, patience: Duration) {
-        drop(self.0.1.wait_timeout_while(self.state(), patience, |state| !state.guards.is_empty()));
+    /// Waits until no guard is left, or for `limit`.
+    pub fn drain(&self, limit: Duration) {
+        self.0.1.wait_while_for(&mut self.state(), |state| !state.guards.is_empty(), limit);
     }
 }
 

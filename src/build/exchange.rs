@@ -1,7 +1,9 @@
 //! When a build turns to the shared cache: before it copies any source, and as each job ends.
 
 use std::collections::HashSet;
-use std::sync::{Mutex, mpsc};
+use std::sync::mpsc;
+
+use parking_lot::Mutex;
 
 use super::shared_cache::{Sharing, Slot, Transfer};
 use super::{Build, Done, Ending, Reuse};
@@ -70,7 +72,7 @@ impl Build<'_> {
         };
         let (send, queue) = mpsc::channel();
         let queue = Mutex::new(queue);
-        let next = || queue.lock().ok()?.recv().ok();
+        let next = || queue.lock().recv().ok();
         std::thread::scope(|scope| {
             for _ in 0..PUSHES_AT_ONCE {
                 scope.spawn(|| std::iter::from_fn(next).for_each(|id| self.push(sharing, id)));

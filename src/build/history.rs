@@ -9,7 +9,7 @@ use super::{Build, Ending};
 use crate::base::{Blob, Digest, IoContext, RelPath, Result, remove_tree};
 use crate::model::{Action, HostFacts};
 use crate::source::Project;
-use crate::store::Store;
+use crate::store::{Area, Store};
 
 const VERSION: u32 = 1;
 
@@ -56,18 +56,18 @@ fn read_json<T: serde::de::DeserializeOwned>(store: &Store, digest: Digest) -> R
 }
 
 fn path(store: &Store, project: &Project) -> PathBuf {
-    store.path("local/history").join(project.id().hex())
+    store.entry(Area::History, project.id())
 }
 
 /// Where the job's `/src` is kept from when it fails until it next runs. Builds of one action take turns,
 /// so no two write to one such folder.
 pub fn failed_folder(store: &Store, project: &Project, job: &RelPath, action: Digest) -> PathBuf {
-    store.path("local/failed").join(project.id().hex()).join(Digest::of(format!("{job} {action}")).hex())
+    store.entry(Area::Failed, project.id()).join(Digest::of(format!("{job} {action}")).hex())
 }
 
 /// Holds the job's log from when it starts until its end is recorded, so also after any kind of interruption.
 pub fn live_log(store: &Store, project: &Project, job: &RelPath) -> PathBuf {
-    store.path("local/logs").join(project.id().hex()).join(Digest::of(job.as_str()).hex())
+    store.entry(Area::Logs, project.id()).join(Digest::of(job.as_str()).hex())
 }
 
 pub(super) fn begin_log(store: &Store, project: &Project, job: &RelPath) -> Result<PathBuf> {
@@ -84,7 +84,7 @@ pub fn read(store: &Store, project: &Project) -> History {
 
 pub(super) fn record(build: &Build<'_>) -> Result<()> {
     let (store, project) = (&build.cx.store, build.project);
-    let _turn = store.lock(&format!("history-{}", project.id().hex()), "this checkout's history")?;
+    let _turn = store.file_lock(&format!("history-{}", project.id().hex()), "this checkout's history")?;
     let mut history = read(store, project);
     let (mut changed, mut ended) = (false, Vec::new());
     let mut components = BTreeMap::new();

@@ -102,7 +102,7 @@ impl Build<'_> {
         let is_cacheable = self.is_cacheable(&action);
         let turn = format!("result-{}", self.key(id, &action, false).hex());
         let _turn = is_cacheable
-            .then(|| store.lock(&turn, &format!("`{name}`, which is being built already")))
+            .then(|| store.file_lock(&turn, &format!("`{name}`, which is being built already")))
             .transpose()?;
         if let Some(done) = self.cached(id, action.clone()) {
             return Ok(Ending::Done(done));

@@ -34,7 +34,7 @@ use crate::model::{Action, Job, JobId, Tree};
 use crate::sandbox::Limits;
 use crate::source::Project;
 use crate::source::snapshot::{Copies, Stop};
-use crate::store::Context;
+use crate::store::{Area, Context};
 
 /// How often the source is scanned anew because a file changed before it could be copied.
 const SNAPSHOT_TRIES: usize = 5;
@@ -158,8 +158,8 @@ impl<'a> Build<'a> {
         }
         let here = if settings.elsewhere { &[] } else { selected };
         let hosts = host::find(&project.plan, here, &settings.gpus)?;
-        for area in ["local/sources", "local/failed", "local/history", "local/logs"] {
-            cx.store.claim(&cx.store.path(area).join(project.id().hex()));
+        for area in [Area::Sources, Area::Failed, Area::History, Area::Logs] {
+            cx.store.mark_used(&cx.store.entry(area, project.id()));
         }
         let sources = Sources::scan(cx, project, settings, true)?;
         let mut build = Self {

@@ -1,9 +1,9 @@
 //! What a build takes from a shared cache and gives to it. Trouble there is a warning, never a failure.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::Done;
@@ -106,20 +106,16 @@ impl Sharing {
 
     /// What this run did about `key`.
     pub fn transfer(&self, key: Digest) -> Option<Transfer> {
-        self.state().transfers.get(&key).copied()
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().transfers.get(&key).copied()
     }
 
     fn has(&self, trouble: Trouble) -> bool {
-        self.state().troubles.contains(&trouble)
+        self.state.lock().troubles.contains(&trouble)
     }
 
     /// The result, with its blobs in the store. `pinned` is the only tree that the job may have made.
     pub(super) fn pull(&self, slot: Slot<'_>, action: Action, pinned: Option<Digest>) -> Option<Done> {
-        if self.has(Trouble::Down) || self.state().unsound.contains(&slot.key) {
+        if self.has(Trouble::Down) || self.state.lock().unsound.contains(&slot.key) {
             return None;
         }
         let started = Instant::now();
@@ -136,7 +132,7 @@ impl Sharing {
         };
         pull().unwrap_or_else(|error| {
             if error.fault == Fault::Mismatch {
-                self.state().unsound.insert(slot.key);
+                self.state.lock().unsound.insert(slot.key);
                 let what =
                     format!("ignoring the shared cache's entry for `{}` ({})", slot.job, slot.key.hex());
                 self.warn(Trouble::Entry, &what, &error);
@@ -153,7 +149,7 @@ impl Sharing {
             return;
         }
         if done.incremental && self.push != Push::Incremental {
-            if self.state().troubles.insert(Trouble::Withheld) {
+            if self.state.lock().troubles.insert(Trouble::Withheld) {
                 self.events.notice(format!(
                     "not pushing `{}` or any other result that rests on a step's `caches`; \
                      pass --no-cache for clean ones, or --push-incremental",
@@ -175,7 +171,7 @@ impl Sharing {
     /// `found` is `None` for an entry that cannot be read.
     fn replace(&self, slot: Slot<'_>, done: &Done, found: Option<Lookup>) -> Result<()> {
         let (started, ours) = (Instant::now(), Record::new(slot.key, done));
-        let is_unsound = self.state().unsound.contains(&slot.key);
+        let is_unsound = self.state.lock().unsound.contains(&slot.key);
         let replaces = match &found {
             Some(Lookup::Found(offer)) => Some(Blob::of(&offer.record)),
             _ => None,
@@ -199,13 +195,7 @@ impl Sharing {
             _ => true,
         };
         let record = ours.bytes();
-        let sign = |signer: &Mutex<Signer>| {
-            Envelope::sign(
-                &signer.lock().unwrap_or_else(PoisonError::into_inner),
-                PAYLOAD_TYPE,
-                record.clone(),
-            )
-        };
+        let sign = |signer: &Mutex<Signer>| Envelope::sign(&signer.lock(), PAYLOAD_TYPE, record.clone());
         let signature = self.signer.as_ref().map(sign).transpose()?.map(|envelope| envelope.bytes());
         let parcel = Parcel {
             record: &record,
@@ -224,7 +214,10 @@ impl Sharing {
     }
 
     fn note(&self, key: Digest, direction: &'static str, started: Instant) {
-        self.state().transfers.insert(key, Transfer { direction, seconds: started.elapsed().as_secs_f64() });
+        self.state
+            .lock()
+            .transfers
+            .insert(key, Transfer { direction, seconds: started.elapsed().as_secs_f64() });
     }
 
     fn give_up(&self, error: &Error) {
@@ -242,7 +235,7 @@ impl Sharing {
             error.message.lines().take(1).chain(error.hints.iter().map(String::as_str)).collect();
         // A server's words must not drive the terminal.
         let text = format!("{what}: {}", cause.join("; ")).replace(char::is_control, " ");
-        if error.fault != Fault::Cancelled && self.state().troubles.insert(trouble) {
+        if error.fault != Fault::Cancelled && self.state.lock().troubles.insert(trouble) {
             self.events.emit(Event::Warning(&text));
         } else {
             tracing::debug!("{text}");

@@ -11,7 +11,7 @@ use crate::model::{JobId, Node, Tree, output_names};
 use crate::source::snapshot::{Copies, Origin, Scope, Snapshot, Stop, Wish};
 use crate::source::stamps::Stamps;
 use crate::source::{Project, pinned};
-use crate::store::{Config, Context};
+use crate::store::Context;
 
 /// How many pinned sources are fetched at once.
 const FETCHES: usize = 8;
@@ -56,11 +56,11 @@ impl<'a> Sources<'a> {
         let streams = ["/proc/self/fd/1", "/proc/self/fd/2"]
             .into_iter()
             .filter_map(|link| std::fs::read_link(link).ok());
-        let skip = settings.skip.iter().cloned().chain(Config::load()?.private_files()).chain(streams);
+        let skip = settings.skip.iter().cloned().chain(cx.config.private_files()).chain(streams);
         let scope = Scope {
             root,
             inputs: &Vec::from_iter(inputs.values()),
-            skip: &Vec::from_iter(skip.chain([store.path("")])),
+            skip: &Vec::from_iter(skip.chain([store.dir().to_owned()])),
             outs: &Vec::from_iter(
                 settings.out.clone().into_iter().chain([root.join(output_names::DEFAULT_FOLDER)]),
             ),

@@ -1,7 +1,7 @@
 //! The options of every command, and the context that they open.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::render::{progress, streams};
 use super::signals;
@@ -23,19 +23,21 @@ pub struct Global {
     #[arg(skip)]
     pub cancel: Cancel,
     #[arg(skip)]
-    pub signal: std::sync::Arc<OnceLock<u8>>,
-    /// The first context that the command opened, and the size that its cache is kept to.
+    pub signal: Arc<OnceLock<u8>>,
     #[arg(skip)]
-    pub opened: OnceLock<(Context, u64)>,
+    config: OnceLock<Result<Arc<Config>>>,
+    /// The first context that the command opened.
+    #[arg(skip)]
+    pub opened: OnceLock<Context>,
 }
 
 /// Trouble here does not change what the command has done.
-pub fn trim(cx: &Context, max_size: u64) {
+pub fn trim(cx: &Context) {
     let size = indicatif::BinaryBytes;
-    match gc::trim(cx, max_size) {
+    match gc::trim(cx) {
         Ok(Some(done)) if done.removed > 0 => cx.events.notice(format!(
             "the cache had grown past {}, so {} that were used least recently are gone",
-            size(max_size),
+            size(cx.config.cache.max_size),
             size(done.freed)
         )),
         Ok(_) => {}
@@ -68,6 +70,10 @@ impl Global {
         Ok(())
     }
 
+    pub fn config(&self) -> Result<Arc<Config>> {
+        self.config.get_or_init(|| Config::load().map(Arc::new)).clone()
+    }
+
     /// Opens the cache, and shows events on stderr.
     pub fn context(&self, offline: bool) -> Result<Context> {
         let default = || {
@@ -78,10 +84,15 @@ impl Global {
             Error::machine("there is no home folder to keep the cache in")
                 .hint("set HERMETIC_CACHE or pass --cache-dir")
         })?;
-        let (max_size, events) = (Config::load()?.cache.max_size, progress::events());
-        let cx =
-            Context { store: Store::open_with(&dir, &events)?, events, cancel: self.cancel.clone(), offline };
-        self.opened.get_or_init(|| (cx.clone(), max_size));
+        let (config, events) = (self.config()?, progress::events());
+        let cx = Context {
+            config,
+            store: Store::open(&dir, &events)?,
+            events,
+            cancel: self.cancel.clone(),
+            offline,
+        };
+        self.opened.get_or_init(|| cx.clone());
         Ok(cx)
     }
 }

@@ -120,8 +120,8 @@ pub fn main() -> ExitCode {
         (None, Ok(code)) => code,
         (None, Err(error)) => report::fail(&error),
     };
-    if let Some((cx, max_size)) = global.opened.get().filter(|(cx, _)| trims && cx.store.has_written()) {
-        trim(cx, *max_size);
+    if let Some(cx) = global.opened.get().filter(|cx| trims && cx.store.has_written()) {
+        trim(cx);
     }
     code
 }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::snapshot::git::{Lookup, WorkTree};
 use crate::base::{Digest, Error, IoContext, Pattern, Patterns, Result, secret};
@@ -65,10 +67,6 @@ pub fn locks_at_hand(root: &Path) -> Vec<PathBuf> {
         .flat_map(|folder| std::fs::read_dir(folder).into_iter().flatten().flatten())
         .map(|entry| entry.path());
     files.filter(|path| path.extension().is_some_and(|extension| extension == "lock")).collect()
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn lock_folders(root: &Path) -> impl Iterator<Item = PathBuf> {
@@ -135,7 +133,7 @@ impl Project {
 
     /// The git work tree that the project is in.
     pub fn work_tree(&self) -> Lookup {
-        locked(&self.early_lookup).take().unwrap_or_else(|| Lookup::start(self.root.clone()))
+        self.early_lookup.lock().take().unwrap_or_else(|| Lookup::start(self.root.clone()))
     }
 
     /// Names this checkout in the cache's `local` area.
@@ -187,7 +185,7 @@ impl Project {
         let values = match &job.git_info {
             GitInfo::Nobody => return Ok(job.env.clone()),
             GitInfo::Project => (self.recalled_git.get().cloned())
-                .map_or_else(|| locked(&self.git).get_or_insert_with(own).clone(), Ok)
+                .map_or_else(|| self.git.lock().get_or_insert_with(own).clone(), Ok)
                 .map_err(|error| error.within(format_args!("step `{}` asks for `git-info`", job.step)))?,
             GitInfo::Source(name) => [&self.pins.source[name].commit, &self.pins.source[name].describe]
                 .map(|text| text.clone().unwrap_or_default()),
@@ -212,11 +210,11 @@ impl Project {
 
     /// For when the checkout has changed since git was asked about it.
     pub fn forget_git_info(&self) {
-        *locked(&self.git) = None;
+        *self.git.lock() = None;
     }
 
     pub fn settled_pins(&self) -> MutexGuard<'_, HashSet<String>> {
-        locked(&self.settled_pins)
+        self.settled_pins.lock()
     }
 
     /// Fails if the definition behind the lock of one of `jobs` has changed.

@@ -46,7 +46,7 @@ fn size<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u64, D::Err
 }
 
 /// How the remote executor at one address is used.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Executor {
     pub headers: BTreeMap<String, String>,
@@ -169,9 +169,13 @@ impl Config {
     }
 
     /// Empty unless the file names `url`, so that no login goes to another service.
-    pub fn executor(self, url: &str) -> Executor {
+    pub fn executor(&self, url: &str) -> Executor {
         let is_it = |known: &str| known.trim_end_matches('/') == url.trim_end_matches('/');
-        self.executor.into_iter().find(|(known, _)| is_it(known)).map(|(_, found)| found).unwrap_or_default()
+        self.executor
+            .iter()
+            .find(|(known, _)| is_it(known))
+            .map(|(_, found)| found.clone())
+            .unwrap_or_default()
     }
 
     /// The folders, each ending with a slash, that hold a copy of `channel`, in the order to try.

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{RESULTS, Store};
+use super::Store;
+use super::cache::Area;
 use crate::base::{Digest, Result};
 use crate::model::project_lock::SourcePin;
 
@@ -31,7 +32,7 @@ fn id(pin: &SourcePin) -> Digest {
 }
 
 fn path(store: &Store, tree: Digest) -> PathBuf {
-    store.path(RESULTS).join(Digest::of(format!("pins of {tree}")).hex())
+    store.entry(Area::Results, Digest::of(format!("pins of {tree}")))
 }
 
 fn read(store: &Store, file: &Path) -> Option<Record> {
@@ -47,7 +48,7 @@ pub fn is_record(store: &Store, file: &Path) -> bool {
 /// Whether the pin was seen to give its tree. `None` if the cache does not know where that tree came from.
 pub fn look_up(store: &Store, pin: &SourcePin) -> Option<bool> {
     let file = path(store, pin.tree);
-    Some(store.claim(&file).then(|| read(store, &file))??.pins.contains(&id(pin)))
+    Some(store.mark_used(&file).then(|| read(store, &file))??.pins.contains(&id(pin)))
 }
 
 pub fn add(store: &Store, pin: &SourcePin) -> Result<()> {

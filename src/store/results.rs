@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{RESULTS, Store};
+use super::Store;
+use super::cache::Area;
 use crate::base::{Blob, Digest, Error, Result};
 use crate::build::Done;
 use crate::formats::normalize::Report;
@@ -76,7 +77,7 @@ impl Record {
     /// `None` if a blob is lost.
     pub fn stored_outputs(&self, store: &Store) -> Option<Arc<Tree>> {
         let outputs = store.read_tree(self.outputs, None).ok()?;
-        let whole = outputs.listing().values().filter_map(Leaf::blob).all(|blob| store.has_unclaimed(blob));
+        let whole = outputs.listing().values().filter_map(Leaf::blob).all(|blob| store.contains(blob));
         whole.then_some(outputs)
     }
 
@@ -98,13 +99,13 @@ impl Record {
 }
 
 pub fn path(store: &Store, key: Digest) -> PathBuf {
-    store.path(RESULTS).join(key.hex())
+    store.entry(Area::Results, key)
 }
 
 /// A record that is damaged, or has lost a blob, is a miss. The claim on it covers its blobs.
 pub fn read(store: &Store, key: Digest, action: Action) -> Option<Done> {
     let path = path(store, key);
-    let record = store.claim(&path).then(|| Record::read(&path))??;
+    let record = store.mark_used(&path).then(|| Record::read(&path))??;
     let outputs = record.stored_outputs(store)?;
     Some(record.into_done(action, outputs))
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::RESULTS;
+use super::cache::Area;
 use super::context::Context;
 use super::gc::inventory::entries;
 use super::results::Record;
@@ -24,7 +24,7 @@ pub struct Verified {
 pub fn verify(cx: &Context) -> Result<Verified> {
     let store = &cx.store;
     let blobs: Vec<PathBuf> =
-        entries(&store.path("blobs")).iter().flat_map(|folder| entries(folder)).collect();
+        entries(&store.area(Area::Blobs)).iter().flat_map(|folder| entries(folder)).collect();
     let bytes = blobs.iter().filter_map(|path| fs::metadata(path).ok()).map(|found| found.len()).sum();
     let task = cx.events.task(format!("hashing {} blobs", blobs.len()), Some(bytes));
     let mut removed = remove_damaged(&blobs, |path| {
@@ -40,12 +40,12 @@ pub fn verify(cx: &Context) -> Result<Verified> {
         Ok(Some(found.digest) == named)
     })?;
     drop(task);
-    let mut records = entries(&store.path(RESULTS));
+    let mut records = entries(&store.area(Area::Results));
     records.retain(|path| !super::confirmed_pins::is_record(store, path));
     removed.extend(remove_damaged(&records, |path| {
         Ok(Record::read(path).is_some_and(|record| record.stored_outputs(store).is_some()))
     })?);
-    let inside = |path: &PathBuf| path.strip_prefix(store.path("")).unwrap_or(path).display().to_string();
+    let inside = |path: &PathBuf| path.strip_prefix(store.dir()).unwrap_or(path).display().to_string();
     Ok(Verified { blobs: blobs.len(), results: records.len(), removed: removed.iter().map(inside).collect() })
 }
 

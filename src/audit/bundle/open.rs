@@ -44,7 +44,7 @@ impl Bundle {
         let store = if index.thin {
             cx.store.clone()
         } else {
-            Store::open_with(&scratch.path().join("cache"), &cx.events)?
+            Store::open(&scratch.path().join("cache"), &cx.events)?
         };
         let members = archive::read(&mut body, MAX_MEMBERS, |content| {
             cx.cancel.check().and_then(|()| store.put(content))

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{MEBIBYTES, context};
+use super::MEBIBYTES;
 use crate::audit::bundle::Bundle;
 use crate::audit::statement::{Claims, NAMESPACE};
 use crate::audit::verify::{Hearing, Inputs, check_files};
@@ -12,7 +12,7 @@ use crate::base::capped::capped;
 use crate::formats::mutate::{Dice, damaged};
 use crate::formats::signing::Signers;
 use crate::model::Receipt;
-use crate::store::Store;
+use crate::store::{Context, Store};
 
 const CASES: usize = 300;
 
@@ -37,7 +37,7 @@ fn accepted(whole: &[u8], accepts: impl Fn(Vec<u8>) -> bool) -> usize {
 #[test]
 fn a_resealed_bundle_passes_only_with_the_same_source_and_artifacts() {
     capped(MEBIBYTES, 120, |folder| {
-        let (cx, path) = (context(&Store::open(&folder.join("cache")).unwrap()), folder.join("bundle"));
+        let (cx, path) = (Context::quiet(&Store::quiet(&folder.join("cache")), true), folder.join("bundle"));
         let whole = fs::read(sample("thin.tar")).unwrap();
         let (body, tail) = whole.split_at(whole.len() - 2048);
         let accepts = |body: Vec<u8>| {

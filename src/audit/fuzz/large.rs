@@ -41,7 +41,7 @@ fn a_zip_of_5_gb_takes_under_200_mb() {
 }
 
 fn rewrite(folder: &Path) {
-    let store = Store::open(folder).unwrap();
+    let store = Store::quiet(folder);
     let input = store.temp_file().unwrap();
     let mut writer = zip::ZipWriter::new(Sparse(input.reopen().unwrap()));
     let stored = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);

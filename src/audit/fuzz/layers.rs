@@ -34,7 +34,7 @@ fn fuzz(cases: Range<u64>) {
             let (lower, (name, upper)) = (&dice.pick(&tars).1, dice.pick(&tars));
             eprintln!("case {case}: {name}");
             fs::create_dir("/root").unwrap();
-            let store = Store::open(Path::new("/cache")).unwrap();
+            let store = Store::quiet(Path::new("/cache"));
             if let Err(error) = unpack(&store, &[lower, &pair(dice, upper)[0]], Path::new("/root")) {
                 assert_eq!(error.fault, Fault::Input, "{error}");
                 refused += 1;
@@ -56,7 +56,7 @@ fn fuzz(cases: Range<u64>) {
 #[test]
 fn a_hard_link_to_nothing_is_the_layers_fault() {
     let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(folder.path()).unwrap();
+    let store = Store::quiet(folder.path());
     super::limits::no_layer(&store, &super::limits::header(tar::EntryType::Link, "link", 0), "names no file");
 }
 

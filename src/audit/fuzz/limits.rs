@@ -18,7 +18,7 @@ const INDEX_LIMIT: &str = "more than 1000000 members or 256 MiB of headers";
 
 /// Most need under 5 seconds of processor time, which goes into making and hashing the file.
 fn with_store(body: impl FnOnce(&Store)) {
-    capped(MEBIBYTES, 60, |folder| body(&Store::open(folder).unwrap()));
+    capped(MEBIBYTES, 60, |folder| body(&Store::quiet(folder)));
 }
 
 /// What `diff` says of `bytes`, followed by a hole up to `len`, against a slightly longer file.
@@ -212,7 +212,7 @@ fn layers_that_are_too_large_or_too_deep() {
 #[ignore = "slow: ci/full runs it"]
 fn one_member_too_many() {
     capped(MEBIBYTES, 600, |folder| {
-        let store = &Store::open(folder).unwrap();
+        let store = &Store::quiet(folder);
         let library = [b"!<arch>\n".to_vec(), ar_member("a/", b"").repeat(1_000_001)].concat();
         both_refuse(store, &library, library.len() as u64, INDEX_LIMIT);
         drop(library);

@@ -13,7 +13,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::base::{Blob, Events, RelPath, Result};
+use crate::base::{Blob, RelPath, Result};
 use crate::formats::normalize::Report;
 use crate::model::image_ref::{ImagePin, this_platform};
 use crate::store::{Context, Store};
@@ -30,10 +30,6 @@ fn samples(folder: &Path) -> Vec<(String, Vec<u8>)> {
         files.map(|file| (file.file_name().into_string().unwrap(), fs::read(file.path()).unwrap())).collect();
     samples.sort();
     samples
-}
-
-fn context(store: &Store) -> Context {
-    Context { store: store.clone(), events: Events::new(|_| {}), cancel: Default::default(), offline: true }
 }
 
 fn normalize(store: &Store, name: &str, blob: Blob) -> (Blob, Report) {
@@ -60,7 +56,7 @@ fn unpack(store: &Store, layers: &[&[u8]], dest: &Path) -> Result<()> {
     let manifest = serde_json::json!({ "schemaVersion": 2, "config": config, "layers": layers });
     let digest = store.put_bytes(manifest.to_string().as_bytes()).unwrap().digest;
     crate::toolchain::image::unpack(
-        &context(store),
+        &Context::quiet(store, true),
         &ImagePin { reference: "oci:image".parse().unwrap(), digest, platform },
         dest,
         dest,

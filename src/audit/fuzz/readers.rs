@@ -17,7 +17,7 @@ fn fuzz(cases: Range<u64>) {
             let (name, sample) = dice.pick(&samples);
             eprintln!("case {case}: {name}");
             let cache = tempfile::tempdir_in(folder).unwrap();
-            let store = &Store::open(cache.path()).unwrap();
+            let store = &Store::quiet(cache.path());
             let [damaged, whole] = pair(dice, sample).map(|bytes| store.put_bytes(&bytes).unwrap());
 
             let (once, report) = normalize(store, name, damaged);

@@ -11,7 +11,7 @@ use crate::formats::diff;
 use crate::model::receipt::Claim;
 use crate::model::{JobId, Receipt, tree};
 use crate::source::pinned;
-use crate::store::{Context, Store, create_parent};
+use crate::store::{Area, Context, Store, create_parent};
 use crate::{build, sandbox};
 
 /// How the auditor wants steps to be run.
@@ -66,8 +66,8 @@ pub fn rebuild(cx: &Context, inputs: &Inputs, terms: Terms<'_>) -> Result<Rebuil
 /// A new cache in `folder` that shares only the blobs of `store`. Those are hashed as they are read,
 /// and whatever else a build keeps in a cache, now or in a later version, is out of an audit's reach.
 fn blobs_only(cx: &Context, folder: &Path) -> Result<Store> {
-    let fresh = Store::open_with(folder, &cx.events)?;
-    let (shared, link) = (cx.store.path("blobs"), fresh.path("blobs"));
+    let fresh = Store::open(folder, &cx.events)?;
+    let (shared, link) = (cx.store.area(Area::Blobs), fresh.area(Area::Blobs));
     std::fs::create_dir_all(&shared).cannot("create", &shared)?;
     create_parent(&link)?;
     std::os::unix::fs::symlink(shared, &link).cannot("create", &link)?;

@@ -13,7 +13,7 @@ use super::Attempt;
 use crate::base::{Digest, Error, IoContext, Result};
 use crate::model::Action;
 use crate::sandbox::Cache;
-use crate::store::Context;
+use crate::store::{Area, Context};
 
 /// Waits until no other process uses the job's folders. Without `attempt.caches` they are new ones
 /// in `scratch`.
@@ -33,12 +33,13 @@ pub fn open(
         Some(project) => {
             // ccache tells compilers apart by size and mtime, which two toolchains can share.
             let owner = (project, attempt.job, action.toolchain, action.contract);
-            let key = Digest::of(serde_json::to_vec(&owner).expect("it has string keys")).hex();
-            let turn = cx
-                .store
-                .lock(&format!("caches-{key}"), &format!("the cache folders of `{}`", attempt.job))?;
-            let home = cx.store.path("local/caches").join(key);
-            cx.store.claim(&home);
+            let key = Digest::of(serde_json::to_vec(&owner).expect("it has string keys"));
+            let turn = cx.store.file_lock(
+                &format!("caches-{}", key.hex()),
+                &format!("the cache folders of `{}`", attempt.job),
+            )?;
+            let home = cx.store.entry(Area::StepCaches, key);
+            cx.store.mark_used(&home);
             (home, Some(turn.into()))
         }
     };

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use super::borrowed::Borrowed;
 use super::disk::Space;
@@ -51,7 +53,7 @@ type Slot<T> = OnceLock<Result<Arc<T>>>;
 
 impl<T> Once<T> {
     fn get(&self, key: Digest, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        let slot = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
+        let slot = self.0.lock().entry(key).or_default().clone();
         slot.get_or_init(|| make().map(Arc::new)).clone()
     }
 }
@@ -95,12 +97,8 @@ impl Local {
         Ok(prepared.0.clone())
     }
 
-    fn removals(&self) -> MutexGuard<'_, Vec<JoinHandle<()>>> {
-        self.removals.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn finish_removals(&self) {
-        let removals = std::mem::take(&mut *self.removals());
+        let removals = std::mem::take(&mut *self.removals.lock());
         removals.into_iter().for_each(|thread| drop(thread.join()));
     }
 
@@ -166,7 +164,7 @@ impl Drop for Local {
     fn drop(&mut self) {
         self.finish_removals();
         let Some(runtime) = self.audit.get().and_then(|cx| self.choice.get(cx).ok()) else { return };
-        let slots = self.toolchains.0.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let slots = self.toolchains.0.get_mut();
         for prepared in slots.values().filter_map(|slot| slot.get()?.as_ref().ok()) {
             drop(runtime.forget(prepared.0.id));
         }
@@ -245,7 +243,7 @@ impl Executor for Local {
             // The step's own failure matters more.
             cx.events.emit(Event::Warning(&error.message));
         }
-        self.removals().push(std::thread::spawn(move || drop(scratch)));
+        self.removals.lock().push(std::thread::spawn(move || drop(scratch)));
         Ok(Outcome {
             log,
             time,

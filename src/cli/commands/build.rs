@@ -95,7 +95,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
         Settings { keep_going: args.keep_going, out: Some(out.clone()), ..args.run.settings(reuse) };
     let cx = global.context(args.run.offline)?;
     let mut settings = args.cache.apply(&cx, &args.push, settings)?;
-    let service = args.executor.service(&args.run, &mut settings)?;
+    let service = args.executor.service(&cx, &args.run, &mut settings)?;
 
     let mut repairs = 0;
     loop {

@@ -99,8 +99,7 @@ fn cache(cx: &Context) -> Result<Check> {
     let writable = cx.store.scratch()?;
     let space = rustix::fs::statvfs(writable.path()).cannot("examine", writable.path())?;
     let free = space.f_bavail.saturating_mul(space.f_frsize);
-    let layout = cx.store.path("");
-    let folder = layout.parent().unwrap_or(&layout);
+    let folder = cx.store.root();
     let check = Check::of("cache", Ok(format!("{}, with {} free", folder.display(), HumanBytes(free))));
     Ok(if free < ENOUGH_SPACE {
         check.limited(

@@ -6,7 +6,6 @@ use crate::base::Result;
 use crate::build::exec;
 use crate::cli::global::Global;
 use crate::sandbox::Kind;
-use crate::store::Config;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,10 +15,10 @@ pub struct Args {
 
 /// A failed step exits with 1, so that a service does not cache it.
 pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
-    let succeeded = exec::work(global.cache_dir.as_deref(), args.runtime, global.cancel.clone())?;
+    let succeeded =
+        exec::work(global.config()?, global.cache_dir.as_deref(), args.runtime, global.cancel.clone())?;
     if global.cache_dir.is_some() {
-        let (cx, max_size) = (global.context(true)?, Config::load()?.cache.max_size);
-        crate::cli::global::trim(&cx, max_size);
+        crate::cli::global::trim(&global.context(true)?);
     }
     Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

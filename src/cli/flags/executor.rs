@@ -10,7 +10,7 @@ use crate::build::exec::{Executor, Local, Remote, Roots, Service};
 use crate::build::shared_cache::Sharing;
 use crate::build::{Reuse, Settings};
 use crate::net::reapi::Endpoint;
-use crate::store::Config;
+use crate::store::Context;
 
 /// How many jobs are with the service at once, unless `-j` says otherwise.
 const JOBS: usize = 64;
@@ -34,11 +34,11 @@ pub struct ExecutorFlags {
 
 impl ExecutorFlags {
     /// The service that was asked for, if any; `settings` are then made to suit it.
-    pub fn service(&self, run: &RunFlags, settings: &mut Settings) -> Result<Option<Service>> {
+    pub fn service(&self, cx: &Context, run: &RunFlags, settings: &mut Settings) -> Result<Option<Service>> {
         let Some(url) = self.executor.as_deref().filter(|url| !url.is_empty()) else { return Ok(None) };
         refuse_local_flags(run)?;
         let mut endpoint = Endpoint::parse(url).map_err(|error| error.within("--executor"))?;
-        let configured = Config::load()?.executor(url);
+        let configured = cx.config.executor(url);
         let variable = std::env::var(HEADERS).unwrap_or_default();
         let lines = variable.lines().filter(|line| !line.trim().is_empty());
         let from_file = configured.headers.iter().map(|(name, value)| Some((&name[..], &value[..])));

@@ -9,8 +9,8 @@ use crate::build::Settings;
 use crate::build::shared_cache::{NAMESPACE, Push, Sharing};
 use crate::formats::signing::{Signer, Signers};
 use crate::net::shared_cache::{Address, RemoteCache};
+use crate::store::Context;
 use crate::store::config::{self, KEY_VARIABLE as KEY};
-use crate::store::{Config, Context};
 
 const URL: &str = "HERMETIC_REMOTE_CACHE";
 const TOKEN: &str = "HERMETIC_REMOTE_CACHE_TOKEN";
@@ -48,7 +48,7 @@ pub struct PushFlags {
 impl CacheFlags {
     /// `settings`, with the shared cache that the user asks for. Nothing is contacted.
     pub fn apply(&self, cx: &Context, writing: &PushFlags, mut settings: Settings) -> Result<Settings> {
-        let config = Config::load()?.remote_cache;
+        let config = &cx.config.remote_cache;
         let signers = self.signers.as_ref().or(config.signers.as_ref());
         settings.signers =
             signers.map(|file| Signers::read(file, NAMESPACE, jiff::Timestamp::now())).transpose()?;

@@ -1,12 +1,13 @@
 //! The list of running jobs and transfers at the bottom of a terminal.
 
 use std::io::IsTerminal;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use console::{Term, style, truncate_str};
 use indexmap::IndexMap;
 use indicatif::DecimalBytes;
+use parking_lot::{Mutex, MutexGuard};
 
 const FRAME: Duration = Duration::from_millis(100);
 const SPINNER: [char; 4] = ['|', '/', '-', '\\'];
@@ -59,7 +60,7 @@ impl Live {
     }
 
     fn list(&self) -> MutexGuard<'_, List> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub fn add(&self, item: Item, label: &str, bytes: Option<u64>) {

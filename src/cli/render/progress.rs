@@ -1,9 +1,10 @@
 //! Showing events on stderr: a live view on a terminal, folded groups in a CI service, plain lines elsewhere.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use console::style;
+use parking_lot::Mutex;
 
 use super::folds::Folds;
 use super::live::{Item, Live};
@@ -29,14 +30,14 @@ pub fn events() -> Events {
             Event::JobEnded { job, .. } => streams::job_ended(job),
             _ => {}
         }
-        view.lock().unwrap_or_else(PoisonError::into_inner).show(event);
+        view.lock().show(event);
     })
 }
 
 /// Before an exit that does not wait for the jobs: shows what was held back, and takes the live list away.
 pub fn close() {
     let Some(view) = VIEW.get() else { return };
-    let mut view = view.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut view = view.lock();
     for job in Vec::from_iter(view.unfinished.keys().cloned()) {
         view.end(&job, &format!("stopped {job}\n"));
     }

@@ -5,9 +5,11 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::sync::LazyLock;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::base::{IoContext, Result, printable};
 
@@ -29,12 +31,12 @@ struct Stream {
 }
 
 pub fn to_stdout(bytes: &[u8]) -> io::Result<()> {
-    lock(&STDOUT).write(bytes)
+    STDOUT.lock().write(bytes)
 }
 
 /// With stderr gone there is nobody left to tell, so this cannot fail.
 pub fn to_stderr(bytes: impl AsRef<[u8]>) {
-    drop(lock(&STDERR).write(bytes.as_ref()));
+    drop(STDERR.lock().write(bytes.as_ref()));
 }
 
 /// Stderr for `tracing`, which writes whole lines. Secrets are masked.
@@ -52,12 +54,13 @@ impl Write for DebugLog {
 }
 
 pub fn job_started(job: &str, timeout: Option<Duration>) {
-    lock(&DEADLINES)
+    DEADLINES
+        .lock()
         .extend(timeout.and_then(|timeout| Some((job.to_owned(), Instant::now().checked_add(timeout)?))));
 }
 
 pub fn job_ended(job: &str) {
-    let mut deadlines = lock(&DEADLINES);
+    let mut deadlines = DEADLINES.lock();
     if deadlines.get(job).is_some_and(|&deadline| deadline > Instant::now()) {
         deadlines.remove(job);
     }
@@ -65,10 +68,6 @@ pub fn job_ended(job: &str) {
 
 pub fn signal_came() {
     job_started("", Some(Duration::ZERO));
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Stream {
@@ -95,7 +94,7 @@ impl Stream {
     fn wait(&mut self) -> io::Result<()> {
         while let Some(since) = self.busy_since {
             let gives_up =
-                since.elapsed() > GRACE && lock(&DEADLINES).values().any(|&time| time <= Instant::now());
+                since.elapsed() > GRACE && DEADLINES.lock().values().any(|&time| time <= Instant::now());
             match self.results.recv_timeout(if gives_up { Duration::ZERO } else { GRACE / 10 }) {
                 Ok(result) => {
                     self.busy_since = None;

@@ -9,7 +9,7 @@ use tempfile::NamedTempFile;
 use super::halt::{Halt, fault};
 use super::span::{CHUNK, Span};
 use crate::base::IoContext;
-use crate::store::Store;
+use crate::store::{Area, Store};
 
 /// A spool that grows past this moves to disk.
 const IN_MEMORY: usize = 1 << 20;
@@ -29,7 +29,7 @@ impl Spool<'_> {
 
     pub fn finish(self) -> io::Result<Span> {
         let Some(disk) = self.disk else { return Ok(Span::of_bytes(self.memory)) };
-        let file = disk.into_inner().cannot("write to", self.store.path("tmp")).map_err(fault)?;
+        let file = disk.into_inner().cannot("write to", self.store.area(Area::Temporary)).map_err(fault)?;
         Ok(Span::of_temporary(file, self.len))
     }
 }

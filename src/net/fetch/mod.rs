@@ -120,8 +120,10 @@ impl Fetcher {
         if *offline && urls.is_empty() {
             return Err(not_cached(&wanted.label, wanted.digest));
         }
-        let _turn = store
-            .lock(&format!("fetch-{}", wanted.digest.hex()), &format!("the download of {}", wanted.label))?;
+        let _turn = store.file_lock(
+            &format!("fetch-{}", wanted.digest.hex()),
+            &format!("the download of {}", wanted.label),
+        )?;
         if store.has(wanted.blob()) {
             meter.reach(wanted.size);
             return Ok(());

@@ -2,16 +2,16 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::sync::Mutex;
+
+use parking_lot::Mutex;
 
 use super::*;
-use crate::base::Events;
 use crate::store::Store;
 
 fn context(offline: bool) -> (tempfile::TempDir, Context) {
     let temp = tempfile::tempdir().unwrap();
-    let store = Store::open(&temp.path().join("cache")).unwrap();
-    (temp, Context { store, events: Events::new(|_| {}), cancel: Default::default(), offline })
+    let store = Store::quiet(&temp.path().join("cache"));
+    (temp, Context::quiet(&store, offline))
 }
 
 /// Gives each reply to one connection, and then the requests that it saw.
@@ -42,14 +42,11 @@ fn files_are_tried_in_turn_even_offline() {
     let twice = [download("right", &[&absent, &present]), download("right", &[&present])];
     fetcher
         .get_each(&twice, |index| {
-            *seen.lock().unwrap() += 1 << index;
+            *seen.lock() += 1 << index;
             Ok(())
         })
         .unwrap();
-    assert_eq!(
-        (seen.into_inner().unwrap(), cx.store.read_blob(twice[0].digest).unwrap()),
-        (3, b"right".into())
-    );
+    assert_eq!((seen.into_inner(), cx.store.read_blob(twice[0].digest).unwrap()), (3, b"right".into()));
     assert_eq!(fetcher.get(&[download("other", &[&present, &absent])]).unwrap_err().fault, Fault::Mismatch);
     let miss = fetcher.get(&[download("other", &[&"http://127.0.0.1:1/".parse().unwrap()])]).unwrap_err();
     assert!(miss.fault == Fault::Machine && miss.message.starts_with("thing"), "{miss}");

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::watchdog::Meter;
 use crate::base::{Blob, Digest, Error, Hashing, IoContext, Result};
-use crate::store::Store;
+use crate::store::{Area, Store};
 
 /// From this size on, a blob is worth a thread for its hash.
 pub const LARGE: u64 = 1 << 20;
@@ -71,7 +71,7 @@ pub fn receive(store: &Store, blob: Blob, chunks: Chunks, meter: &Meter) -> Resu
             return Err(damaged());
         }
         hasher.update(chunk.clone());
-        file.write_all(&chunk).cannot("write to", store.path("tmp"))?;
+        file.write_all(&chunk).cannot("write to", store.area(Area::Temporary))?;
         meter.advance(chunk.len() as u64)?;
     }
     if size != blob.size || hasher.finish() != blob.digest {

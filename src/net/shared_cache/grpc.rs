@@ -11,7 +11,7 @@ use super::backend::Backend;
 use super::watchdog::Meter;
 use crate::base::{Blob, Digest, Error, Result};
 use crate::net::reapi::{Client, Content, Endpoint, Patience, api, to_wire};
-use crate::store::{Config, Context};
+use crate::store::Context;
 
 /// The meter ends a silence, after as long as the user allows.
 const PATIENCE: Patience = Patience { silence: Duration::from_secs(3600), retries: 3 };
@@ -22,7 +22,7 @@ impl Grpc {
     pub fn open(cx: &Context, url: &Url, headers: &HeaderMap) -> Result<Self> {
         let mut endpoint = Endpoint::parse(url.as_str())?;
         endpoint.headers = headers.clone();
-        endpoint.identity = Config::load()?.executor(url.as_str()).identity();
+        endpoint.identity = cx.config.executor(url.as_str()).identity();
         Client::new(cx, endpoint, PATIENCE).map(Self)
     }
 }

@@ -1,6 +1,5 @@
 //! A shared cache in a bucket of S3, or of a server that speaks its protocol.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -9,6 +8,7 @@ use object_store::client::{HttpClient, HttpConnector};
 use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::{ClientOptions, MultipartId, ObjectStoreExt, RetryConfig};
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use url::Url;
 
@@ -139,7 +139,7 @@ impl S3 {
         let turns = vec![(); upload.blob.size.div_ceil(size) as usize];
         let mut parts = parallel::map(&turns, PARTS_AT_ONCE, |()| {
             let _room = self.room_for_part();
-            let next = chunks.lock().unwrap_or_else(PoisonError::into_inner).next();
+            let next = chunks.lock().next();
             let (index, chunk) = next.ok_or_else(|| Error::machine("an earlier part could not be read"))?;
             let part = self.client.put_part(path, id, index, chunk?.into());
             Ok((index, upload.meter.unseen(size, || call(part))?))

@@ -4,9 +4,11 @@
 //! each byte pays into it, up to the timeout. So a run waits for no longer than the timeout, plus
 //! `ANSWER` for each request, plus what the bytes take at `SLOWEST`.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::base::{Error, Result, Task};
 
@@ -52,7 +54,7 @@ impl Patience {
 
     /// Brought up to the present.
     fn account(&self) -> MutexGuard<'_, Account> {
-        let mut account = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut account = self.0.lock();
         let passed = std::mem::replace(&mut account.settled, Instant::now()).elapsed();
         if account.calls > 0 {
             // A longer gap means that this process was suspended, which is not the server's doing.

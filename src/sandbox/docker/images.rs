@@ -13,7 +13,7 @@ use super::connect::architecture;
 use super::lease::{Lease, Role};
 use super::{Engine, found};
 use crate::base::{Blob, Digest, Error, Hashing, Result};
-use crate::store::Context;
+use crate::store::{Area, Context};
 
 /// Under `localhost`, no engine takes a name for one in a registry.
 pub fn toolchain_tag(root: Digest) -> String {
@@ -73,14 +73,14 @@ impl Engine {
     /// tag, so the tag only finds a candidate: its layer must have the digest that we computed.
     pub(super) fn toolchain_image(&self, cx: &Context, id: Digest, dir: &Path) -> Result<String> {
         let tag = toolchain_tag(id);
-        let record = cx.store.path("local/engine-layers").join(id.hex());
+        let record = cx.store.entry(Area::EngineLayers, id);
         let recorded = || std::fs::read_to_string(&record).ok()?.parse().ok();
         let loaded = || recorded().map_or(Ok(None), |layer| self.image_of(&tag, layer));
         if let Some(image) = loaded()? {
             return Ok(image);
         }
         let turn = format!("engine-{}-{}", Digest::of(&self.address).short(), id.hex());
-        let _turn = cx.store.lock(&turn, "the engine's image of the toolchain")?;
+        let _turn = cx.store.file_lock(&turn, "the engine's image of the toolchain")?;
         if let Some(image) = loaded()? {
             return Ok(image);
         }

@@ -9,15 +9,15 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bollard::models::{ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum};
 use bollard::query_parameters::{CreateContainerOptions, ListContainersOptions, RemoveContainerOptions};
+use parking_lot::Mutex;
 
 use super::{Engine, found, images};
 use crate::base::{Digest, Error, IoContext, Result};
-use crate::store::{Store, create_parent};
+use crate::store::{Area, Store, create_parent};
 
 const LABEL: &str = "hermetic.lease";
 const JANITOR: &str = "__engine-janitor";
@@ -81,26 +81,22 @@ impl<'a> Lease<'a> {
     /// Runs a request whose effect may come after our death.
     pub fn making<T>(&self, role: Role, request: impl FnOnce() -> Result<T>) -> Result<T> {
         let tell = |news| drop(self.janitor.stdin.as_ref().map(|mut pipe| pipe.write_all(&[news])));
-        self.owned().insert(role);
+        self.owned.lock().insert(role);
         tell(ASKING);
         let reply = request();
         tell(ANSWERED);
         reply
     }
 
-    fn owned(&self) -> MutexGuard<'_, BTreeSet<Role>> {
-        self.owned.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn remove(&self, role: Role) -> Result<()> {
         remove(self.engine, &self.name, role)?;
-        self.owned().remove(&role);
+        self.owned.lock().remove(&role);
         Ok(())
     }
 
     /// Removes all that the lease owns. If the engine is gone, the file stays for a later sweep.
     pub fn release(mut self) -> Result<()> {
-        let owned = self.owned().clone();
+        let owned = self.owned.lock().clone();
         let cleared = owned.into_iter().try_for_each(|role| self.remove(role));
         if cleared.is_ok() {
             drop(fs::remove_file(&self.file));
@@ -116,7 +112,7 @@ fn own_program() -> io::Result<PathBuf> {
 }
 
 fn folder(engine: &Engine, store: &Store) -> PathBuf {
-    store.path("local/engine-leases").join(Digest::of(&engine.address).short())
+    store.area(Area::EngineLeases).join(Digest::of(&engine.address).short())
 }
 
 /// The containers of one lease or of all, newest first.

@@ -37,11 +37,13 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use std::sync::{Once, OnceLock};
 use std::time::Duration;
 
 pub use keeper::reenter;
 pub use plan::{Failure, SourceMode, source_mode};
+
+use parking_lot::Mutex;
 
 use self::advice::Symptoms;
 use self::cgroup::Cgroups;
@@ -68,10 +70,6 @@ impl Native {
             told_of_copy: Once::new(),
             spares: Mutex::default(),
         }
-    }
-
-    fn spares(&self) -> MutexGuard<'_, Vec<Keeper>> {
-        self.spares.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Builds a whole sandbox around an empty root, to learn whether and how one can be had.
@@ -108,7 +106,7 @@ impl Native {
                 });
             }
         };
-        let spare = self.spares().pop();
+        let spare = self.spares.lock().pop();
         Ok(launch(cx, spare, process, console, tell)?.0)
     }
 }
@@ -126,7 +124,7 @@ impl Runtime for Native {
         // To set a limit under cgroups v2, hermetic must be alone in its group.
         if limits.memory.is_none() && limits.processes.is_none() {
             let started = Keeper::start();
-            self.spares().extend(started.ok());
+            self.spares.lock().extend(started.ok());
         }
     }
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use crate::base::{Digest, IoContext, Result};
-use crate::store::{Depth, Derived, Store};
+use crate::store::{Area, Depth, Derived, Store};
 
 /// glibc's loader expands `$PLATFORM`, so a 32-bit program gets a 32-bit file and prints no warning.
 /// musl's does not, finds nothing, and says nothing.
@@ -25,7 +25,7 @@ pub const FILES: &str = "files";
 pub fn folder(store: &Store, library: &[u8]) -> Result<Derived> {
     let empty = empty_library_32();
     let key = Digest::of([FILES.as_bytes(), ENTRY.as_bytes(), library, &empty].concat());
-    store.derive("nvcc", key, Depth::Files, |dir| {
+    store.derive(Area::NvccLibrary, key, Depth::Files, |dir| {
         let dir = &dir.join(FILES);
         fs::create_dir(dir).cannot("create", dir)?;
         add(dir, "preload.so", library, &PLATFORMS_64)?;

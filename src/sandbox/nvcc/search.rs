@@ -8,9 +8,8 @@ use walkdir::WalkDir;
 use crate::base::{Digest, IoContext, Result};
 use crate::model::{Node, Tree};
 use crate::sandbox::{Process, Root};
-use crate::store::Store;
+use crate::store::{Area, Store};
 
-const ANSWERS: &str = "local/nvcc";
 const PACKAGE_ENDINGS: [&str; 11] =
     [".whl", ".conda", ".deb", ".rpm", ".run", ".zip", ".tar", ".gz", ".bz2", ".xz", ".zst"];
 
@@ -33,7 +32,7 @@ fn root_holds_nvcc(store: &Store, root: &Root) -> Result<bool> {
         Root::Fixed { id, dir } => (id, dir),
         Root::Draft { dir } => return holds_nvcc(dir),
     };
-    let answer = store.path(ANSWERS).join(id.hex());
+    let answer = store.entry(Area::NvccSearches, *id);
     if let Some(known) = fs::read_to_string(&answer).ok().and_then(|text| text.parse().ok()) {
         return Ok(known);
     }
@@ -44,7 +43,7 @@ fn root_holds_nvcc(store: &Store, root: &Root) -> Result<bool> {
 
 /// For a root that was damaged, perhaps before it was searched.
 pub fn forget(store: &Store, root: Digest) {
-    drop(fs::remove_file(store.path(ANSWERS).join(root.hex())));
+    drop(fs::remove_file(store.entry(Area::NvccSearches, root)));
 }
 
 fn tree_holds_nvcc(tree: &Tree) -> bool {

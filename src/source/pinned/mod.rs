@@ -99,7 +99,7 @@ fn obtain(
     suffices: impl Fn(&Tree) -> bool,
 ) -> Result<Arc<Tree>> {
     let (pin, name) = (&project.pins.source[&source.name], &source.name);
-    let _turn = cx.store.lock(&format!("source-{}", pin.tree.hex()), &format!("the source `{name}`"))?;
+    let _turn = cx.store.file_lock(&format!("source-{}", pin.tree.hex()), &format!("the source `{name}`"))?;
     let stored = cx.store.read_tree(pin.tree, None).ok().filter(|tree| suffices(tree));
     let is_settled = project.settled_pins().contains(name);
     let is_confirmed = if is_settled { Some(true) } else { confirmed::look_up(&cx.store, pin) };

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use super::mirror::{Origin, Stop, TreeCopy, mirror};
 use crate::base::{Digest, IoContext, remove_tree};
 use crate::model::Tree;
-use crate::store::{Depth, Store, lock_file};
+use crate::store::{Area, Depth, Store, lock_file};
 
 const WHAT: &str = "the copy of this checkout";
 
@@ -63,9 +63,9 @@ impl Copies {
         in_use: &HashSet<Digest>,
     ) -> Result<Self, Stop> {
         // With one build choosing at a time, a slot cannot change between the look and the hold.
-        let _turn = store.lock(&format!("sources-{}", project.hex()), WHAT)?;
+        let _turn = store.file_lock(&format!("sources-{}", project.hex()), WHAT)?;
         for number in 0_u32.. {
-            let slot = store.path(format!("local/sources/{}/{number}", project.hex()));
+            let slot = store.entry(Area::Sources, project).join(number.to_string());
             let held = lock_file(&slot.join("held"))?;
             let home = |wish: &Wish| slot.join(wish.inputs.hex());
             let folders = if held.try_lock().is_ok() {
@@ -87,10 +87,10 @@ impl Copies {
 
     /// The copy of `tree` that an earlier build left, if no later one has replaced it.
     pub fn left(store: &Store, project: Digest, tree: Digest) -> Option<Self> {
-        let _turn = store.lock(&format!("sources-{}", project.hex()), WHAT).ok()?;
+        let _turn = store.file_lock(&format!("sources-{}", project.hex()), WHAT).ok()?;
         let list =
             |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        let home = list(store.path("local/sources").join(project.hex()))
+        let home = list(store.entry(Area::Sources, project))
             .flat_map(list)
             .find(|home| state(home) == Some(tree))?;
         let held = lock_file(&home.with_file_name("held")).ok()?;

@@ -6,8 +6,9 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use rustix::fs::{AtFlags, FileType, statat};
 
@@ -92,16 +93,13 @@ pub fn walk(
     let git = git.map(|(tree, rules, ignored)| walk.enter_work_tree(tree, rules, ignored)).transpose()?;
     let cursors = scope.inputs.iter().map(|inputs| inputs.start()).collect();
     let tree = walk.folder(scope.root, Position { cursors, depth: 0, git, own: None })?;
-    Ok((tree, walk.flaws.into_inner().unwrap_or_else(PoisonError::into_inner)))
+    Ok((tree, walk.flaws.into_inner()))
 }
 
 impl Walk<'_> {
     fn flaw(&self, path: &Path, flaw: Flaw) {
         if let Ok(path) = path.strip_prefix(self.scope.root) {
-            self.flaws
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .push((path.to_string_lossy().into_owned(), flaw));
+            self.flaws.lock().push((path.to_string_lossy().into_owned(), flaw));
         }
     }
 

@@ -13,16 +13,16 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::fs::{Stat, fstat};
 use rustix::time::{ClockId, clock_gettime};
 use sha2::{Digest as _, Sha256};
 
 use super::sniff::Nature;
 use crate::base::{Blob, Digest, Result};
-use crate::store::Store;
+use crate::store::{Area, Store};
 
 const HEADER: &[u8] = b"hermetic stamps 2\n";
 const STAMP: usize = 4 + 16;
@@ -69,7 +69,7 @@ impl Stamps {
     /// Reads every file, and replaces what was remembered about `folder`.
     pub fn afresh(store: &Store, folder: &Path) -> Self {
         let name = Digest::of(folder.as_os_str().as_encoded_bytes()).hex();
-        Self { file: Some(store.path("local/stamps").join(name)), ..Self::none() }
+        Self { file: Some(store.area(Area::Stamps).join(name)), ..Self::none() }
     }
 
     pub fn load(store: &Store, folder: &Path) -> Self {
@@ -103,7 +103,7 @@ impl Stamps {
 
     /// Keeps the stamps that were used or learned, if any were learned.
     pub fn save(self, store: &Store) -> Result<()> {
-        let learned = self.learned.lock().unwrap_or_else(PoisonError::into_inner);
+        let learned = self.learned.lock();
         let Some(file) = self.file.as_ref().filter(|_| !learned.is_empty()) else { return Ok(()) };
         let mut bytes = Vec::with_capacity(HEADER.len() + self.stored.len() + learned.len() * RECORD + 4);
         bytes.extend_from_slice(HEADER);
@@ -156,7 +156,7 @@ impl FolderStamps<'_> {
         let content = Content { blob: Blob::read_sized(start.chain(file), size)?, nature };
         if lasts && content.blob.size == size {
             let record = record(&stamp, content);
-            self.all.learned.lock().unwrap_or_else(PoisonError::into_inner).push(record);
+            self.all.learned.lock().push(record);
         }
         Ok(content)
     }
@@ -195,8 +195,8 @@ mod tests {
     #[test]
     fn only_settled_and_unchanged_files_are_recalled() {
         let temp = tempfile::tempdir().unwrap();
-        let (store, folder) = (Store::open(&temp.path().join("cache")).unwrap(), temp.path());
-        if !writes_will_show(&File::open(store.path(crate::store::TAG_FILE)).unwrap()) {
+        let (store, folder) = (Store::quiet(&temp.path().join("cache")), temp.path());
+        if !writes_will_show(&File::open(store.dir().join(crate::store::TAG_FILE)).unwrap()) {
             assert!(std::env::var_os("CI").is_none(), "TMPDIR is on a file system that gets no stamps");
             return eprintln!("SKIPPED: TMPDIR is on a file system that gets no stamps");
         }

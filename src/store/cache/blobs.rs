@@ -3,35 +3,34 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 
-use super::Store;
+use super::{Area, Store};
 use crate::base::{Blob, Digest, Error, IoContext, Result};
 
 impl Store {
     /// Whoever reads this file directly must hash what it reads; see `check_blob`.
     pub fn blob_path(&self, digest: Digest) -> PathBuf {
         let hex = digest.hex();
-        self.path(format!("blobs/{}/{hex}", &hex[..2]))
+        self.area(Area::Blobs).join(format!("{}/{hex}", &hex[..2]))
     }
 
     /// If so, the blob is claimed.
     pub fn has(&self, blob: Blob) -> bool {
-        self.has_unclaimed(blob) && self.claim(&self.blob_path(blob.digest))
+        self.contains(blob) && self.mark_used(&self.blob_path(blob.digest))
     }
 
     /// `cache gc` may take the blob at any time, unless a claimed result holds it.
     ///
     /// The size stands for the bytes until this process meets damage. From then on each blob is hashed
     /// once, so that one more try mends all that a build needs, and not one blob.
-    pub fn has_unclaimed(&self, blob: Blob) -> bool {
+    pub fn contains(&self, blob: Blob) -> bool {
         fs::metadata(self.blob_path(blob.digest)).is_ok_and(|found| found.len() == blob.size)
             && (self.evictions() == 0 || self.is_sound(blob.digest))
     }
 
     fn is_sound(&self, digest: Digest) -> bool {
-        let sound = || self.sound.lock().unwrap_or_else(PoisonError::into_inner);
+        let sound = || self.sound.lock();
         let mut is_sound = sound().contains(&digest);
         if !is_sound && self.copy_blob(digest, io::sink()).is_ok() {
             sound().insert(digest);
@@ -42,7 +41,8 @@ impl Store {
 
     pub fn put(&self, reader: impl Read) -> Result<Blob> {
         let mut file = self.temp_file()?;
-        let blob = Blob::copy(reader, file.as_file_mut()).cannot("store a file in", self.path("blobs"))?;
+        let blob =
+            Blob::copy(reader, file.as_file_mut()).cannot("store a file in", self.area(Area::Blobs))?;
         self.adopt(file.into_temp_path(), blob.digest)?;
         Ok(blob)
     }

@@ -17,9 +17,8 @@ use std::time::UNIX_EPOCH;
 use rayon::prelude::*;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, openat, statat, unlinkat};
 
-use super::links::DISCARDED;
 use super::scratch::create_locked;
-use super::{Store, create_parent};
+use super::{Area, Store, create_parent};
 use crate::base::{Digest, IoContext, Result};
 
 /// The hash is its second line.
@@ -27,7 +26,6 @@ const SEAL: &str = "seal";
 /// The oldest file in the folder, and the first to be made. A cleaner that goes by age and takes files
 /// from a folder that is still being filled takes this one too.
 const CANARY: &str = "canary";
-const LISTINGS: &str = "local/listings";
 /// The two files that a listing is kept in.
 const WHOLE: &str = "files";
 const OUTLINE: &str = "folders";
@@ -66,7 +64,7 @@ impl Store {
     /// while the others wait, and it appears only once it is finished.
     pub fn derive(
         &self,
-        area: &str,
+        area: Area,
         key: Digest,
         depth: Depth,
         make: impl FnOnce(&Path) -> Result<()>,
@@ -74,11 +72,12 @@ impl Store {
         if let Some(found) = self.find_derived(area, key, depth) {
             return Ok(found);
         }
-        let _turn = self.lock(&format!("{area}-{}", key.hex()), &format!("{area}/{}", key.short()))?;
+        let name = area.folder();
+        let _turn = self.file_lock(&format!("{name}-{}", key.hex()), &format!("{name}/{}", key.short()))?;
         if let Some(found) = self.find_derived(area, key, depth) {
             return Ok(found);
         }
-        let path = self.path(area).join(key.hex());
+        let path = self.entry(area, key);
         if path.exists() {
             self.discard(&path)?;
         }
@@ -90,7 +89,7 @@ impl Store {
     }
 
     fn make_derived(&self, path: &Path, make: impl FnOnce(&Path) -> Result<()>) -> Result<Derived> {
-        let (bin, _held) = create_locked(&self.path(DISCARDED), "")?;
+        let (bin, _held) = create_locked(&self.area(Area::Discarded), "")?;
         let draft = bin.join("draft");
         fs::create_dir(&draft).cannot("create", &draft)?;
         File::create_new(draft.join(CANARY))
@@ -111,9 +110,9 @@ impl Store {
     }
 
     /// The folder `AREA/KEY`, claimed, if it is there and whole.
-    pub fn find_derived(&self, area: &str, key: Digest, depth: Depth) -> Option<Derived> {
-        let path = self.path(area).join(key.hex());
-        let top = Arc::new(self.claim(&path).then(|| File::open(&path).ok())??);
+    pub fn find_derived(&self, area: Area, key: Digest, depth: Depth) -> Option<Derived> {
+        let path = self.entry(area, key);
+        let top = Arc::new(self.mark_used(&path).then(|| File::open(&path).ok())??);
         let hash: Digest = fs::read_to_string(path.join(SEAL)).ok()?.lines().nth(1)?.parse().ok()?;
         if let Some(outline) = self.kept_outline(hash) {
             let found = Derived { path: path.clone(), top: top.clone(), hash, outline: outline.into() };
@@ -127,13 +126,13 @@ impl Store {
     }
 
     fn listing_path(&self, hash: Digest, part: &str) -> PathBuf {
-        self.path(LISTINGS).join(Digest::of(format!("{part} {hash}")).hex())
+        self.entry(Area::Listings, Digest::of(format!("{part} {hash}")))
     }
 
     /// The file's bytes, if they match the checksum that ends it.
     fn kept_part(&self, hash: Digest, part: &str) -> Option<Vec<u8>> {
         let path = self.listing_path(hash, part);
-        let mut bytes = self.claim(&path).then(|| fs::read(&path).ok())??;
+        let mut bytes = self.mark_used(&path).then(|| fs::read(&path).ok())??;
         let sum = bytes.split_off(bytes.len().checked_sub(4)?);
         (sum == crc32fast::hash(&bytes).to_le_bytes()).then_some(bytes)
     }
@@ -281,7 +280,7 @@ mod tests {
     use super::*;
 
     fn derive(store: &Store, text: &str, depth: Depth) -> Result<Derived> {
-        store.derive("roots", Digest::of("key"), depth, |draft| {
+        store.derive(Area::Roots, Digest::of("key"), depth, |draft| {
             fs::create_dir(draft.join("folder")).unwrap();
             fs::write(draft.join("folder/file"), text).unwrap();
             File::open(draft.join("folder")).unwrap().set_modified(UNIX_EPOCH).cannot("date", draft)
@@ -291,12 +290,12 @@ mod tests {
     #[test]
     fn a_folder_is_made_again_only_if_it_has_changed() {
         let temp = tempfile::tempdir().unwrap();
-        let store = Store::open(temp.path()).unwrap();
+        let store = Store::quiet(temp.path());
         let file = derive(&store, "first", Depth::Folders).unwrap().path.join("folder/file");
         let after =
             |text, depth| derive(&store, text, depth).map(|_| fs::read_to_string(&file).unwrap()).unwrap();
         assert_eq!(after("second", Depth::Files), "first");
-        fs::remove_dir_all(store.path(LISTINGS)).unwrap();
+        fs::remove_dir_all(store.area(Area::Listings)).unwrap();
         assert_eq!(after("second", Depth::Folders), "first");
 
         fs::remove_file(&file).unwrap();
@@ -322,13 +321,13 @@ mod tests {
     #[test]
     fn a_folder_that_a_cleaner_met_half_made_is_not_kept() {
         let temp = tempfile::tempdir().unwrap();
-        let store = Store::open(temp.path()).unwrap();
+        let store = Store::quiet(temp.path());
         let clean = |draft: &Path| {
             let find =
                 std::process::Command::new("find").arg(draft).args(["-mtime", "+30", "-delete"]).status();
             find.map(drop).cannot("clean", draft)
         };
-        assert!(store.derive("roots", Digest::of("key"), Depth::Files, clean).is_err());
-        assert!(store.find_derived("roots", Digest::of("key"), Depth::Files).is_none());
+        assert!(store.derive(Area::Roots, Digest::of("key"), Depth::Files, clean).is_err());
+        assert!(store.find_derived(Area::Roots, Digest::of("key"), Depth::Files).is_none());
     }
 }

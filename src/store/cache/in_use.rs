@@ -11,10 +11,9 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 
-use super::{Access, Scratch, Store, acquire, lock_file};
+use super::{Access, Area, Scratch, Store, acquire, lock_file};
 use crate::base::{IoContext, Result};
 
-const USERS: &str = "users";
 pub(super) const GATE: &str = "locks/gate";
 const WHAT: &str = "the cache";
 
@@ -36,9 +35,9 @@ impl Store {
     /// Registers this process as a user, and removes the temporary folders of processes that have exited.
     /// A cache that cannot be written has no users.
     pub(super) fn enrol(&self) -> Option<Scratch> {
-        super::sweep(&self.path("tmp"), "");
+        super::sweep(&self.area(Area::Temporary), "");
         let _open = self.pass()?;
-        Scratch::new(&self.path(USERS), "").ok()
+        Scratch::new(&self.area(Area::Users), "").ok()
     }
 
     /// When this process opened the store.
@@ -49,20 +48,20 @@ impl Store {
 
     /// The time by the clock of the cache's file system. It needs no free space.
     pub fn now(&self) -> Result<Time> {
-        self.claim(&self.path(""));
-        Ok(changed(&fs::metadata(self.path("")).cannot("read", self.root())?))
+        self.mark_used(self.dir());
+        Ok(changed(&fs::metadata(self.dir()).cannot("read", self.root())?))
     }
 
     /// Keeps the gate open. Each caller opens the file anew, since threads would share one lock.
     pub(super) fn pass(&self) -> Option<File> {
-        let path = self.path(GATE);
+        let path = self.dir().join(GATE);
         let gate = File::open(&path).ok().or_else(|| lock_file(&path).ok())?;
         acquire(&gate, Access::Shared, WHAT, &self.events).ok().map(|()| gate)
     }
 
     /// Marks a file or folder of the store as just used, and keeps `cache gc` from it for as long as
     /// this process lives. Says whether it is there.
-    pub fn claim(&self, path: &Path) -> bool {
+    pub fn mark_used(&self, path: &Path) -> bool {
         let (_open, now) = (self.pass(), Timespec { tv_sec: 0, tv_nsec: UTIME_NOW });
         let times = Timestamps { last_access: now, last_modification: now };
         rustix::fs::utimensat(CWD, path, &times, AtFlags::empty()).is_ok() || path.exists()
@@ -70,7 +69,7 @@ impl Store {
 
     /// The holder must not claim or store anything.
     pub fn close_gate(&self) -> Result<ClosedGate<'_>> {
-        let path = self.path(GATE);
+        let path = self.dir().join(GATE);
         let gate = match lock_file(&path) {
             // On a disk too full to make the gate, no other process can be using it.
             Err(_) if !path.exists() => None,
@@ -86,7 +85,7 @@ impl Store {
 impl ClosedGate<'_> {
     /// When the oldest of the other processes that use the store started.
     pub fn oldest_user(&self) -> Result<Option<Time>> {
-        let (folder, mut starts) = (self.store.path(USERS), Vec::new());
+        let (folder, mut starts) = (self.store.area(Area::Users), Vec::new());
         let own = self.store.user.as_deref().map(Scratch::path);
         let entries = folder.exists().then(|| fs::read_dir(&folder)).transpose().cannot("read", &folder)?;
         for entry in entries.into_iter().flatten().flatten() {
@@ -100,7 +99,7 @@ impl ClosedGate<'_> {
 
     /// A lock's file may go only while nobody can have it open, so there must be no other user.
     pub fn remove_locks(&self) {
-        let folder = Some(self.store.path("locks")).filter(|folder| !folder.is_symlink());
+        let folder = Some(self.store.area(Area::FileLocks)).filter(|folder| !folder.is_symlink());
         let locks = folder.into_iter().flat_map(fs::read_dir).flatten().flatten();
         for path in locks.map(|entry| entry.path()).filter(|path| !path.ends_with(GATE)) {
             drop(fs::remove_file(path));

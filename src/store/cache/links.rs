@@ -21,12 +21,11 @@ use rayon::prelude::*;
 use rustix::fs::{AtFlags, statat, unlinkat};
 
 use super::scratch::{abandoned, create_locked};
-use super::{Store, lock_file};
+use super::{Area, Store, lock_file};
 use crate::base::folders::{Closed, walk};
 use crate::base::{IoContext, Result, remove_tree};
 
-pub(super) const DISCARDED: &str = "discarded";
-const RUNNING: &str = "locks/links-running";
+const RUNNING: &str = "links-running";
 const CHANGING: &str = "links-changing";
 const TURN: &str = "links-turn";
 const WHAT: &str = "the toolchains' files";
@@ -40,18 +39,18 @@ pub struct LinkPermit {
 impl Store {
     /// For a step that is about to start: no file of its toolchain changes until this is dropped.
     pub fn freeze_links(&self) -> Result<File> {
-        let _turn = self.lock(TURN, WHAT)?;
-        let running = lock_file(&self.path(RUNNING))?;
-        running.lock_shared().cannot("lock", self.path(RUNNING))?;
-        self.lock(CHANGING, WHAT)?.unlock().cannot("unlock", CHANGING)?;
+        let _turn = self.file_lock(TURN, WHAT)?;
+        let running = lock_file(&self.area(Area::FileLocks).join(RUNNING))?;
+        running.lock_shared().cannot("lock", self.area(Area::FileLocks).join(RUNNING))?;
+        self.file_lock(CHANGING, WHAT)?.unlock().cannot("unlock", CHANGING)?;
         Ok(running)
     }
 
     pub fn link_permit(&self) -> Result<LinkPermit> {
-        let _turn = self.lock(TURN, WHAT)?;
-        let changing = lock_file(&self.path("locks").join(CHANGING))?;
+        let _turn = self.file_lock(TURN, WHAT)?;
+        let changing = lock_file(&self.area(Area::FileLocks).join(CHANGING))?;
         changing.lock_shared().cannot("lock", CHANGING)?;
-        let running = lock_file(&self.path(RUNNING))?;
+        let running = lock_file(&self.area(Area::FileLocks).join(RUNNING))?;
         Ok(LinkPermit {
             steps_run: running.try_lock().is_err() || running.unlock().is_err(),
             _changing: changing,
@@ -60,13 +59,13 @@ impl Store {
 
     /// Takes a file or folder out of the cache in one step. `purge` then frees its space.
     pub fn discard(&self, path: &Path) -> Result<()> {
-        let (bin, _held) = create_locked(&self.path(DISCARDED), "")?;
+        let (bin, _held) = create_locked(&self.area(Area::Discarded), "")?;
         fs::rename(path, bin.join("item")).cannot("remove", path)
     }
 
     /// Removes what was discarded, as far as running steps allow.
     pub fn purge(&self) -> Result<()> {
-        let folder = self.path(DISCARDED);
+        let folder = self.area(Area::Discarded);
         // Each lock is let go at once: there may be more of them than a process can have open.
         let bins: Vec<PathBuf> = abandoned(&folder, "").map(|(path, _)| path).collect();
         if bins.is_empty() { Ok(()) } else { self.remove_linked(&bins) }
@@ -123,15 +122,15 @@ mod tests {
     #[test]
     fn a_shared_file_loses_a_name_only_when_no_step_runs() {
         let temp = tempfile::tempdir().unwrap();
-        let store = Store::open(temp.path()).unwrap();
-        let (kept, old) = (store.path("kept"), store.path("old"));
+        let store = Store::quiet(temp.path());
+        let (kept, old) = (store.dir().join("kept"), store.dir().join("old"));
         fs::create_dir(&old).unwrap();
         fs::write(&kept, "").unwrap();
         fs::hard_link(&kept, old.join("shared")).unwrap();
         fs::write(old.join("own"), "").unwrap();
         fs::hard_link(old.join("own"), old.join("own-again")).unwrap();
         let left = || {
-            let entries = walkdir::WalkDir::new(store.path(DISCARDED)).into_iter().flatten();
+            let entries = walkdir::WalkDir::new(store.area(Area::Discarded)).into_iter().flatten();
             Vec::from_iter(
                 entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.file_name().to_owned()),
             )

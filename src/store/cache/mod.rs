@@ -1,22 +1,13 @@
 //! The cache folder, which any number of processes share.
 //!
-//! ```text
-//! v1/CACHEDIR.TAG       says that `v1` is ours; see `owner`
-//! v1/blobs/AB/DIGEST    bytes by SHA-256: downloads, outputs, logs, actions, tree nodes
-//! v1/results/KEY        what an action made, written after the blobs that it names; or what a pin gave
-//! v1/AREA/KEY/          a folder derived from blobs, such as a toolchain's root; see `derived`
-//! v1/local/AREA/        what holds only on this machine: stamps, source copies, history
-//! v1/locks/NAME         empty files to lock
-//! v1/users/NAME/        one for each process that has the store open; see `claims`
-//! v1/tmp/NAME/          work in progress; alive while its owner holds a lock on the folder
-//! v1/discarded/NAME/    the same, for folders that may hold hard links; see `links`
-//! ```
-//!
+//! All of it is under `v1`, in the folders that `Area` lists, with a `CACHEDIR.TAG` that says it is ours.
+//! An entry stays until gc finds it the least recently used, and never goes while a process that marked it runs.
 //! Everything appears by atomic rename, so a kill leaves nothing but an abandoned temporary folder.
 
+mod area;
 mod blobs;
-mod claims;
 mod derived;
+mod in_use;
 mod links;
 mod owner;
 mod scratch;
@@ -27,20 +18,22 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
-pub use claims::{Time, changed};
+pub use area::{Area, Category};
 pub use derived::{Depth, Derived, walk_sorted};
+pub use in_use::{Time, changed};
 pub use links::LinkPermit;
 pub use owner::is_digest;
 pub use scratch::{Scratch, sweep};
 pub use wait::{Access, acquire};
 
+use parking_lot::Mutex;
+
 use crate::base::{Digest, Error, Events, IoContext, Result};
 
 const VERSIONED: &str = "v1";
-pub const RESULTS: &str = "results";
 pub const TAG_FILE: &str = "CACHEDIR.TAG";
 pub const TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n# This folder is a hermetic cache.\n";
 
@@ -59,12 +52,7 @@ pub struct Store {
 }
 
 impl Store {
-    #[cfg(test)]
-    pub fn open(root: &Path) -> Result<Self> {
-        Self::open_with(root, &Events::new(|_| {}))
-    }
-
-    pub fn open_with(root: &Path, events: &Events) -> Result<Self> {
+    pub fn open(root: &Path, events: &Events) -> Result<Self> {
         owner::adopt(root)?;
         let root = root.canonicalize().cannot("open the cache folder", root)?;
         let store = Self {
@@ -79,14 +67,28 @@ impl Store {
         Ok(Self { user: store.enrol().map(Arc::new), ..store })
     }
 
+    #[cfg(test)]
+    pub fn quiet(root: &Path) -> Self {
+        Self::open(root, &Events::new(|_| {})).unwrap()
+    }
+
     /// The folder that the user named.
     pub fn root(&self) -> &Path {
         self.dir.parent().expect("it was joined to the root")
     }
 
-    /// The absolute path of `relative` in the layout above.
-    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
-        self.dir.join(relative)
+    /// The `v1` folder.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn area(&self, area: Area) -> PathBuf {
+        self.dir.join(area.folder())
+    }
+
+    /// The path of a file or folder that gc counts and removes as one.
+    pub fn entry(&self, area: Area, key: Digest) -> PathBuf {
+        self.area(area).join(key.hex())
     }
 
     /// Replaces the file at `path`, which is in this store, in one step.
@@ -98,8 +100,8 @@ impl Store {
 
     /// Holds `name` against all other threads and processes until the file is dropped.
     /// `what` is how the user is told of a long wait: "waiting for WHAT".
-    pub fn lock(&self, name: &str, what: &str) -> Result<File> {
-        let path = self.path("locks").join(name);
+    pub fn file_lock(&self, name: &str, what: &str) -> Result<File> {
+        let path = self.area(Area::FileLocks).join(name);
         let file = lock_file(&path)?;
         acquire(&file, Access::Exclusive, what, &self.events).cannot("lock", &path)?;
         Ok(file)
@@ -108,7 +110,7 @@ impl Store {
     /// An empty folder on the cache's file system, removed when dropped or after a kill.
     pub fn scratch(&self) -> Result<Scratch> {
         self.note_writing();
-        Scratch::new(&self.path("tmp"), "")
+        Scratch::new(&self.area(Area::Temporary), "")
     }
 
     fn note_writing(&self) {

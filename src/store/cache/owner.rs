@@ -3,24 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use super::{TAG, TAG_FILE, VERSIONED};
+use super::{Area, TAG, TAG_FILE, VERSIONED};
 use crate::base::{Digest, Error, IoContext, Result};
-
-/// All that a cache has directly in `v1`.
-const AREAS: [&str; 12] = [
-    TAG_FILE,
-    "blobs",
-    "discarded",
-    "layers",
-    "local",
-    "locks",
-    "nvcc",
-    "packages",
-    "results",
-    "roots",
-    "tmp",
-    "users",
-];
 
 /// The tag inside `v1` says that the folder is ours. The tag beside `v1` tells backup programs to pass
 /// over everything, so it is written only where there is nothing else.
@@ -45,12 +29,13 @@ pub fn adopt(root: &Path) -> Result<()> {
 /// An archive or a cleaner may have left the tag out, so a cache is also known by what it holds.
 fn foreign_entry(own: &Path) -> Option<String> {
     let areas = names(own);
-    if let Some(unknown) = areas.iter().find(|name| !AREAS.contains(&name.as_str())) {
+    let is_known = |name: &str| name == TAG_FILE || Area::ALL.iter().any(|area| area.folder() == name);
+    if let Some(unknown) = areas.iter().find(|name| !is_known(name)) {
         return Some(unknown.clone());
     }
     let has_digest = |folder: &Path| names(folder).iter().any(|name| is_digest(name));
-    let blobs = own.join("blobs");
-    let is_cache = own.join(super::claims::GATE).exists()
+    let blobs = own.join(Area::Blobs.folder());
+    let is_cache = own.join(super::in_use::GATE).exists()
         || areas.iter().any(|area| has_digest(&own.join(area)))
         || names(&blobs).iter().any(|folder| has_digest(&blobs.join(folder)));
     let holds_files = |area: &&String| {

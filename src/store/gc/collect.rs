@@ -6,13 +6,13 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::inventory::{Inventory, Item, Kind, Space};
+use super::inventory::{Inventory, Item, Space};
 use crate::base::{IoContext, Result, remove_tree};
 use crate::model::Node;
 use crate::store;
 use crate::store::context::Context;
 use crate::store::results::Record;
-use crate::store::{Store, Time};
+use crate::store::{Category, Store, Time};
 
 /// How many items are judged each time that the gate is closed.
 const BATCH: usize = 64;
@@ -64,10 +64,10 @@ pub fn collect(cx: &Context, limit: Limit) -> Result<Collected> {
                 space.remove(item);
                 continue;
             };
-            let unknown = item.kind == Kind::Other && !is_alone;
+            let unknown = item.kind == Category::Other && !is_alone;
             if unknown || store::changed(&found) >= horizon || spared.contains(&item.path) {
                 done.in_use += 1;
-                kept_record = Some(item).filter(|item| item.kind == Kind::Results);
+                kept_record = Some(item).filter(|item| item.kind == Category::Results);
             } else {
                 // A folder is emptied later, when the gate is open again, if there is room to move it aside.
                 if !found.is_dir() {
@@ -97,7 +97,7 @@ pub fn collect(cx: &Context, limit: Limit) -> Result<Collected> {
 /// Oldest first. A blob counts as used when a result that holds it was, and comes after that result.
 fn order(store: &Store, items: &mut [Item]) {
     let mut used: HashMap<PathBuf, Time> = HashMap::new();
-    for record in items.iter().filter(|item| item.kind == Kind::Results) {
+    for record in items.iter().filter(|item| item.kind == Category::Results) {
         for blob in blobs_of(store, record) {
             used.entry(blob).and_modify(|time| *time = record.used.max(*time)).or_insert(record.used);
         }

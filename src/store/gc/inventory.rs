@@ -1,6 +1,6 @@
 //! What the cache folder holds, in the units in which it can be removed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,47 +10,10 @@ use rustix::fs::{AtFlags, statat};
 use serde::Serialize;
 
 use crate::base::folders::Closed;
-use crate::store::{Store, Time, is_digest};
-
-/// Each kind, and the folders whose entries are of that kind. A `*` is any folder.
-const KINDS: [(Kind, &[&str]); 7] = [
-    (Kind::Results, &["results"]),
-    (Kind::Blobs, &["blobs/*"]),
-    (Kind::Toolchains, &["packages", "layers", "roots", "nvcc"]),
-    (Kind::Sources, &["local/sources", "local/failed"]),
-    (Kind::StepCaches, &["local/caches"]),
-    (
-        Kind::Notes,
-        &[
-            "local/stamps",
-            "local/history",
-            "local/logs",
-            "local/listings",
-            "local/nvcc",
-            "local/engine-layers",
-        ],
-    ),
-    (Kind::Other, &["*", "local/*"]),
-];
-
-/// These hold no cached thing. A lease names a container that must still be removed.
-const NOT_CACHED: [&str; 7] = ["tmp", "discarded", "users", "locks", "local", "blobs", "local/engine-leases"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    Results,
-    Blobs,
-    Toolchains,
-    Sources,
-    StepCaches,
-    Notes,
-    /// What a later release keeps, perhaps without claiming it.
-    Other,
-}
+use crate::store::{Area, Category, Store, Time, is_digest};
 
 pub struct Item {
-    pub kind: Kind,
+    pub kind: Category,
     pub path: PathBuf,
     pub used: Time,
     /// On disk, without the files that have other names.
@@ -72,49 +35,44 @@ pub struct Space {
 
 #[derive(Serialize)]
 pub struct Share {
-    pub kind: Kind,
+    pub kind: Category,
     pub items: usize,
     pub bytes: u64,
 }
 
 impl Inventory {
     pub fn take(store: &Store) -> Self {
-        let mut seen: Vec<PathBuf> = NOT_CACHED.iter().map(|name| store.path(name)).collect();
-        let mut found = Vec::new();
-        for (kind, patterns) in KINDS {
-            for pattern in patterns {
-                let mut folders = match pattern.strip_suffix('*') {
-                    Some(parent) => entries(&store.path(parent)),
-                    None => vec![store.path(pattern)],
-                };
-                // What a link leads to may have users that this cache does not know of.
-                folders.retain(|folder| {
-                    !seen.contains(folder) && folder.canonicalize().is_ok_and(|real| real == *folder)
-                });
-                let is_ours =
-                    |path: &PathBuf| path.file_name().and_then(|name| name.to_str()).is_some_and(is_digest);
-                found.extend(
-                    folders
-                        .iter()
-                        .flat_map(|folder| entries(folder))
-                        .filter(is_ours)
-                        .map(|path| (kind, path)),
-                );
-                seen.extend(folders);
+        let mut folders = Vec::new();
+        for &area in Area::ALL {
+            match area.category() {
+                Some(Category::Blobs) => {
+                    folders.extend(entries(&store.area(area)).into_iter().map(|path| (Category::Blobs, path)))
+                }
+                kind => folders.extend(kind.map(|kind| (kind, store.area(area)))),
             }
         }
+        let is_known = |path: &PathBuf| Area::ALL.iter().any(|&area| store.area(area) == *path);
+        let others = [entries(store.dir()), entries(&store.area(Area::Local))].concat();
+        folders.extend(others.into_iter().filter(|path| !is_known(path)).map(|path| (Category::Other, path)));
+        // What a link leads to may have users that this cache does not know of.
+        folders.retain(|(_, folder)| folder.canonicalize().is_ok_and(|real| real == *folder));
+        let is_ours = |path: &PathBuf| path.file_name().and_then(|name| name.to_str()).is_some_and(is_digest);
+        let found = Vec::from_iter(folders.iter().flat_map(|(kind, folder)| {
+            entries(folder).into_iter().filter(is_ours).map(|path| (*kind, path))
+        }));
         Self { items: found.into_par_iter().filter_map(|(kind, path)| Item::measure(kind, path)).collect() }
     }
 
     pub fn shares(&self) -> Vec<Share> {
         let mut space = Space::default();
-        let share = |(kind, _)| {
+        let share = |kind| {
             let before = space.bytes;
             let items =
                 self.items.iter().filter(|item| item.kind == kind).map(|item| space.add(item)).count();
             Share { kind, items, bytes: space.bytes - before }
         };
-        KINDS.map(share).into()
+        let known = Area::ALL.iter().filter_map(|area| area.category());
+        BTreeSet::from_iter(known.chain([Category::Other])).into_iter().map(share).collect()
     }
 }
 
@@ -123,7 +81,7 @@ pub fn entries(folder: &Path) -> Vec<PathBuf> {
 }
 
 impl Item {
-    fn measure(kind: Kind, path: PathBuf) -> Option<Self> {
+    fn measure(kind: Category, path: PathBuf) -> Option<Self> {
         let top = fs::symlink_metadata(&path).ok()?;
         let (mut bytes, mut linked) = (0, Vec::new());
         // What cannot be read is not counted.

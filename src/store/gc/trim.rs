@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::collect::{Collected, Limit, collect};
 use crate::base::{IoContext, Result};
+use crate::store::Area;
 use crate::store::context::Context;
 
-const NOTE: &str = "local/size";
 /// Files that others remove from the disk hide the cache's growth, for this long at most.
 const NOTE_LASTS: Duration = Duration::from_hours(1);
 
@@ -23,17 +23,17 @@ struct Note {
     disk: u64,
 }
 
-/// If the cache is larger than `max_size`, removes what was used least recently. What this process or a
+/// If the cache is larger than its configured size, removes what was used least recently. What this process or a
 /// running one has used stays. `None` if it was not even measured.
-pub fn trim(cx: &Context, max_size: u64) -> Result<Option<Collected>> {
-    let store = &cx.store;
+pub fn trim(cx: &Context) -> Result<Option<Collected>> {
+    let max_size = cx.config.cache.max_size;
+    let (store, file) = (&cx.store, cx.store.area(Area::Local).join("size"));
     let used = || -> Result<u64> {
         let disk = rustix::fs::statvfs(store.root()).cannot("measure", store.root())?;
         Ok(disk.f_blocks.saturating_sub(disk.f_bfree).saturating_mul(disk.f_frsize))
     };
     let (disk, seconds) = (used()?, UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
-    let note =
-        std::fs::read(store.path(NOTE)).ok().and_then(|bytes| serde_json::from_slice::<Note>(&bytes).ok());
+    let note = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Note>(&bytes).ok());
     let has_room = |note: Note| {
         seconds.abs_diff(note.seconds) < NOTE_LASTS.as_secs()
             && note.cache + disk.saturating_sub(note.disk) <= max_size
@@ -45,6 +45,6 @@ pub fn trim(cx: &Context, max_size: u64) -> Result<Option<Collected>> {
     // Going some way below the limit spares the next builds the measuring.
     let done = collect(cx, Limit { above: max_size, down_to: max_size / 10 * 9, since: store.opened_at() })?;
     let note = Note { version: 1, seconds, cache: done.bytes, disk: used()? };
-    store.write(&store.path(NOTE), &serde_json::to_vec(&note).expect("a note has string keys"))?;
+    store.write(&file, &serde_json::to_vec(&note).expect("a note has string keys"))?;
     Ok(Some(done))
 }

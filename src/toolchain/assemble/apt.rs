@@ -12,7 +12,6 @@ use crate::base::{Error, Fault, Result};
 use crate::formats::confined::Confined;
 use crate::model::lock::{AptPin, Pin};
 use crate::net::fetch::{Download, Fetcher};
-use crate::store::Config;
 
 /// With no sources and no lists, apt can only put the given files in order and hand them to dpkg.
 const INSTALL: &str = r#"
@@ -54,7 +53,7 @@ fn parse_source(line: &str) -> Option<Source> {
 
 /// Looks for each file at the user's mirrors, and then in each of `sources`.
 pub fn fetch(sandbox: &Sandbox<'_>, sources: &[Source], pins: &[AptPin]) -> Result<()> {
-    let mut archives = Config::load()?.apt_mirrors();
+    let mut archives = sandbox.cx.config.apt_mirrors();
     for source in sources {
         if !archives.contains(&source.archive) {
             archives.push(source.archive.clone());

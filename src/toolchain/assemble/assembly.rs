@@ -12,7 +12,7 @@ use crate::model::definition::link_path;
 use crate::model::image_ref::ImagePin;
 use crate::model::{Env, Lock};
 use crate::sandbox::Choice;
-use crate::store::{Context, Scratch};
+use crate::store::{Area, Context, Scratch};
 use crate::toolchain::image;
 
 pub(super) struct Assembly<'a> {
@@ -92,7 +92,7 @@ impl<'a> Assembly<'a> {
         let mut hashes: Vec<String> = debs.iter().map(|deb| deb.sha256.hex()).collect();
         hashes.sort();
         let input = Digest::of(format!("{} {} {}", pin.platform, pin.digest, hashes.join(" ")));
-        shelf.folder("layers", key("image", input), |folder| {
+        shelf.folder(Area::Layers, key("image", input), |folder| {
             let root = tree::create(&folder.join(ROOT))?;
             image::unpack(cx, pin, lock.dir(), root.path())?;
             let env = image::env(cx, pin)?;

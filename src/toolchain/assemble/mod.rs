@@ -34,7 +34,7 @@ use crate::model::lock::{Content, Pin};
 use crate::model::{Env, Lock};
 use crate::net::fetch::Fetcher;
 use crate::sandbox::Choice;
-use crate::store::{Context, Depth, Derived};
+use crate::store::{Area, Context, Depth, Derived};
 
 /// The version of the assembly, as `contract::Versions::root` records it.
 const VERSION: u32 = 1;
@@ -56,7 +56,7 @@ pub struct Toolchain {
 /// The cached root, which is fetched and assembled first if need be. Only then is a runtime used.
 pub fn prepare(cx: &Context, lock: &Lock, runtime: &Choice) -> Result<Toolchain> {
     let fill = |folder: &Path| Assembly::cached(cx, lock, runtime).assemble(folder);
-    let kept = cx.store.derive("roots", key("root", lock.content().files_id()), Depth::Folders, fill)?;
+    let kept = cx.store.derive(Area::Roots, key("root", lock.content().files_id()), Depth::Folders, fill)?;
     Ok(Toolchain { kept: Some(kept.clone()), ..open(lock, &kept.path)? })
 }
 
@@ -79,7 +79,7 @@ pub fn fetch(cx: &Context, lock: &Lock, runtime: &Choice) -> Result<()> {
     if let Some(pin) = &content.image {
         image::fetch(cx, pin, lock.dir())?;
     }
-    Fetcher::new(cx).get(&conda::downloads(content.conda.values().flatten())?)?;
+    Fetcher::new(cx).get(&conda::downloads(&cx.config, content.conda.values().flatten())?)?;
     // Only the toolchain's own apt and pip know where their files are, so it has to be assembled.
     let incomplete = || package_blobs(content).any(|blob| !cx.store.has(blob));
     if incomplete() {

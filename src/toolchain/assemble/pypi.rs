@@ -38,10 +38,10 @@ pub fn script<'a>(sandbox: &'a Sandbox<'_>, script: &str, args: &[&str]) -> Resu
 
 /// Gives pip the network, and the user's mirrors in the place of its own index. Returns their addresses as
 /// pip sees them. pip merges what they offer, which is safe only for files that are held to a hash.
-pub fn connect(command: &mut Command<'_>) -> Result<Vec<String>> {
+pub fn connect(config: &Config, command: &mut Command<'_>) -> Result<Vec<String>> {
     command.process.connect();
     let (mut indexes, mut plain_hosts) = (Vec::new(), Vec::new());
-    for mirror in Config::load()?.pypi_mirrors() {
+    for mirror in config.pypi_mirrors() {
         if let (Ok(host), "file") = (mirror.to_file_path(), mirror.scheme()) {
             let at = format!("/in/index-{}", indexes.len());
             indexes.push(format!("file://{at}/"));
@@ -106,7 +106,7 @@ fn fetch(sandbox: &Sandbox<'_>, pins: &[WheelPin]) -> Result<()> {
     let mut command = script(sandbox, &text, &[])?;
     let line = |pin: &&WheelPin| format!("{} --hash=sha256:{}\n", requirement(pin), pin.sha256.hex());
     command.input()?.write("list", missing.iter().map(line).collect::<String>(), 0o644)?;
-    connect(&mut command)?;
+    connect(&sandbox.cx.config, &mut command)?;
     let ran = command.run()?.or(|ran| {
         if ran.log.contains("DO NOT MATCH THE HASHES") {
             return Error::mismatch("the index served a wheel that is not the pinned one");

@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+
+use parking_lot::Mutex;
 
 use crate::base::{Digest, IoContext, Result};
-use crate::store::{Depth, Derived, Store};
+use crate::store::{Area, Depth, Derived, Store};
 
 pub enum Shelf<'a> {
     /// With the folders that have been handed out.
@@ -15,11 +16,11 @@ pub enum Shelf<'a> {
 
 impl Shelf<'_> {
     /// The folder `AREA/KEY`, which `make` fills if it is not there.
-    pub fn folder(&self, area: &str, key: Digest, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    pub fn folder(&self, area: Area, key: Digest, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         match self {
             Self::Cached(store, used) => {
-                let used = || used.lock().unwrap_or_else(PoisonError::into_inner);
-                let path = store.path(area).join(key.hex());
+                let used = || used.lock();
+                let path = store.entry(area, key);
                 if !used().iter().any(|folder| folder.path == path) {
                     let folder = store.derive(area, key, Depth::Files, make)?;
                     used().push(folder);
@@ -27,7 +28,7 @@ impl Shelf<'_> {
                 Ok(path)
             }
             Self::Fresh(dir) => {
-                let path = dir.join(area).join(key.hex());
+                let path = dir.join(area.folder()).join(key.hex());
                 if !path.exists() {
                     fs::create_dir_all(&path).cannot("create", &path)?;
                     make(&path)?;
@@ -38,22 +39,19 @@ impl Shelf<'_> {
     }
 
     /// Whether the folder `AREA/KEY` is there, and whole.
-    pub fn has(&self, area: &str, key: Digest) -> bool {
+    pub fn has(&self, area: Area, key: Digest) -> bool {
         match self {
             Self::Cached(store, used) => {
                 let found = store.find_derived(area, key, Depth::Files);
-                found.map(|found| used.lock().unwrap_or_else(PoisonError::into_inner).push(found)).is_some()
+                found.map(|found| used.lock().push(found)).is_some()
             }
-            Self::Fresh(dir) => dir.join(area).join(key.hex()).exists(),
+            Self::Fresh(dir) => dir.join(area.folder()).join(key.hex()).exists(),
         }
     }
 
     /// Fails if a folder has changed since it was handed out: what was made from it may lack files.
     pub fn check_used(&self) -> Result<()> {
         let Self::Cached(store, used) = self else { return Ok(()) };
-        used.lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter()
-            .try_for_each(|used| used.check(store, Depth::Files))
+        used.lock().iter().try_for_each(|used| used.check(store, Depth::Files))
     }
 }

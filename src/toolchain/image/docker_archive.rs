@@ -108,7 +108,7 @@ impl Source for DockerArchive<'_> {
     }
 
     fn manifest(&self, digest: Digest) -> Result<()> {
-        self.bring(digest, || self.files.cx.store.claim(&self.files.cx.store.blob_path(digest)))
+        self.bring(digest, || self.files.cx.store.mark_used(&self.files.cx.store.blob_path(digest)))
     }
 
     fn blobs(&self, blobs: &[Blob], arrived: Arrived<'_>) -> Result<()> {

@@ -75,7 +75,7 @@ impl Image {
     pub fn read(cx: &Context, source: &dyn Source, mut digest: Digest, platform: &str) -> Result<Self> {
         let (mut indexes, mut listed_size) = (Vec::new(), None);
         while indexes.len() <= MAX_INDEXES {
-            if !cx.store.claim(&cx.store.blob_path(digest)) {
+            if !cx.store.mark_used(&cx.store.blob_path(digest)) {
                 source.manifest(digest)?;
             }
             let bytes = stored_json(cx, digest)?;

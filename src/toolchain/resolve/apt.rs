@@ -10,7 +10,6 @@ use crate::model::definition::words;
 use crate::model::lock::{AptPin, Content};
 use crate::net::fetch::Fetcher;
 use crate::sandbox::{CA_BUNDLE, Exit};
-use crate::store::Config;
 use crate::toolchain::assemble::apt::{self, Source};
 use crate::toolchain::assemble::sandbox::Ran;
 use crate::toolchain::assemble::{Draft, tree};
@@ -77,7 +76,7 @@ fn update(locker: &Locker<'_>, draft: &Draft<'_>, sources: &[Source]) -> Result<
 
 /// Points each source at the first of the user's mirrors that has its suite.
 fn use_mirrors(locker: &Locker<'_>, root: &Confined, sources: &[Source]) -> Result<()> {
-    let (mirrors, fetcher) = (Config::load()?.apt_mirrors(), Fetcher::new(locker.cx));
+    let (mirrors, fetcher) = (locker.cx.config.apt_mirrors(), Fetcher::new(locker.cx));
     let mut moves = HashMap::new();
     for source in sources {
         let has_suite = |mirror: &&url::Url| {

@@ -59,7 +59,7 @@ pub fn solve(locker: &Locker<'_>, content: &Content) -> Result<BTreeMap<String, 
 }
 
 fn load(cx: &Context, definition: &Definition) -> Result<Vec<Index>> {
-    let config = Config::load()?;
+    let config = &cx.config;
     let wanted: Vec<_> =
         definition.channels().into_iter().flat_map(|name| SUBDIRS.map(|dir| (name, dir))).collect();
     wanted.into_par_iter().map(|(name, subdir)| load_index(cx, &config, name, subdir)).collect()

@@ -46,7 +46,7 @@ pub fn resolve(locker: &Locker<'_>, content: &Content) -> Result<Vec<WheelPin>> 
         let files = command.input()?;
         files.write("kept", kept, 0o644)?;
         files.write("first_index.py", include_str!("first_index.py"), 0o644)?;
-        let indexes = pypi::connect(&mut command)?;
+        let indexes = pypi::connect(&locker.cx.config, &mut command)?;
         command.env("HERMETIC_INDEXES", &if indexes.len() > 1 { indexes.join(" ") } else { String::new() });
         command.run()
     };

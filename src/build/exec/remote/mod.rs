@@ -12,10 +12,12 @@ mod worker;
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 pub use worker::work;
+
+use parking_lot::Mutex;
 
 use self::answer::Answer;
 use self::request::{Equipment, Inventory, Parcel};
@@ -100,7 +102,7 @@ impl Remote {
 
     /// A lock lists its packages, but an image's layers are known only once it has been fetched.
     fn toolchain_blobs(&self, cx: &Context, lock: &Lock) -> Result<Vec<Blob>> {
-        let _turn = self.sent.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = self.sent.lock();
         assemble::blobs(cx, lock)
             .or_else(|_| self.fetch_toolchain(cx, lock).and_then(|()| assemble::blobs(cx, lock)))
     }
@@ -201,7 +203,7 @@ impl Run<'_> {
     /// about what it has been seen to have as well.
     fn upload(&self, parcel: &Parcel, doubt: bool) -> Result<bool> {
         let (cx, blame) = (self.cx, self.remote.blame());
-        let mut sent = self.remote.sent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sent = self.remote.sent.lock();
         if doubt {
             *sent = Sent::default();
         }

@@ -3,7 +3,9 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::protocol::{self, Ending, Report, Request};
 use crate::base::{Blob, Cancel, Digest, Document, Error, Event, Events, IoContext, Result};
@@ -15,11 +17,16 @@ use crate::net::fetch::wrong_hash;
 use crate::sandbox::{Kind, gpu};
 use crate::source::snapshot::{Origin, TreeCopy, mirror};
 use crate::store;
-use crate::store::{Context, Scratch, Store};
+use crate::store::{Config, Context, Scratch, Store};
 
 /// Carries out the request in the working folder, and says whether the step succeeded.
 /// Without a `cache` that lasts, the toolchain is assembled for this job alone.
-pub fn work(cache: Option<&Path>, runtime: Option<Kind>, cancel: Cancel) -> Result<bool> {
+pub fn work(
+    config: Arc<Config>,
+    cache: Option<&Path>,
+    runtime: Option<Kind>,
+    cancel: Cancel,
+) -> Result<bool> {
     let Request { action, lock, timeout, .. } = read_request()?;
     let lock = Lock::new(Path::new("toolchain.lock"), Content::parse(&Document::new("the lock", &lock))?)?;
     if lock.id() != action.toolchain {
@@ -35,7 +42,7 @@ pub fn work(cache: Option<&Path>, runtime: Option<Kind>, cancel: Cancel) -> Resu
             passing.path()
         }
     };
-    let cx = Context { store: Store::open_with(folder, &events)?, events, cancel, offline: true };
+    let cx = Context { config, store: Store::open(folder, &events)?, events, cancel, offline: true };
 
     let gpus = action.gpu.then(|| gpu::find(&[])).transpose();
     let gpus = gpus.map_err(|error| {
@@ -67,7 +74,7 @@ pub fn work(cache: Option<&Path>, runtime: Option<Kind>, cancel: Cancel) -> Resu
         action: action.id(),
         log: outcome.log,
         time: outcome.time,
-        notices: notices.lock().unwrap_or_else(PoisonError::into_inner).clone(),
+        notices: notices.lock().clone(),
         copied: outcome.copied,
         lacked_space: outcome.lacked_space,
         ending: ending(outcome.result),
@@ -99,7 +106,7 @@ fn events(notices: Arc<Mutex<Vec<String>>>) -> Events {
             let mut stdout = std::io::stdout().lock();
             drop(stdout.write_all(bytes).and_then(|()| stdout.flush()));
         }
-        Event::Notice(text) => notices.lock().unwrap_or_else(PoisonError::into_inner).push(text.to_owned()),
+        Event::Notice(text) => notices.lock().push(text.to_owned()),
         _ => {}
     })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Kind, NOISE, normalize};
 use crate::base::capped::capped;
 use crate::base::{Fault, RelPath};
-use crate::store::Store;
+use crate::store::{Area, Store};
 
 #[test]
 fn what_lies_too_deep_is_left_and_the_rest_is_normalised() {
@@ -42,7 +42,7 @@ fn a_zip_with_more_members_than_its_count_field_holds_is_rewritten() {
 #[test]
 fn a_fault_of_the_cache_is_not_taken_for_a_damaged_archive() {
     let dir = tempfile::tempdir().unwrap();
-    let store = Store::open(dir.path()).unwrap();
+    let store = Store::quiet(dir.path());
     let bytes = NOISE.pack(Kind::Gzip, &vec![("big".into(), vec![0; 2 << 20])]);
     let blob = store.put_bytes(&bytes).unwrap();
     let mut files = BTreeMap::from([(RelPath::new("out").unwrap(), blob)]);
@@ -54,6 +54,6 @@ fn a_fault_of_the_cache_is_not_taken_for_a_damaged_archive() {
     assert_eq!(fault(&store), Fault::Mismatch);
 
     store.put_bytes(&bytes).unwrap();
-    std::fs::remove_dir_all(store.path("tmp")).unwrap();
+    std::fs::remove_dir_all(store.area(Area::Temporary)).unwrap();
     assert_eq!(fault(&store), Fault::Machine);
 }

@@ -16,7 +16,7 @@ type Files = Vec<(String, Vec<u8>)>;
 
 fn normalize(name: &str, bytes: &[u8]) -> (Vec<u8>, Report) {
     let dir = tempfile::tempdir().unwrap();
-    let store = Store::open(dir.path()).unwrap();
+    let store = Store::quiet(dir.path());
     let path = RelPath::new(name).unwrap();
     let mut files = BTreeMap::from([(path.clone(), store.put_bytes(bytes).unwrap())]);
     let report = super::outputs(&store, &mut files).unwrap();

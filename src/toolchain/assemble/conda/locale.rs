@@ -9,6 +9,7 @@ use super::base::SYSROOT;
 use super::package::Package;
 use crate::base::{Error, Result};
 use crate::formats::confined::decompress;
+use crate::store::Area;
 use crate::toolchain::assemble::assembly::Assembly;
 use crate::toolchain::assemble::sandbox::Sandbox;
 use crate::toolchain::assemble::transfer::{Placer, Transfer};
@@ -27,7 +28,7 @@ pub fn layer(assembly: &Assembly<'_>, libc: &Package) -> Result<PathBuf> {
         ),
         None => compile(assembly, libc, &folder.join(ROOT)),
     };
-    Ok(assembly.shelf.folder("layers", key("locale", libc.digest), make)?.join(ROOT))
+    Ok(assembly.shelf.folder(Area::Layers, key("locale", libc.digest), make)?.join(ROOT))
 }
 
 /// Runs `localedef` in a root that holds little else.

@@ -23,9 +23,7 @@ use crate::formats::confined::Confined;
 use crate::model::definition;
 use crate::model::lock::{CondaPin, Content, Pin};
 use crate::net::fetch::{Download, Fetcher};
-use crate::store::Config;
-
-const AREA: &str = "packages";
+use crate::store::{Area, Config};
 
 /// The channel under rattler's default alias.
 pub fn channel(name: &str) -> Channel {
@@ -39,8 +37,10 @@ pub fn addresses(config: &Config, channel_name: &str, file: &str) -> Vec<Url> {
     bases.iter().filter_map(|base| base.join(&format!("./{file}")).ok()).collect()
 }
 
-pub(super) fn downloads<'a>(pins: impl IntoIterator<Item = &'a CondaPin>) -> Result<Vec<Download>> {
-    let config = Config::load()?;
+pub(super) fn downloads<'a>(
+    config: &Config,
+    pins: impl IntoIterator<Item = &'a CondaPin>,
+) -> Result<Vec<Download>> {
     let download = |pin: &CondaPin| Download {
         label: pin.file_name().to_owned(),
         urls: addresses(&config, pin.channel.as_str(), pin.file.as_str()),
@@ -66,13 +66,19 @@ pub(super) fn unpack<'a>(assembly: &Assembly<'a>) -> Result<Unpacked<'a>> {
     let is_libc = |pin: &CondaPin| libc.is_some_and(|(_, libc)| libc.sha256 == pin.sha256);
     pins.sort_by_key(|pin| (!is_libc(pin), Reverse(pin.size), pin.sha256));
     pins.dedup_by_key(|pin| pin.sha256);
-    let missing: Vec<_> =
-        pins.iter().copied().filter(|pin| !assembly.shelf.has(AREA, key("package", pin.sha256))).collect();
+    let missing: Vec<_> = pins
+        .iter()
+        .copied()
+        .filter(|pin| !assembly.shelf.has(Area::Packages, key("package", pin.sha256)))
+        .collect();
     let locale = |pin| locale::layer(assembly, &open(&folder(assembly, pin)?, pin)?);
-    Fetcher::new(assembly.cx).get_each(&downloads(missing.iter().copied())?, |index| {
-        let pin = missing[index];
-        if is_libc(pin) { locale(pin) } else { folder(assembly, pin) }.map(drop)
-    })?;
+    Fetcher::new(assembly.cx).get_each(
+        &downloads(&assembly.cx.config, missing.iter().copied())?,
+        |index| {
+            let pin = missing[index];
+            if is_libc(pin) { locale(pin) } else { folder(assembly, pin) }.map(drop)
+        },
+    )?;
     Ok(Unpacked {
         content,
         libc: libc.map(|(key, pin)| locale(pin).map(|locale| (key, locale))).transpose()?,
@@ -104,7 +110,7 @@ fn folder(assembly: &Assembly<'_>, pin: &CondaPin) -> Result<PathBuf> {
     let unpack = |folder: &_| package::unpack(&assembly.cx.store, pin, folder);
     assembly
         .shelf
-        .folder(AREA, key("package", pin.sha256), unpack)
+        .folder(Area::Packages, key("package", pin.sha256), unpack)
         .map_err(|error| error.within(pin.file_name()))
 }
 

@@ -1,9 +1,10 @@
 //! Answering a registry's Basic or Bearer challenge with the user's Docker or Podman login.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use docker_credential::{CredentialRetrievalError as Unavailable, DockerCredential};
+use parking_lot::Mutex;
 use reqwest::Method;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, WWW_AUTHENTICATE};
 use serde::Deserialize;
@@ -54,7 +55,7 @@ impl Session {
 
     /// Renews a token before it runs out: a refusal in the middle of an upload would waste it.
     pub fn header(&self, url: &Url) -> Result<Option<HeaderValue>> {
-        let mut grant = self.grant.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut grant = self.grant.lock();
         if let Some(Grant { renewal: Some((due, challenge)), .. }) = &*grant
             && *due < Instant::now()
         {
@@ -76,7 +77,7 @@ impl Session {
             }
             (None, None) => return Ok(false),
         };
-        *self.grant.lock().unwrap_or_else(PoisonError::into_inner) = Some(grant);
+        *self.grant.lock() = Some(grant);
         Ok(true)
     }
 

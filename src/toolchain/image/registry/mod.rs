@@ -18,7 +18,7 @@ use super::source::{Arrived, Source};
 use crate::base::{Blob, Digest, Error, Result};
 use crate::model::image_ref::Name;
 use crate::net::fetch::{Download, Fetcher, Request, none_served, not_cached, wrong_hash};
-use crate::store::{Config, Context};
+use crate::store::Context;
 
 pub struct Registry<'a> {
     cx: &'a Context,
@@ -32,7 +32,7 @@ pub struct Registry<'a> {
 
 impl<'a> Registry<'a> {
     pub fn for_pull(cx: &'a Context, name: Name) -> Result<Self> {
-        let (config, fetcher) = (Arc::new(Config::load()?), Fetcher::new(cx));
+        let (config, fetcher) = (cx.config.clone(), Fetcher::new(cx));
         let names = config.registry_mirrors(&name).into_iter().chain([name.clone()]);
         let remotes =
             Arc::new(Remotes(names.map(|name| Remote::new(cx, &fetcher, &config, name, "pull")).collect()));

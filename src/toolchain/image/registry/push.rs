@@ -10,7 +10,7 @@ use super::remote::{Remote, Remotes, refusal};
 use crate::base::{Blob, Error, Result};
 use crate::model::image_ref::Name;
 use crate::net::fetch::{Fetcher, Request};
-use crate::store::{Config, Context};
+use crate::store::Context;
 use crate::toolchain::image::Image;
 
 const UPLOAD_TRIES: u32 = 3;
@@ -24,7 +24,7 @@ struct Upload<'a> {
 /// Sends the blobs that the registry lacks and then the manifest, so the tag never names half an image.
 pub fn push(cx: &Context, image: &Image, name: &Name) -> Result<()> {
     let fetcher = Fetcher::new(cx);
-    let remote = Remote::new(cx, &fetcher, &Arc::new(Config::load()?), name.clone(), "pull,push");
+    let remote = Remote::new(cx, &fetcher, &cx.config, name.clone(), "pull,push");
     let remotes = Arc::new(Remotes(vec![remote]));
     let upload = Upload { cx, remote: &remotes.0[0], fetcher: fetcher.with_login(remotes.clone()) };
     let mut blobs = image.blobs();

@@ -1,8 +1,9 @@
 //! One repository on one registry: its address, and what its refusals mean.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderValue, WARNING};
 use reqwest::{Method, Response, StatusCode};
 use serde::Deserialize;
@@ -70,7 +71,7 @@ impl Remote {
     pub fn pass_on_warnings(&self, events: &Events, response: &Response) {
         let values = response.headers().get_all(WARNING).iter();
         for text in values.filter_map(|value| value.to_str().ok()?.strip_prefix("299 - ")) {
-            if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(text.to_owned()) {
+            if self.warned.lock().insert(text.to_owned()) {
                 events.notice(format!("{} warns: {text:.300}", self.name.host));
             }
         }
