@@ -8,15 +8,15 @@ use crate::base::{Digest, Result};
 use crate::model::image_ref::{ImagePin, Reference};
 use crate::model::lock::{Content, Pin};
 use crate::model::project_lock::{Request, SourcePin};
-use crate::model::{JobId, Manifest, manifest};
+use crate::model::{JobId, LockId, Manifest, TreeId, manifest};
 use crate::net::fetch::redacted;
 use crate::source::Project;
 
-pub struct Inventory {
+pub struct Components {
     /// What the manifest gives as the licence of the project's own files.
     pub license: Option<String>,
     /// Each lock's parts, by the lock's id.
-    pub toolchains: BTreeMap<Digest, Vec<Part>>,
+    pub toolchains: BTreeMap<LockId, Vec<Part>>,
     pub sources: Vec<Part>,
 }
 
@@ -38,7 +38,7 @@ pub struct Part {
     pub license: Option<String>,
 }
 
-impl Inventory {
+impl Components {
     pub fn of(project: &Project, jobs: &[JobId]) -> Result<Self> {
         let manifest = Manifest::read(&project.root.join(manifest::FILE))?.body;
         let mut toolchains = BTreeMap::new();
@@ -62,7 +62,7 @@ impl Inventory {
 
 impl Part {
     /// The project's own files, whose tree is `tree`.
-    pub fn own_source(name: &str, tree: Digest, license: Option<String>) -> Self {
+    pub fn own_source(name: &str, TreeId(tree): TreeId, license: Option<String>) -> Self {
         let part = Self::new("generic", name, &tree.short(), tree, &[("checksum", &tree.to_string())]);
         Self { kind: Kind::Source, license, ..part }
     }
@@ -115,7 +115,7 @@ fn image(pin: &ImagePin) -> Part {
 }
 
 fn pinned(name: &str, pin: &SourcePin) -> Part {
-    let sha256 = pin.file.map_or(pin.tree, |file| file.digest);
+    let sha256 = pin.file.map_or(pin.tree.0, |file| file.digest);
     let public = |address: &str| match Url::parse(address) {
         Ok(url) if url.has_host() => redacted(&url),
         _ => address.to_owned(),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::components::{Inventory, Kind, Part};
+use super::components::{Components, Kind, Part};
 use super::verify::Inputs;
 use crate::base::{Digest, Result};
 use crate::model::{Receipt, Tree, receipt};
@@ -29,7 +29,7 @@ const BARE_LICENSES: [&str; 14] = [
 
 /// With a receipt, its artifacts are the product's files. `name` is the product's.
 pub fn sbom(inputs: &Inputs, receipt: Option<&Receipt>, name: Option<String>) -> Result<Vec<u8>> {
-    let inventory = Inventory::of(&inputs.project, &inputs.jobs)?;
+    let used = Components::of(&inputs.project, &inputs.jobs)?;
     let steps: BTreeSet<&str> =
         inputs.jobs.iter().map(|&id| &inputs.project.plan.jobs[id].step[..]).collect();
     let name = name.unwrap_or_else(|| Vec::from_iter(steps).join("+"));
@@ -40,15 +40,15 @@ pub fn sbom(inputs: &Inputs, receipt: Option<&Receipt>, name: Option<String>) ->
         "type": "application", "bom-ref": "product", "name": name, "components": files.collect::<Value>(),
     });
 
-    let tree = Tree::from_listing(&inputs.list.files)?.digest();
-    let own = Part::own_source(&name, tree, inventory.license.clone());
-    let mut components: Vec<Value> = inventory.parts().into_iter().chain([&own]).map(component).collect();
-    let mut direct: Vec<String> = inventory.sources.iter().chain([&own]).map(reference).collect();
+    let tree = Tree::from_listing(&inputs.list.files)?.id();
+    let own = Part::own_source(&name, tree, used.license.clone());
+    let mut components: Vec<Value> = used.parts().into_iter().chain([&own]).map(component).collect();
+    let mut direct: Vec<String> = used.sources.iter().chain([&own]).map(reference).collect();
     let mut dependencies = Vec::new();
-    for (id, parts) in &inventory.toolchains {
-        let lock = format!("toolchain:{}", id.hex());
+    for (id, parts) in &used.toolchains {
+        let lock = format!("toolchain:{}", id.0.hex());
         components.push(json!({
-            "type": "platform", "bom-ref": lock, "name": "toolchain", "version": id.short(), "hashes": hashes(*id),
+            "type": "platform", "bom-ref": lock, "name": "toolchain", "version": id.0.short(), "hashes": hashes(id.0),
         }));
         let parts: BTreeSet<String> = parts.iter().map(reference).collect();
         dependencies.push(json!({ "ref": lock, "dependsOn": parts }));

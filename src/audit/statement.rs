@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::components::Inventory;
-use crate::base::{Digest, Error, RelPath, Result};
+use super::components::Components;
+use crate::base::{Cause, Digest, Error, RelPath, Result};
 use crate::model::explain::{self, Side};
-use crate::model::{Action, HostFacts, Receipt, output_names};
+use crate::model::{Action, HostFacts, Receipt, TreeId, output_names};
 
 pub const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 /// What the `namespaces=` option of an allowed signer must match.
@@ -52,13 +52,13 @@ pub struct Claims {
 }
 
 /// A statement that has been read.
-pub struct Testimony {
+pub struct Statement {
     pub claims: Claims,
     pub rebuilt: bool,
 }
 
 /// The payload for `receipt`.
-pub fn statement(receipt: &Receipt, inventory: &Inventory, rebuilt: bool) -> Result<Vec<u8>> {
+pub fn statement(receipt: &Receipt, components: &Components, rebuilt: bool) -> Result<Vec<u8>> {
     let Claims { parameters, outputs, subjects } = Claims::of(receipt)?;
     if subjects.is_empty() {
         return Err(Error::mismatch(
@@ -67,8 +67,8 @@ pub fn statement(receipt: &Receipt, inventory: &Inventory, rebuilt: bool) -> Res
     }
     let named = |name: &str, digest: &Digest| json!({ "name": name, "digest": { "sha256": digest.hex() } });
     let tree = |name: &str, digest: &Digest| json!({ "name": name, "digest": { "sha256": digest.hex() }, "mediaType": TREE });
-    let sources: BTreeSet<Digest> = receipt.jobs.iter().map(|job| job.action.source).collect();
-    let parts = inventory.parts().into_iter().map(|part| {
+    let sources: BTreeSet<TreeId> = receipt.jobs.iter().map(|job| job.action.source).collect();
+    let parts = components.parts().into_iter().map(|part| {
         let mut descriptor = named(&part.name, &part.sha256);
         descriptor["uri"] = json!(part.purl);
         if let Some(commit) = &part.commit {
@@ -76,8 +76,8 @@ pub fn statement(receipt: &Receipt, inventory: &Inventory, rebuilt: bool) -> Res
         }
         descriptor
     });
-    let dependencies: Vec<Value> = (sources.iter().map(|digest| tree("source", digest)))
-        .chain(inventory.toolchains.keys().map(|id| named("lock", id)))
+    let dependencies: Vec<Value> = (sources.iter().map(|digest| tree("source", &digest.0)))
+        .chain(components.toolchains.keys().map(|id| named("lock", &id.0)))
         .chain(parts)
         .collect();
     let byproducts: Vec<Value> = (outputs.iter().map(|(job, digest)| tree(job.as_str(), digest)))
@@ -106,11 +106,13 @@ pub fn statement(receipt: &Receipt, inventory: &Inventory, rebuilt: bool) -> Res
     Ok(statement.to_string().into_bytes())
 }
 
-impl Testimony {
+impl Statement {
     /// Call it only on a payload whose signature holds.
     pub fn parse(payload: &[u8]) -> Result<Self> {
-        let unreadable =
-            |cause| Error::input(format!("not a statement that this hermetic can read: {cause}"));
+        let unreadable = |cause| {
+            Error::input(format!("not a statement that this hermetic can read: {cause}"))
+                .because(Cause::Unreadable)
+        };
         let statement: Value = serde_json::from_slice(payload).map_err(unreadable)?;
         let (definition, run) =
             (&statement["predicate"]["buildDefinition"], &statement["predicate"]["runDetails"]);
@@ -174,7 +176,7 @@ impl Claims {
                 claim.name.clone(),
                 Job { matrix: claim.matrix.clone(), action: claim.action.clone() },
             );
-            outputs.insert(claim.name.clone(), claim.outputs()?.digest());
+            outputs.insert(claim.name.clone(), claim.outputs()?.id().0);
         }
         let subjects =
             receipt.artifacts().filter_map(|file| Some((file.path.clone(), file.leaf.blob()?.digest)));

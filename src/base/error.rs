@@ -11,19 +11,35 @@ use super::secret::mask;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The class of a failure. It decides the exit code.
+/// The exit code that an error leads to. Only the command line may act on it; other callers match a `Cause`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// A step failed, timed out or left an output unmade.
-    Step,
+    Step = 1,
     /// Bad usage, or a bad manifest, lock or input file.
-    Input,
+    Input = 2,
     /// A hash, signature or comparison did not match.
-    Mismatch,
+    Mismatch = 3,
     /// The machine or the network cannot do it.
-    Machine,
+    Machine = 4,
+}
+
+/// What went wrong, where a caller some layers up must act on it. A caller nearby gets an enum of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
     /// The work was stopped on request; whoever stopped it reports why.
     Cancelled,
+    /// A blob or a folder of the cache was lost or changed. It has been removed, so another try can succeed.
+    CacheDamage,
+    /// A step met its limit on memory or processes.
+    OverLimit,
+    /// A step ran, and failed or made outputs that cannot be accepted.
+    StepFailed,
+    /// A receipt's artifacts, inputs or signatures did not pass a check.
+    NotVerified,
+    /// An attestation is in a form that this release cannot read.
+    Unreadable,
+    Other,
 }
 
 /// A stretch of a text file that the user wrote.
@@ -38,6 +54,7 @@ pub struct Place {
 #[derive(Clone, Debug)]
 pub struct Error {
     pub fault: Fault,
+    pub cause: Cause,
     /// One line in lower case with no full stop; further lines hold detail.
     pub message: String,
     pub place: Option<Box<Place>>,
@@ -46,7 +63,13 @@ pub struct Error {
 
 impl Error {
     fn new(fault: Fault, message: impl Into<String>) -> Self {
-        Self { fault, message: mask(&message.into()).into_owned(), place: None, hints: Vec::new() }
+        Self {
+            fault,
+            cause: Cause::Other,
+            message: mask(&message.into()).into_owned(),
+            place: None,
+            hints: Vec::new(),
+        }
     }
 
     pub fn step(message: impl Into<String>) -> Self {
@@ -66,7 +89,22 @@ impl Error {
     }
 
     pub fn cancelled() -> Self {
-        Self::new(Fault::Cancelled, "cancelled")
+        Self::step("cancelled").because(Cause::Cancelled)
+    }
+
+    pub fn exit_code(&self) -> u8 {
+        self.fault as u8
+    }
+
+    #[must_use]
+    pub fn because(self, cause: Cause) -> Self {
+        Self { cause, ..self }
+    }
+
+    /// The same error with another exit code, for a caller that knows better whose fault it is.
+    #[must_use]
+    pub fn blame(self, fault: Fault) -> Self {
+        Self { fault, ..self }
     }
 
     #[must_use]

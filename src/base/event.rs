@@ -61,6 +61,10 @@ impl Events {
         self.emit(Event::Notice(text.as_ref()));
     }
 
+    pub fn warning(&self, text: impl AsRef<str>) {
+        self.emit(Event::Warning(text.as_ref()));
+    }
+
     pub fn task(&self, label: impl AsRef<str>, bytes: Option<u64>) -> Task {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);

@@ -19,7 +19,7 @@ pub mod size;
 pub use cancel::Cancel;
 pub use digest::{Blob, Digest, Hashing};
 pub use document::Document;
-pub use error::{Error, Fault, IoContext, Place, Result};
+pub use error::{Cause, Error, Fault, IoContext, Place, Result};
 pub use escape::printable;
 pub use event::{Event, Events, Task};
 pub use folders::remove_tree;

@@ -5,6 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::error::Result;
 
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// `work` on each item, `at_once` at a time, with the results in order. After an error no more start.
 pub fn map<T: Sync, R: Send + Sync>(
     items: &[T],

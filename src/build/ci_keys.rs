@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Reuse, Settings, Sources, action};
+use super::settings::{Reuse, Settings};
+use super::sources::Sources;
 use crate::base::{Digest, Result};
-use crate::model::JobId;
+use crate::model::{JobId, TreeId};
 use crate::source::Project;
 use crate::store::Context;
 
@@ -16,12 +17,13 @@ pub struct Keys {
 impl Keys {
     /// Each of `jobs` comes after those that it needs.
     pub fn of(cx: &Context, project: &Project, jobs: &[JobId]) -> Result<Self> {
-        let sources = Sources::scan(cx, project, &Settings::new(Reuse::Results), true)?;
+        let sources = Sources::scan(cx, project, &Settings::new(Reuse::Results, None), true)?;
         let mut keys = HashMap::new();
         for &id in jobs {
             // A need's key stands in for its outputs, and a pin for its files.
-            let needs = project.plan.jobs[id].needs.iter().map(|need| (need.at.clone(), keys[&need.job]));
-            let action = action(project, id, sources.checkout(id)?.digest(), needs.collect())?;
+            let needs =
+                project.plan.jobs[id].needs.iter().map(|need| (need.at.clone(), TreeId(keys[&need.job])));
+            let action = project.action(id, sources.checkout(id)?.id(), needs.collect())?;
             let job = &project.plan.jobs[id];
             keys.insert(
                 id,

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Build, Ending};
+use super::job_result::{Failed, JobResult};
+use super::scan::Scanned;
 use crate::base::{Blob, Digest, IoContext, RelPath, Result, remove_tree};
-use crate::model::{Action, HostFacts};
+use crate::model::{Action, ActionId, HostFacts};
 use crate::source::Project;
 use crate::store::{Area, Store};
 
@@ -35,7 +36,7 @@ pub struct Entry {
 /// The blobs that it names, and the action's source tree, are in the store.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct State {
-    pub action: Digest,
+    pub action: ActionId,
     /// What the lock was made of.
     pub components: Digest,
     pub host: HostFacts,
@@ -43,7 +44,7 @@ pub struct State {
 
 impl State {
     pub fn action(&self, store: &Store) -> Result<Action> {
-        read_json(store, self.action)
+        read_json(store, self.action.0)
     }
 
     pub fn components(&self, store: &Store) -> Result<BTreeMap<String, String>> {
@@ -61,7 +62,7 @@ fn path(store: &Store, project: &Project) -> PathBuf {
 
 /// Where the job's `/src` is kept from when it fails until it next runs. Builds of one action take turns,
 /// so no two write to one such folder.
-pub fn failed_folder(store: &Store, project: &Project, job: &RelPath, action: Digest) -> PathBuf {
+pub fn failed_folder(store: &Store, project: &Project, job: &RelPath, action: ActionId) -> PathBuf {
     store.entry(Area::Failed, project.id()).join(Digest::of(format!("{job} {action}")).hex())
 }
 
@@ -82,18 +83,16 @@ pub fn read(store: &Store, project: &Project) -> History {
     stored.filter(|history| history.version == VERSION).unwrap_or_default()
 }
 
-pub(super) fn record(build: &Build<'_>) -> Result<()> {
+pub(super) fn record(build: &Scanned<'_>) -> Result<()> {
     let (store, project) = (&build.cx.store, build.project);
     let _turn = store.file_lock(&format!("history-{}", project.id().hex()), "this checkout's history")?;
     let mut history = read(store, project);
     let (mut changed, mut ended) = (false, Vec::new());
     let mut components = BTreeMap::new();
     for &id in build.selected {
-        let (action, logs, failed, cached) = match build.ending(id) {
-            Some(Ending::Done(done)) => (&done.action, &done.logs, false, done.cached),
-            Some(Ending::Failed(super::Failed { action: Some(action), logs, .. })) => {
-                (action, logs, true, false)
-            }
+        let (action, logs, failed, cached) = match build.result(id) {
+            Some(JobResult::Done(done)) => (&done.action, &done.logs, false, done.cached),
+            Some(JobResult::Failed(Failed { action: Some(action), logs, .. })) => (action, logs, true, false),
             _ => {
                 let entry = history.jobs.get_mut(&build.job(id).name);
                 changed |= entry.is_some_and(|entry| !std::mem::take(&mut entry.logs).is_empty());
@@ -114,7 +113,7 @@ pub(super) fn record(build: &Build<'_>) -> Result<()> {
         }
         store.put_tree(&*build.sources.tree(id)?)?;
         let last = State {
-            action: store.put_bytes(&action.bytes())?.digest,
+            action: ActionId(store.put_bytes(&action.bytes())?.digest),
             components: components[&action.toolchain],
             host: host.clone(),
         };

@@ -55,7 +55,7 @@ fn machine() -> Result<HostFacts> {
     let cpu = first_core.filter(|(field, _)| CPU_FIELDS.contains(&field.trim()));
     let mut facts: HostFacts =
         cpu.map(|(field, value)| (format!("processor {}", field.trim()), value.trim().to_owned())).collect();
-    facts.insert("cores".to_owned(), super::cores().to_string());
+    facts.insert("cores".to_owned(), crate::base::parallel::cores().to_string());
     facts.insert("kernel".to_owned(), rustix::system::uname().release().to_string_lossy().into_owned());
     Ok(facts)
 }

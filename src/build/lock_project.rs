@@ -1,19 +1,22 @@
 //! Working out a project's `hermetic.lock`.
 
-use super::exec::Executor;
-use super::{Build, Reuse, Settings};
+use super::exec::{Local, Roots};
+use super::network;
+use super::scan::scan;
+use super::settings::{Reuse, Settings};
 use crate::base::{Fault, Result, parallel};
 use crate::model::JobId;
 use crate::model::plan::Source;
-use crate::model::project_lock::{JobPin, Pins};
+use crate::model::project_lock::{JobPin, ProjectLock};
+use crate::sandbox::RuntimeKind;
 use crate::source::{Project, pinned};
 use crate::store::Context;
 
 const FETCHES: usize = 8;
 
 /// Replaces `project.pins` with pins that fit the manifest. Those that still fit are kept.
-pub fn pin(cx: &Context, project: &mut Project, executor: &dyn Executor) -> Result<()> {
-    let old = std::mem::replace(&mut project.pins, Pins::empty());
+pub fn pin(cx: &Context, project: &mut Project, runtime: Option<RuntimeKind>) -> Result<()> {
+    let old = std::mem::replace(&mut project.pins, ProjectLock::empty());
     let plan = &project.plan;
     let pin_source = |source: &Source| {
         let describe = plan.describes(&source.name);
@@ -39,25 +42,23 @@ pub fn pin(cx: &Context, project: &mut Project, executor: &dyn Executor) -> Resu
     let online: Vec<JobId> = (0..plan.jobs.len()).filter(|&id| plan.jobs[id].network).collect();
     let names = online.iter().map(|&id| &plan.jobs[id].name);
     project.pins.job = names.filter_map(|name| Some((name.clone(), *old.job.get(name)?))).collect();
-    let settings = Settings { pinning: true, ..Settings::new(Reuse::Results) };
+    let settings = Settings { pinning: true, ..Settings::new(Reuse::Results, runtime) };
     let all = plan.with_needs(online.iter().copied());
-    let survey = Build::survey(cx, project, &all, &settings, executor)?;
+    let cached = scan(cx, project, &all, &settings)?;
     let mut unsure = Vec::new();
     for &id in &online {
-        let fits = survey.action(id)?.map(|action| survey.pin(id, &action)).transpose()?.flatten().is_some();
-        unsure.extend((!fits).then_some(id));
+        let pinned = cached.action(id)?.and_then(|action| network::pinned_outputs(project, id, &action));
+        unsure.extend(pinned.is_none().then_some(id));
     }
 
     let selected = plan.with_needs(unsure.iter().copied());
-    let mut build = Build::survey(cx, project, &selected, &settings, executor)?;
-    build.run()?;
-    build.succeeded()?;
-    let made = unsure.iter().filter_map(|&id| {
-        let done = build.done(id)?;
-        Some((
+    let ran =
+        scan(cx, project, &selected, &settings)?.stage(&[])?.run(&Local::new(runtime, Roots::Cached))?;
+    let made = ran.succeeded()?.jobs.into_iter().filter(|(id, _)| unsure.contains(id)).map(|(id, done)| {
+        (
             plan.jobs[id].name.clone(),
-            JobPin { inputs: done.action.unlabelled().id(), outputs: done.outputs.digest() },
-        ))
+            JobPin { inputs: done.action.unlabelled().id(), outputs: done.outputs.id() },
+        )
     });
     let made: Vec<_> = made.collect();
     project.pins.job.extend(made);

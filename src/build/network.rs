@@ -1,60 +1,49 @@
 //! Holding a job with `network = true` to the inputs and outputs that `hermetic.lock` pins.
 
-use super::Build;
-use crate::base::{Error, Result};
-use crate::model::project_lock::{self, JobPin};
-use crate::model::{Action, JobId, Tree, tree};
+use crate::base::{Cause, Error, Result, printable};
+use crate::model::{Action, Job, JobId, Tree, TreeId, explain, project_lock, tree};
+use crate::source::Project;
+use crate::store::{Context, Store};
 
-impl Build<'_> {
-    /// The job's pin; `None` for a job with no network, and for one that is about to be pinned.
-    pub fn pin(&self, id: JobId, action: &Action) -> Result<Option<JobPin>> {
-        if !action.network {
-            return Ok(None);
-        }
-        let job = self.job(id);
-        let pin = self.project.pins.job.get(&job.name);
-        match pin.filter(|pin| pin.inputs == action.unlabelled().id()) {
-            None if !self.settings.pinning => {
-                let why =
-                    if pin.is_some() { "has other inputs than when it was pinned" } else { "is not pinned" };
-                Err(project_lock::stale(format_args!("`{}` uses the network, and {why}", job.name))
-                    .at(job.place.clone()))
-            }
-            fitting => Ok(fitting.copied()),
-        }
-    }
+/// What the job must make, if it has a network and was pinned with this action.
+pub fn pinned_outputs(project: &Project, id: JobId, action: &Action) -> Option<TreeId> {
+    let pin = project.pins.job.get(&project.plan.jobs[id].name)?;
+    (action.network && pin.inputs == action.unlabelled().id()).then_some(pin.outputs)
+}
 
-    /// Fails if the job may not run as it is.
-    pub(super) fn check_network(&self, id: JobId, action: &Action) -> Result<()> {
-        self.pin(id, action)?;
-        if action.network && self.cx.offline {
-            return Err(Error::machine(format!(
-                "`{}` uses the network and is not cached, and --offline forbids running it",
-                self.job(id).name
-            ))
-            .hint("run `hermetic fetch` while online"));
-        }
-        Ok(())
+/// Like `pinned_outputs`, and fails if the job has a network and no such pin.
+pub fn require_pin(project: &Project, id: JobId, action: &Action) -> Result<Option<TreeId>> {
+    let (job, pinned) = (&project.plan.jobs[id], pinned_outputs(project, id, action));
+    if pinned.is_some() || !action.network {
+        return Ok(pinned);
     }
+    let was_pinned = project.pins.job.contains_key(&job.name);
+    let why = if was_pinned { "has other inputs than when it was pinned" } else { "is not pinned" };
+    Err(project_lock::stale(format_args!("`{}` uses the network, and {why}", job.name)).at(job.place.clone()))
+}
 
-    pub(super) fn check_pinned_outputs(&self, id: JobId, action: &Action, outputs: &Tree) -> Result<()> {
-        let Some(pin) = self.pin(id, action)?.filter(|pin| pin.outputs != outputs.digest()) else {
-            return Ok(());
-        };
-        let mut files = Vec::new();
-        if let Ok(pinned) = self.cx.store.read_tree(pin.outputs, None) {
-            tree::compare(&pinned, outputs, &mut |path, _, _| {
-                files.push(format!("differs: {}", crate::base::printable(path)))
-            });
-        }
-        let (name, files) = (&self.job(id).name, crate::model::explain::list(&files, 10));
-        let message = format!(
-            "`{name}` made other outputs than {} pins\n  expected {}\n  found    {}\n{files}",
-            project_lock::FILE,
-            pin.outputs,
-            outputs.digest()
-        );
-        Err(Error::mismatch(message.trim_end())
-            .hint("if the change is meant, `hermetic lock --update` pins it"))
+pub fn check_online(cx: &Context, job: &Job) -> Result<()> {
+    if job.network && cx.offline {
+        let message =
+            format!("`{}` uses the network and is not cached, and --offline forbids running it", job.name);
+        return Err(Error::machine(message).hint("run `hermetic fetch` while online"));
     }
+    Ok(())
+}
+
+pub fn check_outputs(store: &Store, job: &Job, pinned: Option<TreeId>, outputs: &Tree) -> Result<()> {
+    let Some(expected) = pinned.filter(|pinned| *pinned != outputs.id()) else { return Ok(()) };
+    let mut files = Vec::new();
+    if let Ok(pinned) = store.read_tree(expected, None) {
+        tree::compare(&pinned, outputs, &mut |path, _, _| {
+            files.push(format!("differs: {}", printable(path)))
+        });
+    }
+    let (name, found, files) = (&job.name, outputs.id(), explain::list(&files, 10));
+    let message = format!(
+        "`{name}` made other outputs than {} pins\n  expected {expected}\n  found    {found}\n{files}",
+        project_lock::FILE
+    );
+    let error = Error::mismatch(message.trim_end()).because(Cause::StepFailed);
+    Err(error.hint("if the change is meant, `hermetic lock --update` pins it"))
 }

@@ -4,63 +4,66 @@ use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc;
 
-use super::{Build, Ending, cores};
-use crate::model::JobId;
+use crate::model::{JobId, Plan};
+use crate::store::Context;
 
-/// Returns when no more jobs can start. After a failure the running ones finish, so their work is kept.
-pub fn run(build: &Build<'_>, on_done: &dyn Fn(JobId)) {
-    let count = build.project.plan.jobs.len();
-    let (mut waits_for, mut awaited_by) = (vec![0_usize; count], vec![Vec::new(); count]);
-    let mut ready = BTreeSet::<JobId>::new();
-    for &id in build.selected.iter().filter(|&&id| build.ending(id).is_none()) {
-        for need in build.job(id).needs.iter().filter(|need| build.done(need.job).is_none()) {
-            waits_for[id] += 1;
-            awaited_by[need.job].push(id);
+pub struct Schedule<'a> {
+    pub cx: &'a Context,
+    pub plan: &'a Plan,
+    /// How many jobs may run at once.
+    pub parallel: usize,
+    /// These are divided among the jobs that run together.
+    pub cores: usize,
+    pub keep_going: bool,
+}
+
+impl Schedule<'_> {
+    /// Calls `work` with each of `jobs` and its share of the cores; it says whether the job succeeded. A need
+    /// that is not among `jobs` is done. After a failure the running jobs finish, so that their work is kept.
+    pub fn run(&self, jobs: &[JobId], work: impl Fn(JobId, usize) -> bool + Sync) {
+        let (count, pending) = (self.plan.jobs.len(), BTreeSet::from_iter(jobs));
+        let (mut waits_for, mut awaited_by) = (vec![0_usize; count], vec![Vec::new(); count]);
+        let mut ready = BTreeSet::<JobId>::new();
+        for &id in jobs {
+            for need in self.plan.jobs[id].needs.iter().filter(|need| pending.contains(&need.job)) {
+                waits_for[id] += 1;
+                awaited_by[need.job].push(id);
+            }
+            ready.extend((waits_for[id] == 0).then_some(id));
         }
-        ready.extend((waits_for[id] == 0).then_some(id));
-    }
-    if ready.is_empty() {
-        return;
-    }
 
-    let (parallel, cores) = (build.settings.parallel, cores());
-    let (report, reports) = mpsc::channel();
-    let (mut running, mut stopping) = (0, false);
-    std::thread::scope(|scope| {
-        loop {
-            while running < parallel && !stopping && !ready.is_empty() {
-                let share = cores.div_ceil(parallel.min(running + ready.len()));
-                let (id, report) = (ready.pop_first().expect("it is not empty"), report.clone());
-                running += 1;
-                scope.spawn(move || {
-                    drop(report.send((id, catch_unwind(AssertUnwindSafe(|| build.settle(id, share))))))
-                });
-            }
-            if running == 0 {
-                break;
-            }
-            let (id, ending) = reports.recv().expect("this thread holds a sender");
-            running -= 1;
-            match build.endings[id].get_or_init(|| ending.unwrap_or_else(|panic| resume_unwind(panic))) {
-                Ending::Done(_) => {
-                    on_done(id);
+        let ((report, reports), work) = (mpsc::channel(), &work);
+        let (mut running, mut stopping) = (0, false);
+        std::thread::scope(|scope| {
+            loop {
+                while running < self.parallel
+                    && !stopping
+                    && let Some(id) = ready.pop_first()
+                {
+                    running += 1;
+                    let share = self.cores.div_ceil(self.parallel.min(running + ready.len()));
+                    let report = report.clone();
+                    scope.spawn(move || {
+                        drop(report.send((id, catch_unwind(AssertUnwindSafe(|| work(id, share))))))
+                    });
+                }
+                if running == 0 {
+                    break;
+                }
+                let (id, succeeded) = reports.recv().expect("this thread holds a sender");
+                running -= 1;
+                if succeeded.unwrap_or_else(|panic| resume_unwind(panic)) {
                     for &next in &awaited_by[id] {
                         waits_for[next] -= 1;
                         ready.extend((waits_for[next] == 0).then_some(next));
                     }
-                }
-                Ending::Failed(_) if build.cx.cancel.check().is_err() => stopping = true,
-                Ending::Failed(_) if build.settings.keep_going || stopping => {}
-                Ending::Failed(_) => {
+                } else if self.cx.cancel.check().is_err() {
                     stopping = true;
-                    if running > 0 {
-                        build.cx.events.notice(format!(
-                            "`{}` failed; waiting for the jobs that are running",
-                            build.job(id).name
-                        ));
-                    }
+                } else if !self.keep_going && !std::mem::replace(&mut stopping, true) && running > 0 {
+                    let name = &self.plan.jobs[id].name;
+                    self.cx.events.notice(format!("`{name}` failed; waiting for the jobs that are running"));
                 }
             }
-        }
-    });
+        });
+    }
 }

@@ -6,11 +6,11 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::Done;
-use crate::base::{Blob, Digest, Error, Event, Events, Fault, Result};
+use super::job_result::Done;
+use crate::base::{Blob, Cause, Error, Events, Fault, Result};
 use crate::formats::signing::{Envelope, Signer, Signers};
-use crate::model::Action;
-use crate::net::shared_cache::{Lookup, Offer, Parcel, RemoteCache};
+use crate::model::{Action, ResultKey, TreeId};
+use crate::net::shared_cache::{Lookup, Offer, Parcel, SharedCache};
 use crate::store::results::{Pulled, Record};
 
 /// For `namespaces=` in an allowed-signers file.
@@ -24,8 +24,8 @@ pub enum Push {
     Incremental,
 }
 
-pub struct Sharing {
-    cache: RemoteCache,
+pub struct SharedResults {
+    cache: SharedCache,
     push: Push,
     /// An agent takes one request at a time.
     signer: Option<Mutex<Signer>>,
@@ -36,8 +36,8 @@ pub struct Sharing {
 #[derive(Default)]
 struct State {
     /// The keys whose entries cannot be used.
-    unsound: HashSet<Digest>,
-    transfers: HashMap<Digest, Transfer>,
+    unsound: HashSet<ResultKey>,
+    transfers: HashMap<ResultKey, Transfer>,
     /// Each is reported once.
     troubles: HashSet<Trouble>,
 }
@@ -61,7 +61,7 @@ pub struct Transfer {
 #[derive(Clone, Copy)]
 pub struct Slot<'a> {
     pub job: &'a str,
-    pub key: Digest,
+    pub key: ResultKey,
     /// If set, an entry counts only with the signature of one of these.
     pub signers: Option<&'a Signers>,
 }
@@ -71,7 +71,7 @@ impl Slot<'_> {
     pub fn trusts(&self, done: &Done) -> bool {
         let Some((pulled, signers)) = done.pulled.as_ref().zip(self.signers) else { return true };
         let signed = self.signed_record(pulled.signature.as_ref().map(String::as_bytes), signers);
-        let ours = Record::new(self.key, done);
+        let ours = done.record(self.key);
         signed.is_ok_and(|it| {
             (it.outputs, it.log, it.incremental) == (ours.outputs, ours.log, ours.incremental)
         })
@@ -91,12 +91,12 @@ impl Slot<'_> {
     }
 }
 
-impl Sharing {
-    pub fn new(cache: RemoteCache, push: Push, signer: Option<Signer>, events: Events) -> Self {
+impl SharedResults {
+    pub fn new(cache: SharedCache, push: Push, signer: Option<Signer>, events: Events) -> Self {
         Self { cache, push, signer: signer.map(Mutex::new), events, state: Mutex::default() }
     }
 
-    pub fn cache(&self) -> &RemoteCache {
+    pub fn cache(&self) -> &SharedCache {
         &self.cache
     }
 
@@ -105,7 +105,7 @@ impl Sharing {
     }
 
     /// What this run did about `key`.
-    pub fn transfer(&self, key: Digest) -> Option<Transfer> {
+    pub fn transfer(&self, key: ResultKey) -> Option<Transfer> {
         self.state.lock().transfers.get(&key).copied()
     }
 
@@ -114,7 +114,7 @@ impl Sharing {
     }
 
     /// The result, with its blobs in the store. `pinned` is the only tree that the job may have made.
-    pub(super) fn pull(&self, slot: Slot<'_>, action: Action, pinned: Option<Digest>) -> Option<Done> {
+    pub(super) fn pull(&self, slot: Slot<'_>, action: Action, pinned: Option<TreeId>) -> Option<Done> {
         if self.has(Trouble::Down) || self.state.lock().unsound.contains(&slot.key) {
             return None;
         }
@@ -128,13 +128,16 @@ impl Sharing {
             let outputs = self.cache.pull(slot.job, &offer, record.outputs, record.log)?;
             let signature = offer.signature.and_then(|bytes| String::from_utf8(bytes).ok());
             self.note(slot.key, "pulled", started);
-            Ok(Some(Done { pulled: Some(Pulled { signature }), ..record.into_done(action, outputs) }))
+            Ok(Some(Done {
+                pulled: Some(Pulled { signature }),
+                ..Done::from_record(record, action, outputs)
+            }))
         };
         pull().unwrap_or_else(|error| {
             if error.fault == Fault::Mismatch {
                 self.state.lock().unsound.insert(slot.key);
                 let what =
-                    format!("ignoring the shared cache's entry for `{}` ({})", slot.job, slot.key.hex());
+                    format!("ignoring the shared cache's entry for `{}` ({})", slot.job, slot.key.0.hex());
                 self.warn(Trouble::Entry, &what, &error);
             } else {
                 self.give_up(&error);
@@ -170,7 +173,7 @@ impl Sharing {
 
     /// `found` is `None` for an entry that cannot be read.
     fn replace(&self, slot: Slot<'_>, done: &Done, found: Option<Lookup>) -> Result<()> {
-        let (started, ours) = (Instant::now(), Record::new(slot.key, done));
+        let (started, ours) = (Instant::now(), done.record(slot.key));
         let is_unsound = self.state.lock().unsound.contains(&slot.key);
         let replaces = match &found {
             Some(Lookup::Found(offer)) => Some(Blob::of(&offer.record)),
@@ -213,7 +216,7 @@ impl Sharing {
         (self.signer.is_some() && offer.signature.is_none()) || (theirs.incremental && !ours.incremental)
     }
 
-    fn note(&self, key: Digest, direction: &'static str, started: Instant) {
+    fn note(&self, key: ResultKey, direction: &'static str, started: Instant) {
         self.state
             .lock()
             .transfers
@@ -235,8 +238,8 @@ impl Sharing {
             error.message.lines().take(1).chain(error.hints.iter().map(String::as_str)).collect();
         // A server's words must not drive the terminal.
         let text = format!("{what}: {}", cause.join("; ")).replace(char::is_control, " ");
-        if error.fault != Fault::Cancelled && self.state.lock().troubles.insert(trouble) {
-            self.events.emit(Event::Warning(&text));
+        if error.cause != Cause::Cancelled && self.state.lock().troubles.insert(trouble) {
+            self.events.warning(&text);
         } else {
             tracing::debug!("{text}");
         }

@@ -2,14 +2,16 @@
 
 use std::path::Path;
 
-use super::exec::{Attempt, Inputs, Local};
-use super::{Build, Reuse, Settings, history};
+use super::exec::{Attempt, Local};
+use super::history;
+use super::scan::scan;
+use super::settings::{Reuse, Settings};
+use super::stage::Staged;
 use crate::base::{Error, Result};
-use crate::build;
 use crate::model::{Action, JobId};
 use crate::sandbox::{Console, Exit, Wanted};
 use crate::source::Project;
-use crate::source::snapshot::{Copies, TreeCopy};
+use crate::source::snapshot::Copies;
 use crate::store::Context;
 
 const INTERACTIVE: [&str; 3] =
@@ -29,13 +31,12 @@ impl Shell<'_> {
     pub fn open(&self, id: JobId) -> Result<i32> {
         let plan = &self.project.plan;
         let needs = plan.with_needs(plan.jobs[id].needs.iter().map(|need| need.job));
-        let mut build = Build::survey(self.cx, self.project, &needs, self.settings, self.local)?;
-        build.admit(id)?;
-        build.snapshot(&[id])?;
-        build.run()?;
-        build.succeeded()?;
-        let action = build.action(id)?.expect("its needs are done");
-        self.enter(&build, id, &action, build.source_copy(&action), self.cx.store.scratch()?.path())
+        let mut build = scan(self.cx, self.project, &needs, self.settings)?;
+        build.include(id)?;
+        let ran = build.stage(&[id])?.run(self.local)?;
+        let staged = ran.succeeded()?.staged;
+        let action = staged.build.action(id)?.ok_or_else(Error::cancelled)?;
+        self.enter(staged, id, &action, self.cx.store.scratch()?.path())
     }
 
     /// The jobs whose last run here failed, and whose files are kept.
@@ -62,34 +63,22 @@ impl Shell<'_> {
                 gone("it failed on another toolchain").hint("pass the same --lock and --set as the build")
             );
         }
-        let mut build = Build::survey(self.cx, self.project, &[], self.settings, self.local)?;
-        build.admit(id)?;
+        let mut build = scan(self.cx, self.project, &[], self.settings)?;
+        build.include(id)?;
         let copies = match Copies::left(store, self.project.id(), action.source) {
             Some(copies) => copies,
-            None if build.sources.tree(id)?.digest() == action.source => {
+            None if build.sources.tree(id)?.id() == action.source => {
                 build.sources.copy(&[id], Reuse::Results)?
             }
             None => return Err(gone("the source has changed since it failed").hint("build it again first")),
         };
-        self.enter(
-            &build,
-            id,
-            &action,
-            copies.get(action.source),
-            &history::failed_folder(store, self.project, name, action.id()),
-        )
+        let files = history::failed_folder(store, self.project, name, action.id());
+        self.enter(&build.stage_from(copies), id, &action, &files)
     }
 
-    fn enter(
-        &self,
-        build: &Build<'_>,
-        id: JobId,
-        action: &Action,
-        source: &TreeCopy,
-        scratch: &Path,
-    ) -> Result<i32> {
-        let inputs = Inputs { lock: &*self.project.lock(id)?, source };
-        let attempt = Attempt { timeout: None, ..build.attempt(id, build::cores()) };
+    fn enter(&self, staged: &Staged<'_>, id: JobId, action: &Action, scratch: &Path) -> Result<i32> {
+        let inputs = staged.inputs(id, action)?;
+        let attempt = Attempt { timeout: None, ..staged.attempt(id, crate::base::parallel::cores()) };
         let mut prepared = self.local.process(self.cx, action, &inputs, &attempt, scratch)?;
         let process = &mut prepared.process;
         process.wanted = Wanted::Paths(Vec::new());

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use super::{Reuse, Settings};
+use super::settings::{Reuse, Settings};
 use crate::base::{Digest, Error, Pattern, Patterns, RelPath, Result};
 use crate::model::plan::Source;
 use crate::model::project_lock::Request;
 use crate::model::{JobId, Node, Tree, output_names};
-use crate::source::snapshot::{Copies, Origin, Scope, Snapshot, Stop, Wish};
+use crate::source::snapshot::{Copies, CopyRequest, Origin, Scope, Snapshot, Stop};
 use crate::source::stamps::Stamps;
 use crate::source::{Project, pinned};
 use crate::store::Context;
@@ -164,21 +164,25 @@ impl<'a> Sources<'a> {
     }
 
     pub fn copy(&self, jobs: &[JobId], reuse: Reuse) -> Result<Copies, Stop> {
+        if jobs.is_empty() {
+            return Ok(Copies::none());
+        }
         self.fetch(jobs)?;
         let name = |inputs: &[String]| Digest::of(inputs.join("\0"));
-        let wish =
-            |&id: &JobId| Ok(Wish { inputs: name(&self.project.plan.jobs[id].inputs), tree: self.tree(id)? });
-        let wishes = jobs.iter().map(wish).collect::<Result<Vec<_>>>()?;
+        let request = |&id: &JobId| {
+            Ok(CopyRequest { inputs: name(&self.project.plan.jobs[id].inputs), tree: self.tree(id)? })
+        };
+        let requests = jobs.iter().map(request).collect::<Result<Vec<_>>>()?;
         let (store, stored) =
             (&self.cx.store, self.project.plan.sources.iter().map(|source| &source.at).collect::<Vec<_>>());
         let origin = Origin::Checkout { root: &self.project.root, stored: &stored, store };
         match reuse {
-            Reuse::Nothing => Copies::fresh(store, origin, &wishes),
+            Reuse::Nothing => Copies::fresh(store, origin, &requests),
             _ => Copies::kept(
                 store,
                 self.project.id(),
                 origin,
-                &wishes,
+                &requests,
                 &self.views.keys().map(|inputs| name(inputs)).collect(),
             ),
         }

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::Build;
 use super::history::{self, History, State};
+use super::scan::Scanned;
 use crate::base::{RelPath, Result};
 use crate::model::explain::{self, Reason, Side};
 use crate::model::{Action, JobId};
@@ -31,13 +31,12 @@ pub enum Status {
     Evicted,
 }
 
-/// `build` has been surveyed, and not run.
-pub fn answers(build: &Build<'_>, jobs: &[JobId]) -> Result<Vec<Answer>> {
+pub fn answers(build: &Scanned<'_>, jobs: &[JobId]) -> Result<Vec<Answer>> {
     let history = history::read(&build.cx.store, build.project);
     jobs.iter().map(|&id| answer(build, &history, id)).collect()
 }
 
-fn answer(build: &Build<'_>, history: &History, id: JobId) -> Result<Answer> {
+fn answer(build: &Scanned<'_>, history: &History, id: JobId) -> Result<Answer> {
     let (store, job) = (&build.cx.store, build.job(id));
     let cached = build.done(id).is_some();
     let answer = |status, reasons| Ok(Answer { name: job.name.clone(), status, reasons });
@@ -52,11 +51,7 @@ fn answer(build: &Build<'_>, history: &History, id: JobId) -> Result<Answer> {
         job.needs.iter().find(|other| other.job == need).and_then(|need| last.needs.get(&need.at).copied())
     };
     let outputs = |need| {
-        build
-            .done(need)
-            .map(|done| done.outputs.digest())
-            .or_else(|| as_last_time(need))
-            .or(Some(last.source))
+        build.done(need).map(|done| done.outputs.id()).or_else(|| as_last_time(need)).or(Some(last.source))
     };
     let action = build.action_with(id, outputs)?.expect("every need has a digest");
     let source = build.sources.tree(id)?;

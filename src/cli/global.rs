@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::render::{progress, streams};
 use super::signals;
-use crate::base::{Cancel, Error, Event, IoContext, Result};
+use crate::base::{Cancel, Error, IoContext, Result};
 use crate::store::{Config, Context, Store, gc};
 
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ pub fn trim(cx: &Context) {
             size(done.freed)
         )),
         Ok(_) => {}
-        Err(error) => cx.events.emit(Event::Warning(&format!("cannot trim the cache: {error}"))),
+        Err(error) => cx.events.warning(format!("cannot trim the cache: {error}")),
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::contract::{Env, Versions};
+use super::ids::{ActionId, LockId, ResultKey, TreeId};
 use crate::base::{Digest, RelPath};
 
 /// Its id is the SHA-256 of its compact JSON, with the fields in this order.
@@ -14,12 +15,11 @@ use crate::base::{Digest, RelPath};
 pub struct Action {
     pub version: u32,
     pub contract: Versions,
-    /// The lock's id.
-    pub toolchain: Digest,
+    pub toolchain: LockId,
     /// The tree at `/src`.
-    pub source: Digest,
+    pub source: TreeId,
     /// The trees under `/in`.
-    pub needs: BTreeMap<RelPath, Digest>,
+    pub needs: BTreeMap<RelPath, TreeId>,
     pub run: String,
     /// The manifest's variables.
     pub env: Env,
@@ -43,8 +43,8 @@ impl Action {
         serde_json::to_vec(self).expect("an action has string keys")
     }
 
-    pub fn id(&self) -> Digest {
-        Digest::of(self.bytes())
+    pub fn id(&self) -> ActionId {
+        ActionId(Digest::of(self.bytes()))
     }
 
     /// The action as it is compared across releases of hermetic: in pins, receipts and attestations.
@@ -52,11 +52,10 @@ impl Action {
         Self { contract: self.contract.unlabelled(), ..self.clone() }
     }
 
-    /// Where its result is cached: the id, mixed with the host's facts if it depends on any.
-    pub fn key(&self, host: &HostFacts) -> Digest {
+    pub fn key(&self, host: &HostFacts) -> ResultKey {
         if host.is_empty() {
-            return self.id();
+            return ResultKey(self.id().0);
         }
-        Digest::of(serde_json::to_vec(&(self.id(), host)).expect("facts have string keys"))
+        ResultKey(Digest::of(serde_json::to_vec(&(self.id(), host)).expect("facts have string keys")))
     }
 }

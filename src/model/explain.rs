@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::action::{Action, HostFacts};
+use super::ids::TreeId;
 use super::tree::{self, Tree};
-use crate::base::Digest;
 
 type Map = BTreeMap<String, String>;
 
@@ -35,7 +35,7 @@ impl fmt::Display for Reason {
 }
 
 /// Empty only if the two have the same cache key. `tree` finds a tree, if it is still known.
-pub fn reasons(old: &Side<'_>, new: &Side<'_>, tree: impl Fn(Digest) -> Option<Arc<Tree>>) -> Vec<Reason> {
+pub fn reasons(old: &Side<'_>, new: &Side<'_>, tree: impl Fn(TreeId) -> Option<Arc<Tree>>) -> Vec<Reason> {
     let mut found = Vec::new();
     let mut say = |kind, name: &str, change: &str| {
         found.push(Reason { kind, name: name.to_owned(), change: change.to_owned() })
@@ -113,7 +113,7 @@ pub fn reasons(old: &Side<'_>, new: &Side<'_>, tree: impl Fn(Digest) -> Option<A
             None => say(
                 "step",
                 "lock",
-                &format!("changed from {} to {}", toolchain.short(), now.toolchain.short()),
+                &format!("changed from {} to {}", toolchain.0.short(), now.toolchain.0.short()),
             ),
         }
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::ids::{ActionId, TreeId};
 use crate::base::{Blob, Digest, Document, Error, RelPath, Result};
 
 pub const FILE: &str = "hermetic.lock";
@@ -12,7 +13,7 @@ const VERSION: u32 = 1;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Pins {
+pub struct ProjectLock {
     version: u32,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub source: BTreeMap<String, SourcePin>,
@@ -36,7 +37,7 @@ pub struct SourcePin {
     /// What `git describe` said, if a step asks for it.
     pub describe: Option<String>,
     /// The files that it gives. A file that is not unpacked stands in it as `file`.
-    pub tree: Digest,
+    pub tree: TreeId,
     /// What was downloaded.
     pub file: Option<Blob>,
     pub request: Request,
@@ -49,9 +50,9 @@ pub struct SourcePin {
 #[serde(deny_unknown_fields)]
 pub struct JobPin {
     /// The id of `Action::unlabelled`, so that a new release of hermetic leaves the pin as it is.
-    pub inputs: Digest,
+    pub inputs: ActionId,
     /// The tree that it made.
-    pub outputs: Digest,
+    pub outputs: TreeId,
 }
 
 impl SourcePin {
@@ -95,7 +96,7 @@ pub fn contradiction(why: impl std::fmt::Display) -> Error {
         .hint(format!("delete that source's tables from {FILE}, and run `hermetic lock`"))
 }
 
-impl Pins {
+impl ProjectLock {
     pub fn empty() -> Self {
         Self { version: VERSION, source: BTreeMap::new(), job: BTreeMap::new() }
     }

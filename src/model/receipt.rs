@@ -10,8 +10,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::action::Action;
+use super::ids::ActionId;
 use super::tree::{Leaf, Listing, Tree};
-use crate::base::{Digest, Error, IoContext, RelPath, Result};
+use crate::base::{Error, IoContext, RelPath, Result};
 
 const FORMAT: &str = "hermetic-receipt";
 const VERSION: u32 = 1;
@@ -29,16 +30,16 @@ pub struct Receipt {
     /// Every option of the manifest, set or not.
     pub options: BTreeMap<String, String>,
     /// Sorted by name.
-    pub jobs: Vec<Claim>,
+    pub jobs: Vec<ReceiptJob>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Claim {
+pub struct ReceiptJob {
     /// `STEP` or `STEP/VARIANT`; also the job's folder among the outputs.
     pub name: RelPath,
     pub matrix: BTreeMap<String, String>,
-    pub action_id: Digest,
+    pub action_id: ActionId,
     pub action: Action,
     pub artifacts: Vec<Artifact>,
 }
@@ -51,7 +52,7 @@ pub struct Artifact {
     pub leaf: Leaf,
 }
 
-impl Claim {
+impl ReceiptJob {
     pub fn new(name: RelPath, matrix: BTreeMap<String, String>, action: Action, outputs: &Tree) -> Self {
         let artifacts = outputs
             .listing()
@@ -78,7 +79,7 @@ impl Claim {
 }
 
 impl Receipt {
-    pub fn new(options: BTreeMap<String, String>, mut jobs: Vec<Claim>) -> Self {
+    pub fn new(options: BTreeMap<String, String>, mut jobs: Vec<ReceiptJob>) -> Self {
         jobs.sort_by(|a, b| a.name.cmp(&b.name));
         Self { format: FORMAT.to_owned(), version: VERSION, options, jobs }
     }
@@ -104,7 +105,7 @@ impl Receipt {
         if names.len() != self.jobs.len() || names.iter().any(|name| nested(name)) {
             return Err(Error::input("two jobs of the receipt share a folder"));
         }
-        let made = self.jobs.iter().map(|job| Ok(job.outputs()?.digest())).collect::<Result<HashSet<_>>>()?;
+        let made = self.jobs.iter().map(|job| Ok(job.outputs()?.id())).collect::<Result<HashSet<_>>>()?;
         for job in &self.jobs {
             if job.action.id() != job.action_id {
                 return Err(Error::mismatch(format!(

@@ -2,7 +2,7 @@
 
 use indicatif::HumanBytes;
 
-use crate::base::Error;
+use crate::base::{Cause, Error};
 
 /// Below these, a sandbox cannot be relied on to start.
 const LEAST_MEMORY: u64 = 32 << 20;
@@ -29,12 +29,14 @@ impl Limits {
     pub(super) fn out_of_memory(&self) -> Error {
         let limit = HumanBytes(self.memory.unwrap_or_default());
         Error::step(format!("a process was killed for lack of memory, under a limit of {limit}"))
+            .because(Cause::OverLimit)
             .hint("raise --max-memory, or run fewer compilers at once; files in /dev/shm count too")
     }
 
     pub(super) fn out_of_processes(&self) -> Error {
         let limit = self.processes.unwrap_or_default();
         Error::step(format!("a process could not start, under a limit of {limit} processes and threads"))
+            .because(Cause::OverLimit)
             .hint("raise --max-processes")
     }
 }

@@ -19,4 +19,4 @@ pub use network::CA_BUNDLE;
 pub use process::{
     Cache, Console, Exit, Finished, Mount, Process, Root, Runtime, Variation, Wanted, Workspace,
 };
-pub use runtime::{Choice, Kind, View, reenter, try_native};
+pub use runtime::{RuntimeChoice, RuntimeKind, View, check_variables, reenter, try_native};

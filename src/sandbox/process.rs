@@ -25,7 +25,7 @@ pub trait Runtime: Send + Sync {
     fn warm_up(&self, _limits: Limits) {}
 
     /// Runs `process` as `contract` says. When this returns, nothing that it started is alive.
-    /// A cancel ends it with `Error::cancelled`, and meeting a limit with `Error::step`.
+    /// A cancel ends it with `Error::cancelled`, and meeting a limit with `Cause::OverLimit`.
     fn run(&self, cx: &Context, process: &Process, console: Console<'_>) -> Result<Finished>;
 
     /// Drops whatever was kept in order to run the `Root::Fixed` with this id.

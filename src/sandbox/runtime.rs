@@ -16,7 +16,7 @@ use crate::store::Context;
 const NEEDS_LINUX: &str = "the native sandbox needs Linux";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Kind {
+pub enum RuntimeKind {
     /// Rootless Linux namespaces; no daemon
     Native,
     /// Docker or Podman, at DOCKER_HOST or a usual socket
@@ -25,21 +25,21 @@ pub enum Kind {
 
 /// The runtime that the user asked for, or the best one. It is found on first use, so a cache hit
 /// needs no sandbox and contacts no daemon.
-pub struct Choice {
-    asked: Option<Kind>,
+pub struct RuntimeChoice {
+    asked: Option<RuntimeKind>,
     found: OnceLock<Result<Box<dyn Runtime>>>,
     copies: OnceLock<bool>,
 }
 
-impl Choice {
-    pub fn new(asked: Option<Kind>) -> Self {
+impl RuntimeChoice {
+    pub fn new(asked: Option<RuntimeKind>) -> Self {
         Self { asked, found: OnceLock::new(), copies: OnceLock::new() }
     }
 
     /// Whether the user has asked the native sandbox for a copy at `/src`.
     pub fn demands_copy(&self) -> bool {
         #[cfg(target_os = "linux")]
-        return self.asked != Some(Kind::Docker)
+        return self.asked != Some(RuntimeKind::Docker)
             && matches!(native::source_mode(), Ok(Some(native::SourceMode::Copy)));
         #[cfg(not(target_os = "linux"))]
         false
@@ -47,7 +47,7 @@ impl Choice {
 
     /// Whether `/src` would be a copy. It may try the native sandbox, but contacts no engine.
     pub fn copies(&self, cx: &Context) -> bool {
-        let is_known = self.asked == Some(Kind::Docker) || self.demands_copy();
+        let is_known = self.asked == Some(RuntimeKind::Docker) || self.demands_copy();
         *self.copies.get_or_init(|| is_known || try_native(cx).map_or(true, |view| view.is_copy()))
     }
 
@@ -81,16 +81,23 @@ impl View {
     }
 }
 
-fn select(cx: &Context, asked: Option<Kind>) -> Result<Box<dyn Runtime>> {
+fn select(cx: &Context, asked: Option<RuntimeKind>) -> Result<Box<dyn Runtime>> {
     match asked {
         #[cfg(target_os = "linux")]
         None => Ok(Box::new(fallback::NativeOrEngine::new(cx))),
         #[cfg(target_os = "linux")]
-        Some(Kind::Native) => Ok(Box::new(native::Native::new(cx))),
+        Some(RuntimeKind::Native) => Ok(Box::new(native::Native::new(cx))),
         #[cfg(not(target_os = "linux"))]
-        Some(Kind::Native) => Err(Error::machine(NEEDS_LINUX)),
+        Some(RuntimeKind::Native) => Err(Error::machine(NEEDS_LINUX)),
         _ => Ok(Box::new(Engine::connect(cx)?)),
     }
+}
+
+/// Fails if an environment variable that the runtimes read has a bad value.
+pub fn check_variables() -> Result<()> {
+    #[cfg(target_os = "linux")]
+    native::source_mode()?;
+    Ok(())
 }
 
 /// Tries the native sandbox, with nothing in it.

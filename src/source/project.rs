@@ -1,17 +1,17 @@
 //! A manifest on disk, with its plan, its locks and each job's input patterns.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 
 use super::snapshot::git::{Lookup, WorkTree};
-use crate::base::{Digest, Error, IoContext, Pattern, Patterns, Result, secret};
+use crate::base::{Digest, Error, IoContext, Pattern, Patterns, RelPath, Result, secret};
 use crate::model::manifest::{self, GitInfo};
 use crate::model::plan::Source;
-use crate::model::project_lock::{self, Pins, Request};
-use crate::model::{Env, JobId, Lock, Manifest, Plan};
+use crate::model::project_lock::{self, ProjectLock, Request};
+use crate::model::{Action, Env, JobId, Lock, Manifest, Plan, TreeId};
 
 const LOCKS_FOLDER: &str = "lockfiles";
 const GIT_VARIABLES: [&str; 2] = ["GIT_COMMIT", "GIT_DESCRIBE"];
@@ -20,7 +20,7 @@ pub struct Project {
     /// The manifest's folder, with no symlink in it.
     pub root: PathBuf,
     pub plan: Plan,
-    pub pins: Pins,
+    pub pins: ProjectLock,
     /// The values of `GIT_VARIABLES` for the project's own repository, found on first use.
     git: Mutex<Option<Result<[String; 2]>>>,
     /// One that was started before the project was read, for its first scan.
@@ -95,7 +95,7 @@ fn no_such_lock(root: &Path, name: &str) -> Error {
 impl Project {
     /// `set` holds the options that the user chose, and `chosen` replaces the default lock.
     pub fn open(root: &Path, set: &[(String, String)], chosen: Option<Lock>) -> Result<Self> {
-        Self::with_pins(root, set, chosen, Pins::read(root)?)
+        Self::with_pins(root, set, chosen, ProjectLock::read(root)?)
     }
 
     /// Like `open`, with `pins` in place of the project's `hermetic.lock`.
@@ -103,7 +103,7 @@ impl Project {
         root: &Path,
         set: &[(String, String)],
         chosen: Option<Lock>,
-        pins: Pins,
+        pins: ProjectLock,
     ) -> Result<Self> {
         let root = root.canonicalize().cannot_input("open", root)?;
         let plan = Plan::new(&Manifest::read(&root.join(manifest::FILE))?, set)?;
@@ -196,6 +196,26 @@ impl Project {
             .into_iter()
             .chain(GIT_VARIABLES.map(str::to_owned).into_iter().zip(values))
             .collect())
+    }
+
+    /// The job's action, given the tree at `/src` and the trees that its needs made.
+    pub fn action(&self, id: JobId, source: TreeId, needs: BTreeMap<RelPath, TreeId>) -> Result<Action> {
+        let job = &self.plan.jobs[id];
+        Ok(Action {
+            version: Action::VERSION,
+            contract: job.contract,
+            toolchain: self.lock(id)?.id(),
+            source,
+            needs,
+            run: job.run.clone(),
+            env: self.env(id)?,
+            outputs: job.outputs.clone(),
+            optional_outputs: job.optional_outputs.clone(),
+            gpu: !job.gpus.is_empty(),
+            network: job.network,
+            host_specific: job.host_specific,
+            caches: job.caches.clone(),
+        })
     }
 
     /// Takes the project's `git-info` from what a receipt says the job had, as with options: an

@@ -19,7 +19,7 @@ pub struct Config {
     #[serde(skip)]
     file: Option<PathBuf>,
     pub cache: Cache,
-    pub remote_cache: RemoteCache,
+    pub remote_cache: SharedCache,
     registry: Registries,
     conda: Mirrors<BTreeMap<String, Vec<Base>>>,
     apt: Mirrors<Vec<Base>>,
@@ -61,7 +61,7 @@ pub struct Executor {
 /// What `build` uses where its flags and variables say nothing.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct RemoteCache {
+pub struct SharedCache {
     pub url: Option<String>,
     /// For that address alone.
     pub headers: BTreeMap<String, String>,
@@ -118,7 +118,7 @@ impl Config {
             },
         };
         let mut config = Self::parse(&document)?;
-        let RemoteCache { sign_with, signers, .. } = &mut config.remote_cache;
+        let SharedCache { sign_with, signers, .. } = &mut config.remote_cache;
         let of_executors = config.executor.values_mut().flat_map(|executor| {
             [&mut executor.worker_binary, &mut executor.client_certificate, &mut executor.client_key]
         });

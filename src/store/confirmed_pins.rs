@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Store;
 use super::cache::Area;
 use crate::base::{Digest, Result};
+use crate::model::TreeId;
 use crate::model::project_lock::SourcePin;
 
 const VERSION: u32 = 1;
@@ -20,7 +21,7 @@ const VERSION: u32 = 1;
 #[serde(deny_unknown_fields)]
 struct Record {
     version: u32,
-    tree: Digest,
+    tree: TreeId,
     /// The `id` of each pin.
     pins: BTreeSet<Digest>,
 }
@@ -31,7 +32,7 @@ fn id(pin: &SourcePin) -> Digest {
     Digest::of(serde_json::to_vec(&(commit, tree, file, request, submodules)).expect("a pin has string keys"))
 }
 
-fn path(store: &Store, tree: Digest) -> PathBuf {
+fn path(store: &Store, tree: TreeId) -> PathBuf {
     store.entry(Area::Results, Digest::of(format!("pins of {tree}")))
 }
 

@@ -55,12 +55,12 @@ impl Bundle {
             let files = tree.folder(name).cloned().unwrap_or_else(Tree::empty);
             mirror(Origin::Store(&store), &scratch.path().join(name), None, &files)?;
         }
-        let pins = project_lock::Pins::read(&scratch.path().join(SOURCE))?;
+        let pins = project_lock::ProjectLock::read(&scratch.path().join(SOURCE))?;
         let pinned = tree.folder(PINNED).map_or(&[][..], |pinned| pinned.entries());
         for (name, source) in pinned {
             // What a reader finds under a source's name must be what the steps get.
             match (source, pins.source.get(name)) {
-                (Node::Folder(files), Some(pin)) if files.digest() == pin.tree => store.put_tree(files)?,
+                (Node::Folder(files), Some(pin)) if files.id() == pin.tree => store.put_tree(files)?,
                 _ => return Err(malformed(format_args!("its source {name:?} is not the pinned one"))),
             }
         }
@@ -85,7 +85,7 @@ impl Bundle {
         }
         // A source with no file has no member.
         let empty =
-            pins.source.iter().filter(|(_, pin)| pin.tree == Tree::empty().digest()).map(|(name, _)| name);
+            pins.source.iter().filter(|(_, pin)| pin.tree == Tree::empty().id()).map(|(name, _)| name);
         let sources = pinned.iter().map(|(name, _)| name).chain(empty).cloned().collect();
         Ok(Self { index, release, cx, locks, sources, scratch })
     }

@@ -11,7 +11,7 @@ use crate::audit::verify::{Inputs, Release};
 use crate::base::{Blob, Document, Error, IoContext, RelPath, Result};
 use crate::model::image_ref::Reference;
 use crate::model::{Leaf, Lock, manifest, output_names, project_lock, receipt};
-use crate::sandbox::Choice;
+use crate::sandbox::RuntimeChoice;
 use crate::source::pinned;
 use crate::store::Context;
 use crate::toolchain::{assemble, image};
@@ -51,7 +51,7 @@ impl Contents {
         release: &Release,
         inputs: Inputs,
         thin: bool,
-        runtime: &Choice,
+        runtime: &RuntimeChoice,
     ) -> Result<Self> {
         let Inputs { project, jobs, list, .. } = inputs;
         super::guard::check(&project, &list.files)?;
@@ -155,7 +155,7 @@ fn place_lock(members: &mut BTreeMap<String, Member>, root: &Path, lock: &Lock) 
         Some(path) => path,
         None => {
             let plain = Some(format!("{LOCKS}/{}", lock.name())).filter(|path| !members.contains_key(path));
-            let path = plain.unwrap_or_else(|| format!("{LOCKS}/{}-{}", lock.id().short(), lock.name()));
+            let path = plain.unwrap_or_else(|| format!("{LOCKS}/{}-{}", lock.id().0.short(), lock.name()));
             members.insert(path.clone(), Member::text(lock.path())?);
             path
         }
@@ -164,7 +164,7 @@ fn place_lock(members: &mut BTreeMap<String, Member>, root: &Path, lock: &Lock) 
 }
 
 /// An image that only the builder's disk or engine has is in a thin bundle too.
-fn toolchain_blobs(cx: &Context, lock: &Lock, thin: bool, runtime: &Choice) -> Result<Vec<Blob>> {
+fn toolchain_blobs(cx: &Context, lock: &Lock, thin: bool, runtime: &RuntimeChoice) -> Result<Vec<Blob>> {
     if !thin {
         assemble::fetch(cx, lock, runtime)?;
         return assemble::blobs(cx, lock);

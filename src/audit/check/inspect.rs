@@ -64,7 +64,12 @@ pub fn inspect(
     for text in variables.chain([action.run.clone()]).chain(epoch) {
         search.explain(Origin::Input, &Part::Text(&text)).cannot("search", "the step's command")?;
     }
-    explain_by_folder(store, &mut search, Origin::Input, &build.source_copy(action).folder)?;
+    explain_by_folder(
+        store,
+        &mut search,
+        Origin::Input,
+        &trial.staged.inputs(trial.id, action)?.source.folder,
+    )?;
     for need in trial.job.needs.iter().filter_map(|need| build.done(need.job)) {
         let files = need.outputs.listing().into_iter();
         let files = files

@@ -28,7 +28,7 @@ use self::verdict::Finding;
 pub use self::verdict::Verdict;
 use crate::base::{Result, parallel};
 use crate::build::exec::Local;
-use crate::build::{Build, Settings};
+use crate::build::{self, Settings};
 use crate::formats::diff::{self, Kind};
 use crate::model::JobId;
 use crate::sandbox::clock::Clocks;
@@ -47,13 +47,14 @@ pub fn check(
     let start = Timestamp::now() - SignedDuration::from_secs(2);
     // One at a time, so that each plain run has all the cores, and JOBS does not depend on its neighbours.
     let (at_once, settings) = (settings.parallel, Settings { parallel: 1, ..settings });
-    let mut build = Build::survey(cx, project, selected, &settings, local)?;
-    build.run()?;
-    build.succeeded()?;
+    let ran = build::scan(cx, project, selected, &settings)?.stage(&[])?.run(local)?;
+    let succeeded = ran.succeeded()?;
     let end = Timestamp::now();
 
     let clocks = Clocks::new(&cx.store, start)?;
-    let trials: Vec<_> = selected.iter().map(|&id| Trial::new(&build, local, &clocks, id)).collect();
+    let (staged, build) = (succeeded.staged, &succeeded.staged.build);
+    let trial = |&(id, plain)| Trial { staged, build, local, clocks: &clocks, id, job: build.job(id), plain };
+    let trials: Vec<_> = succeeded.jobs.iter().map(trial).collect();
     let mut probed = BTreeMap::new();
     for trial in &trials {
         if let Entry::Vacant(unknown) = probed.entry(trial.setting()) {
@@ -105,8 +106,8 @@ fn explain(trial: &Trial<'_>, finding: &Finding) -> Result<Narrowed> {
         .cx
         .events
         .notice(format!("`{}` differs; changing one thing at a time to find out why", finding.name));
-    let run = |conditions: &_| Ok(trial.run(conditions)?.outputs.ok().map(|outputs| outputs.digest()));
-    narrow::narrow(&finding.applied(), trial.plain.outputs.digest(), run)
+    let run = |conditions: &_| Ok(trial.run(conditions)?.outputs.ok().map(|outputs| outputs.id()));
+    narrow::narrow(&finding.applied(), trial.plain.outputs.id(), run)
 }
 
 fn record(finding: &mut Finding, narrowed: Narrowed) {

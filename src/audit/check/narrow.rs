@@ -2,7 +2,8 @@
 
 use super::cause::Cause;
 use super::factor::{Conditions, Factor};
-use crate::base::{Digest, Result};
+use crate::base::Result;
+use crate::model::TreeId;
 use crate::sandbox::clock::Mode;
 
 pub enum Narrowed {
@@ -15,8 +16,8 @@ pub enum Narrowed {
 /// none, and something else with all of `factors` varied.
 pub fn narrow(
     factors: &[Factor],
-    plain: Digest,
-    mut run: impl FnMut(&Conditions) -> Result<Option<Digest>>,
+    plain: TreeId,
+    mut run: impl FnMut(&Conditions) -> Result<Option<TreeId>>,
 ) -> Result<Narrowed> {
     let has = |factor| factors.contains(&factor);
     // A passing second or a random address would make every variation look guilty.
@@ -82,7 +83,7 @@ mod tests {
         let mut count = 0;
         let mut run = |conditions: &Conditions| {
             count += 1;
-            Ok(job(conditions, count).map(|output| Digest::of(output.to_le_bytes())))
+            Ok(job(conditions, count).map(|output| TreeId(crate::base::Digest::of(output.to_le_bytes()))))
         };
         let plain = run(&Conditions::default()).unwrap().unwrap();
         match narrow(&Factor::ALL, plain, run).unwrap() {

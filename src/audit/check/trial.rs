@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::factor::Conditions;
-use crate::base::{Blob, Digest, Result};
-use crate::build::exec::{Failure, Inputs, Local};
-use crate::build::{Build, Done, cores};
-use crate::model::{Env, Job, JobId, Tree};
+use crate::base::parallel::cores;
+use crate::base::{Blob, Result};
+use crate::build::exec::{Attempt, Executor, Failure, Local};
+use crate::build::{Done, Scanned, Staged};
+use crate::model::{Env, Job, JobId, LockId, Tree};
 use crate::sandbox::Process;
 use crate::sandbox::clock::{Clocks, Mode};
 
 pub struct Trial<'a> {
-    pub build: &'a Build<'a>,
+    pub staged: &'a Staged<'a>,
+    pub build: &'a Scanned<'a>,
     pub local: &'a Local,
     pub clocks: &'a Clocks,
     pub id: JobId,
@@ -27,23 +29,17 @@ pub struct Run {
     pub log: Blob,
 }
 
-impl<'a> Trial<'a> {
-    /// `build` has succeeded.
-    pub fn new(build: &'a Build<'a>, local: &'a Local, clocks: &'a Clocks, id: JobId) -> Self {
-        let plain = build.done(id).expect("every selected job is done");
-        Self { build, local, clocks, id, job: build.job(id), plain }
-    }
-
+impl Trial<'_> {
     /// What decides which variations take effect.
-    pub fn setting(&self) -> (Digest, &Env) {
+    pub fn setting(&self) -> (LockId, &Env) {
         (self.plain.action.toolchain, &self.plain.action.env)
     }
 
     /// The job's process, as the plain run had it.
     pub fn process(&self, scratch: &Path) -> Result<Process> {
-        let (build, action) = (self.build, &self.plain.action);
-        let inputs = Inputs { lock: &*build.project.lock(self.id)?, source: build.source_copy(action) };
-        Ok(self.local.process(build.cx, action, &inputs, &build.attempt(self.id, cores()), scratch)?.process)
+        let (action, attempt) = (&self.plain.action, self.staged.attempt(self.id, cores()));
+        let inputs = self.staged.inputs(self.id, action)?;
+        Ok(self.local.process(self.build.cx, action, &inputs, &attempt, scratch)?.process)
     }
 
     pub fn run(&self, conditions: &Conditions) -> Result<Run> {
@@ -55,9 +51,12 @@ impl<'a> Trial<'a> {
             process.timeout = Some(limit);
             Ok(())
         };
+        let (action, attempt) = (&self.plain.action, self.staged.attempt(self.id, cores()));
+        let (inputs, attempt) =
+            (self.staged.inputs(self.id, action)?, Attempt { adjust: Some(&adjust), ..attempt });
         let mut retries = 0..self.job.retries;
         loop {
-            let outcome = self.build.rerun(self.id, &self.plain.action, cores(), &adjust)?;
+            let outcome = self.local.execute(self.build.cx, action, &inputs, &attempt)?;
             let outputs = outcome.result.map(|made| made.outputs).map_err(|failure| match failure {
                 Failure::Exit(code) => format!("it exited with code {code}"),
                 Failure::TimedOut => format!("it had not ended after {} seconds", limit.as_secs()),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::MEBIBYTES;
 use crate::audit::bundle::Bundle;
 use crate::audit::statement::{Claims, NAMESPACE};
-use crate::audit::verify::{Hearing, Inputs, check_files};
+use crate::audit::verify::{Attestations, Inputs, check_files};
 use crate::base::Digest;
 use crate::base::capped::capped;
 use crate::formats::mutate::{Dice, damaged};
@@ -64,7 +64,7 @@ fn a_damaged_attestation_counts_only_if_its_payload_is_whole() {
         |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).unwrap()["payload"].take();
     let accepts = |bytes: Vec<u8>| {
         fs::write(&file, &bytes).unwrap();
-        let heard = Hearing::read(&[file.path().to_owned()], &signers);
+        let heard = Attestations::read(&[file.path().to_owned()], &signers);
         let counts = heard.is_ok_and(|heard| heard.on(&claims, Some(1)).agreeing > 0);
         assert!(!counts || payload(&bytes) == payload(&whole));
         counts

@@ -14,8 +14,8 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::base::{Blob, RelPath, Result};
-use crate::formats::normalize::Report;
 use crate::model::image_ref::{ImagePin, this_platform};
+use crate::model::normalized::Report;
 use crate::store::{Context, Store};
 
 const MEBIBYTES: u32 = 512;

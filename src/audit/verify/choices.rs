@@ -14,12 +14,12 @@ use crate::base::{Error, Result, printable};
 use crate::build::output::Observations;
 use crate::model::contract::Versions;
 use crate::model::manifest::{self, GitInfo};
-use crate::model::receipt::Claim;
+use crate::model::receipt::ReceiptJob;
 use crate::model::{Action, JobId, Lock, Manifest, project_lock};
 use crate::source::snapshot::git::WorkTree;
 use crate::source::{Project, project};
 
-pub type Claims<'a> = HashMap<JobId, &'a Claim>;
+pub type ReceiptJobs<'a> = HashMap<JobId, &'a ReceiptJob>;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -33,7 +33,7 @@ pub enum Choice {
 }
 
 /// Opens the checkout as the receipt's maker had it.
-pub fn repeat(release: &Release, checkout: Checkout) -> Result<(Project, Claims<'_>, Vec<Choice>)> {
+pub fn repeat(release: &Release, checkout: Checkout) -> Result<(Project, ReceiptJobs<'_>, Vec<Choice>)> {
     let mut choices = options(release, &checkout)?;
     let set: Vec<_> = release.receipt.options.clone().into_iter().collect();
     let searching = checkout.lock.is_none() && checkout.bundled.is_empty();
@@ -50,20 +50,20 @@ pub fn repeat(release: &Release, checkout: Checkout) -> Result<(Project, Claims<
         project.settled_pins().insert(name);
     }
     let ids: HashMap<_, _> = project.plan.jobs.iter().enumerate().map(|(id, job)| (&job.name, id)).collect();
-    let mut claims = Claims::new();
-    for claim in &release.receipt.jobs {
+    let mut recorded_jobs = ReceiptJobs::new();
+    for recorded in &release.receipt.jobs {
         let unknown =
-            || format!("the receipt has a job {:?}, and the manifest does not", claim.name.as_str());
-        claims.insert(*ids.get(&claim.name).ok_or_else(|| Error::mismatch(unknown()))?, claim);
+            || format!("the receipt has a job {:?}, and the manifest does not", recorded.name.as_str());
+        recorded_jobs.insert(*ids.get(&recorded.name).ok_or_else(|| Error::mismatch(unknown()))?, recorded);
     }
-    let replaced = searching.then(|| replaced_default(&project, &claims, &release.folder)).flatten();
+    let replaced = searching.then(|| replaced_default(&project, &recorded_jobs, &release.folder)).flatten();
     let mut with_git_info = None;
-    for (&id, claim) in &claims {
+    for (&id, recorded) in &recorded_jobs {
         let job = &project.plan.jobs[id];
-        check_versions(claim)?;
+        check_versions(recorded)?;
         with_git_info = with_git_info.max((job.git_info == GitInfo::Project).then_some(id));
         let replaced = replaced.as_ref().filter(|_| job.lock.as_ref().is_none_or(|lock| !lock.own));
-        let bundled = checkout.bundled.iter().find(|lock| lock.id() == claim.action.toolchain);
+        let bundled = checkout.bundled.iter().find(|lock| lock.id() == recorded.action.toolchain);
         if let Some(lock) = bundled.or(replaced) {
             let path = match bundled {
                 Some(_) => (!is_named(&project, id, lock)).then(|| lock.name().to_string()),
@@ -74,12 +74,12 @@ pub fn repeat(release: &Release, checkout: Checkout) -> Result<(Project, Claims<
         }
     }
     if let Some(id) = with_git_info {
-        choices.extend(git_info(&project.root, claims[&id])?);
-        project.recall_git_info(id, &claims[&id].action.env);
+        choices.extend(git_info(&project.root, recorded_jobs[&id])?);
+        project.recall_git_info(id, &recorded_jobs[&id].action.env);
     }
     choices.sort();
     choices.dedup();
-    Ok((project, claims, choices))
+    Ok((project, recorded_jobs, choices))
 }
 
 fn options(release: &Release, checkout: &Checkout) -> Result<Vec<Choice>> {
@@ -106,25 +106,25 @@ fn is_named(project: &Project, id: JobId, lock: &Lock) -> bool {
 }
 
 /// The lock that `--lock` must have named, if the receipt's jobs did not run on the default one.
-fn replaced_default(project: &Project, claims: &Claims<'_>, folder: &Path) -> Option<Arc<Lock>> {
-    let replaced = claims.iter().filter(|&(&id, claim)| {
+fn replaced_default(project: &Project, recorded_jobs: &ReceiptJobs<'_>, folder: &Path) -> Option<Arc<Lock>> {
+    let replaced = recorded_jobs.iter().filter(|&(&id, recorded)| {
         let replaceable = project.plan.jobs[id].lock.as_ref().is_none_or(|lock| !lock.own);
-        replaceable && !project.lock(id).is_ok_and(|lock| lock.id() == claim.action.toolchain)
+        replaceable && !project.lock(id).is_ok_and(|lock| lock.id() == recorded.action.toolchain)
     });
-    let (_, claim) = replaced.min_by_key(|&(&id, _)| id)?;
+    let (_, recorded) = replaced.min_by_key(|&(&id, _)| id)?;
     // A release may point at one of the auditor's locks, but may not bring its own.
     let observed = Observations::read(folder)
-        .and_then(|seen| Some(project.root.join(&seen.jobs.get(&claim.name)?.lock)))
+        .and_then(|seen| Some(project.root.join(&seen.jobs.get(&recorded.name)?.lock)))
         .filter(|path| path.canonicalize().is_ok_and(|real| !real.starts_with(folder)));
     let candidates = project::locks_at_hand(&project.root).into_iter().chain(observed);
     let mut locks = candidates.filter(|path| path.is_file()).filter_map(|path| Lock::read(&path).ok());
-    locks.find(|lock| lock.id() == claim.action.toolchain).map(Arc::new)
+    locks.find(|lock| lock.id() == recorded.action.toolchain).map(Arc::new)
 }
 
 /// Steps paste these values into code, so a receipt may give only what looks like git's own.
-fn git_info(root: &Path, claim: &Claim) -> Result<Option<Choice>> {
+fn git_info(root: &Path, recorded: &ReceiptJob) -> Result<Option<Choice>> {
     let [commit, describe] =
-        ["GIT_COMMIT", "GIT_DESCRIBE"].map(|name| claim.action.env.get(name).cloned().unwrap_or_default());
+        ["GIT_COMMIT", "GIT_DESCRIBE"].map(|name| recorded.action.env.get(name).cloned().unwrap_or_default());
     let is_own = |tree: WorkTree| {
         tree.commit().is_ok_and(|own| own == commit) && tree.describe().is_ok_and(|own| own == describe)
     };
@@ -135,24 +135,24 @@ fn git_info(root: &Path, claim: &Claim) -> Result<Option<Choice>> {
     if !is_commit || !describe.chars().all(|c| c.is_alphanumeric() || "._+-,=@%/".contains(c)) {
         return Err(Error::mismatch(format!(
             "the receipt gives `{}` the commit {commit:?} and the description {describe:?}, which are not this checkout's and not plain words",
-            claim.name
+            recorded.name
         )));
     }
     Ok(Some(Choice::GitInfo { commit, describe }))
 }
 
 /// An older receipt is rebuilt under today's rules. Those of a newer one are not known.
-fn check_versions(claim: &Claim) -> Result<()> {
-    let (recorded, newest) = (claim.action.contract, Versions::CURRENT);
+fn check_versions(recorded: &ReceiptJob) -> Result<()> {
+    let (contract, newest) = (recorded.action.contract, Versions::CURRENT);
     for (what, version, known) in [
-        ("actions", claim.action.version, 1..=Action::VERSION),
-        ("the sandbox contract", recorded.sandbox, 1..=newest.sandbox),
-        ("the root's assembly", recorded.root, 1..=newest.root),
-        ("the normalisers", recorded.normalize, 0..=newest.normalize),
-        ("the nvcc library", recorded.nvcc, 0..=newest.nvcc),
+        ("actions", recorded.action.version, 1..=Action::VERSION),
+        ("the sandbox contract", contract.sandbox, 1..=newest.sandbox),
+        ("the root's assembly", contract.root, 1..=newest.root),
+        ("the normalisers", contract.normalize, 0..=newest.normalize),
+        ("the nvcc library", contract.nvcc, 0..=newest.nvcc),
     ] {
         if !known.contains(&version) {
-            let (job, newest) = (&claim.name, known.end());
+            let (job, newest) = (&recorded.name, known.end());
             return Err(Error::input(format!(
                 "`{job}` was built with version {version} of {what}, and this hermetic has versions up to {newest}"
             ))

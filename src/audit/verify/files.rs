@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::{Kind, Problem, Release, contrast};
 use crate::base::{Blob, RelPath, Result};
-use crate::build::output::Survey;
+use crate::build::output::FolderContents;
 use crate::model::output_names::{CHECKSUMS, OWN_FILES};
 use crate::model::{Artifact, Leaf, Receipt};
 use crate::source::stamps::Stamps;
@@ -15,10 +15,10 @@ use crate::source::stamps::Stamps;
 /// `evidence` holds files that are no artifacts and may lie in `folder`, such as an attestation.
 pub fn check_files(release: &Release, evidence: &[&Path]) -> Result<Vec<Problem>> {
     let Release { receipt, folder, path: own } = release;
-    let (survey, stamps) = (Survey::of(folder)?, Stamps::none());
+    let (contents, stamps) = (FolderContents::of(folder)?, Stamps::none());
     let check = |Artifact { path, leaf }: &Artifact| {
-        let found = survey.leaf(path.as_ref(), &stamps)?;
-        let (kind, details) = match survey.entries.contains_key(path.as_ref()) {
+        let found = contents.leaf(path.as_ref(), &stamps)?;
+        let (kind, details) = match contents.entries.contains_key(path.as_ref()) {
             true => (Kind::Changed, contrast(Some(leaf), found.as_ref())),
             false => (Kind::Missing, Vec::new()),
         };
@@ -31,8 +31,8 @@ pub fn check_files(release: &Release, evidence: &[&Path]) -> Result<Vec<Problem>
         .collect::<Result<Vec<_>>>()?;
 
     // Whoever runs `sha256sum -c` must be checking the same claim.
-    if survey.entries.contains_key(Path::new(CHECKSUMS))
-        && !survey.holds(CHECKSUMS, receipt.checksums().as_bytes())
+    if contents.entries.contains_key(Path::new(CHECKSUMS))
+        && !contents.holds(CHECKSUMS, receipt.checksums().as_bytes())
     {
         let details = vec!["it does not list what the receipt lists".to_owned()];
         problems.push(Problem::new(Kind::Changed, CHECKSUMS, details));
@@ -42,7 +42,7 @@ pub fn check_files(release: &Release, evidence: &[&Path]) -> Result<Vec<Problem>
         artifacts.iter().map(|artifact| artifact.path.as_ref()).chain(OWN_FILES.map(Path::new)).collect();
     let evidence: Vec<_> =
         evidence.iter().copied().chain([own.as_path()]).filter_map(|path| path.canonicalize().ok()).collect();
-    for (path, found) in &survey.entries {
+    for (path, found) in &contents.entries {
         if found.is_dir() {
             if path != Path::new("lost+found") && std::fs::read_dir(folder.join(path)).is_err() {
                 let details = vec!["it cannot be listed, so it may hold anything".to_owned()];
@@ -54,7 +54,7 @@ pub fn check_files(release: &Release, evidence: &[&Path]) -> Result<Vec<Problem>
     }
     let unfinished = || vec!["it is named like what an interrupted build leaves".to_owned()];
     problems
-        .extend(survey.staging.iter().map(|path| Problem::new(Kind::Extra, path.display(), unfinished())));
+        .extend(contents.staging.iter().map(|path| Problem::new(Kind::Extra, path.display(), unfinished())));
     Ok(problems)
 }
 

@@ -1,6 +1,6 @@
 //! Are this manifest, these locks and these files the inputs that a receipt names? Nothing is run.
 //!
-//! The jobs come from the manifest, never from the receipt, which could claim any command.
+//! The jobs come from the manifest, never from the receipt, which could name any command.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::choices::{self, Choice, Claims};
+use super::choices::{self, Choice, ReceiptJobs};
 use super::{Kind, Problem, Release, contrast, details};
 use crate::base::{RelPath, Result, printable};
-use crate::build::exec::{Local, Roots};
+use crate::build;
 use crate::build::output::{Origins, SourceList};
-use crate::build::{Build, Reuse, Settings};
+use crate::build::{Reuse, Scanned, Settings};
 use crate::model::explain::{self, Side};
 use crate::model::plan::Selection;
 use crate::model::{Action, HostFacts, JobId, Listing, Lock};
@@ -81,8 +81,8 @@ impl Inputs {
     pub fn recall(cx: &Context, release: &Release, checkout: Checkout) -> Result<Self> {
         let Release { receipt, folder, .. } = release;
         let (strict, is_bundle) = (checkout.strict, !checkout.bundled.is_empty());
-        let (project, claims, from_receipt) = choices::repeat(release, checkout)?;
-        let jobs = project.plan.with_needs(claims.keys().copied());
+        let (project, recorded_jobs, from_receipt) = choices::repeat(release, checkout)?;
+        let jobs = project.plan.with_needs(recorded_jobs.keys().copied());
         let listed = SourceList::read(folder)?;
         let paths = listed.as_ref().map(|listed| listed.files.keys().cloned().collect());
         let mut problems = Vec::new();
@@ -90,9 +90,9 @@ impl Inputs {
             let list = listing(build, &jobs)?;
             problems.extend(listed.iter().flat_map(|listed| other_source(&listed.files, &list.files)));
             let source_is_told = !problems.is_empty();
-            problems.extend(other_locks(&project, &jobs, &claims, listed.as_ref())?);
+            problems.extend(other_locks(&project, &jobs, &recorded_jobs, listed.as_ref())?);
             for &id in &jobs {
-                problems.extend(other_inputs(build, id, &claims, source_is_told)?);
+                problems.extend(other_inputs(build, id, &recorded_jobs, source_is_told)?);
             }
             Ok(list)
         })?;
@@ -119,16 +119,15 @@ fn scan<T>(
     project: &Project,
     out: &Path,
     listed: Option<BTreeSet<RelPath>>,
-    look: impl FnOnce(&Build<'_>) -> Result<T>,
+    look: impl FnOnce(&Scanned<'_>) -> Result<T>,
 ) -> Result<(T, Vec<RelPath>)> {
-    let settings = Settings { out: Some(out.to_owned()), listed, ..Settings::new(Reuse::Nothing) };
-    let idle = Local::new(None, Roots::Fresh);
+    let settings = Settings { out: Some(out.to_owned()), listed, ..Settings::new(Reuse::Nothing, None) };
     // With no job selected, none asks this machine for a GPU.
-    let build = Build::survey(cx, project, &[], &settings, &idle)?;
+    let build = build::scan(cx, project, &[], &settings)?;
     Ok((look(&build)?, build.sources.beyond().to_vec()))
 }
 
-fn listing(build: &Build<'_>, jobs: &[JobId]) -> Result<SourceList> {
+fn listing(build: &Scanned<'_>, jobs: &[JobId]) -> Result<SourceList> {
     let mut origins = Origins::default();
     jobs.iter().try_for_each(|&id| origins.add(build.project, id, build.sources.checkout(id)?))?;
     Ok(origins.list())
@@ -144,18 +143,18 @@ fn other_source(listed: &Listing, found: &Listing) -> Vec<Problem> {
 fn other_locks(
     project: &Project,
     jobs: &[JobId],
-    claims: &Claims<'_>,
+    recorded_jobs: &ReceiptJobs<'_>,
     listed: Option<&SourceList>,
 ) -> Result<Vec<Problem>> {
     let mut problems = BTreeMap::new();
-    for (&id, claim) in jobs.iter().filter_map(|id| claims.get_key_value(id)) {
-        let (lock, expected) = (project.lock(id)?, claim.action.toolchain);
+    for (&id, recorded) in jobs.iter().filter_map(|id| recorded_jobs.get_key_value(id)) {
+        let (lock, expected) = (project.lock(id)?, recorded.action.toolchain);
         if lock.id() == expected || problems.contains_key(&(expected, lock.id())) {
             continue;
         }
-        let (host, ours) = (HostFacts::new(), Action { toolchain: lock.id(), ..claim.action.clone() });
+        let (host, ours) = (HostFacts::new(), Action { toolchain: lock.id(), ..recorded.action.clone() });
         let components = listed.and_then(|listed| listed.toolchains.get(&expected).cloned());
-        let old = Side { action: &claim.action, components, host: &host };
+        let old = Side { action: &recorded.action, components, host: &host };
         let new = Side { action: &ours, components: Some(lock.components()), host: &host };
         let mut lines = details(&explain::reasons(&old, &new, |_| None));
         lines.push(format!("the receipt's lock has the id {expected}; name it with --lock"));
@@ -166,24 +165,24 @@ fn other_locks(
 
 /// What differs in one job, besides its lock and what the listing has told.
 fn other_inputs(
-    build: &Build<'_>,
+    build: &Scanned<'_>,
     id: JobId,
-    claims: &Claims<'_>,
+    recorded_jobs: &ReceiptJobs<'_>,
     source_is_told: bool,
 ) -> Result<Option<Problem>> {
     let job = build.job(id);
     let problem = |details| Ok(Some(Problem::new(Kind::OtherInputs, &job.name, details)));
-    let Some(claim) = claims.get(&id) else {
+    let Some(recorded) = recorded_jobs.get(&id) else {
         return problem(vec!["the receipt's jobs need it, and the receipt does not have it".to_owned()]);
     };
-    let made = |need| Some(claims.get(&need)?.outputs().ok()?.digest());
+    let made = |need| Some(recorded_jobs.get(&need)?.outputs().ok()?.id());
     let Some(action) = build.action_with(id, made)? else { return Ok(None) };
-    let source = if source_is_told { claim.action.source } else { action.source };
-    let action = Action { source, toolchain: claim.action.toolchain, ..action };
-    if job.matrix != claim.matrix {
-        return problem(vec![format!("its matrix is {:?}, not {:?}", job.matrix, claim.matrix)]);
+    let source = if source_is_told { recorded.action.source } else { action.source };
+    let action = Action { source, toolchain: recorded.action.toolchain, ..action };
+    if job.matrix != recorded.matrix {
+        return problem(vec![format!("its matrix is {:?}, not {:?}", job.matrix, recorded.matrix)]);
     }
-    let (action, claimed) = (action.unlabelled(), claim.action.unlabelled());
+    let (action, claimed) = (action.unlabelled(), recorded.action.unlabelled());
     if action == claimed {
         return Ok(None);
     }

@@ -13,11 +13,11 @@ use serde::Serialize;
 
 pub use files::{check_files, find_artifact};
 pub use inputs::{Caveats, Checkout, Inputs};
-pub use quorum::{Hearing, Quorum, Stance};
-pub use rebuild::{Terms, rebuild};
+pub use quorum::{Agreement, Attestations, Quorum};
+pub use rebuild::{RebuildOptions, rebuild};
 pub use release::Release;
 
-use crate::base::{Error, Fault, Result, printable};
+use crate::base::{Cause, Error, Result, printable};
 use crate::model::explain;
 
 /// How many reasons or differences are shown for one job or file.
@@ -61,13 +61,14 @@ pub fn refuse(verdict: &str, problems: &[Problem]) -> Result<()> {
     if problems.is_empty() {
         return Ok(());
     }
-    Err(Error::mismatch(format!("{verdict}\n{}", explain::list(problems, MOST_PROBLEMS).trim_end())))
+    Err(Error::mismatch(format!("{verdict}\n{}", explain::list(problems, MOST_PROBLEMS).trim_end()))
+        .because(Cause::NotVerified))
 }
 
 /// Adds to a failed comparison that the receipt is from an earlier release, if it is.
 pub fn name_release(error: Error, earlier: Option<&str>) -> Error {
     match earlier {
-        Some(release) if error.fault != Fault::Machine => error.hint(format!(
+        Some(release) if matches!(error.cause, Cause::NotVerified | Cause::StepFailed) => error.hint(format!(
             "hermetic {release} made this receipt, and this is hermetic {}; its changelog lists what has changed in builds since",
             env!("CARGO_PKG_VERSION")
         )),

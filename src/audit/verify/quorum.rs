@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::{Kind, Problem};
-use crate::audit::statement::{Claims, PAYLOAD_TYPE, Testimony};
-use crate::base::{Digest, Error, Fault, RelPath, Result};
+use crate::audit::statement::{Claims, PAYLOAD_TYPE, Statement};
+use crate::base::{Cause, Digest, Error, RelPath, Result};
 use crate::formats::signing::{Envelope, Signers, Trusted};
 use crate::model::receipt;
 
@@ -15,11 +15,11 @@ use crate::model::receipt;
 const MAX_BYTES: u64 = 64 << 20;
 
 /// Attestations that have been read, each with its signatures judged.
-pub struct Hearing(Vec<(PathBuf, Result<Signed>)>);
+pub struct Attestations(Vec<(PathBuf, Result<Signed>)>);
 
 struct Signed {
     signers: Vec<Trusted>,
-    testimony: Testimony,
+    statement: Statement,
 }
 
 #[derive(Serialize)]
@@ -29,21 +29,22 @@ pub struct Quorum {
     /// The distinct keys that count.
     pub agreeing: usize,
     /// One for each trusted signature, and one for each attestation that was refused.
-    pub attestations: Vec<Voice>,
+    pub attestations: Vec<SignerResult>,
 }
 
 #[derive(Serialize)]
-pub struct Voice {
+pub struct SignerResult {
     pub file: String,
     pub signer: Option<Trusted>,
     pub rebuilt: Option<bool>,
-    pub stance: Stance,
+    #[serde(rename = "stance")]
+    pub agreement: Agreement,
     pub reason: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Stance {
+pub enum Agreement {
     Agrees,
     /// It agrees, and adds nothing to the count.
     NotCounted,
@@ -51,23 +52,23 @@ pub enum Stance {
     Refused,
 }
 
-impl Hearing {
+impl Attestations {
     /// A file that is no envelope is an error. Any other flaw only keeps that attestation from counting.
     pub fn read(files: &[PathBuf], signers: &Signers) -> Result<Self> {
         let read = |file: &PathBuf| {
             let envelope = Envelope::parse(&receipt::read_at_most(file, MAX_BYTES)?);
             let opened = envelope.map_err(|error| error.within(file.display()))?.open(PAYLOAD_TYPE, signers);
             let signed = opened.and_then(|opened| {
-                Ok(Signed { testimony: Testimony::parse(&opened.payload)?, signers: opened.signers })
+                Ok(Signed { statement: Statement::parse(&opened.payload)?, signers: opened.signers })
             });
             Ok((file.clone(), signed))
         };
-        let heard = Self(files.iter().map(read).collect::<Result<_>>()?);
-        match &heard.0[..] {
-            [(file, Err(error @ Error { fault: Fault::Input, .. }))] => {
+        let all = Self(files.iter().map(read).collect::<Result<_>>()?);
+        match &all.0[..] {
+            [(file, Err(error @ Error { cause: Cause::Unreadable, .. }))] => {
                 Err(error.clone().within(file.display()))
             }
-            _ => Ok(heard),
+            _ => Ok(all),
         }
     }
 
@@ -85,7 +86,7 @@ impl Hearing {
         threshold: Option<usize>,
     ) -> (Quorum, Option<(&Claims, &RelPath)>) {
         let statements =
-            self.0.iter().filter_map(|(_, signed)| Some(&signed.as_ref().ok()?.testimony.claims));
+            self.0.iter().filter_map(|(_, signed)| Some(&signed.as_ref().ok()?.statement.claims));
         let candidates = statements.filter_map(|claims| {
             let namesake = |path: &RelPath| path.as_ref().file_name() == file.file_name();
             let is_renamed = !claims.subjects.keys().any(namesake);
@@ -105,27 +106,27 @@ impl Hearing {
         let (mut counted, mut attestations) = (HashSet::new(), Vec::new());
         for (file, signed) in &self.0 {
             let file = file.to_string_lossy().into_owned();
-            let Signed { signers, testimony } = match signed {
+            let Signed { signers, statement } = match signed {
                 Ok(signed) => signed,
                 Err(error) => {
-                    let (stance, reason) = (Stance::Refused, Some(error.message.clone()));
-                    attestations.push(Voice { file, signer: None, rebuilt: None, stance, reason });
+                    let (agreement, reason) = (Agreement::Refused, Some(error.message.clone()));
+                    attestations.push(SignerResult { file, signer: None, rebuilt: None, agreement, reason });
                     continue;
                 }
             };
-            let (dissent, rebuilt) = (dissent(&testimony.claims), testimony.rebuilt);
+            let (dissent, rebuilt) = (dissent(&statement.claims), statement.rebuilt);
             for signer in signers {
-                let (stance, reason) = if dissent.is_some() {
-                    (Stance::Differs, dissent.clone())
+                let (agreement, reason) = if dissent.is_some() {
+                    (Agreement::Differs, dissent.clone())
                 } else if threshold.is_some() && !rebuilt {
-                    (Stance::NotCounted, Some("it was made without --rebuild".to_owned()))
+                    (Agreement::NotCounted, Some("it was made without --rebuild".to_owned()))
                 } else if !counted.insert(&signer.fingerprint) {
-                    (Stance::NotCounted, Some("this key is counted already".to_owned()))
+                    (Agreement::NotCounted, Some("this key is counted already".to_owned()))
                 } else {
-                    (Stance::Agrees, None)
+                    (Agreement::Agrees, None)
                 };
                 let (file, signer) = (file.clone(), Some(signer.clone()));
-                attestations.push(Voice { file, signer, rebuilt: Some(rebuilt), stance, reason });
+                attestations.push(SignerResult { file, signer, rebuilt: Some(rebuilt), agreement, reason });
             }
         }
         Quorum { threshold, agreeing: counted.len(), attestations }
@@ -142,7 +143,7 @@ impl Quorum {
             }
             _ => return None,
         };
-        let reason = |voice: &Voice| Some(format!("{}: {}", voice.file, voice.reason.as_ref()?));
+        let reason = |result: &SignerResult| Some(format!("{}: {}", result.file, result.reason.as_ref()?));
         Some(Problem::new(Kind::NotSigned, headline, self.attestations.iter().filter_map(reason).collect()))
     }
 }

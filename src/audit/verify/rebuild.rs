@@ -1,22 +1,20 @@
 //! Building with nothing taken on trust from the cache, and telling how the result is not the receipt's.
 
 use std::path::Path;
-use std::time::Duration;
 
 use super::{Inputs, Kind, Problem, Release, contrast, details};
 use crate::base::{Error, IoContext, RelPath, Result};
+use crate::build;
 use crate::build::exec::{Local, Roots};
-use crate::build::{Build, Done, Reuse, Settings};
+use crate::build::{Done, Reuse, Scanned, Settings};
 use crate::formats::diff;
-use crate::model::receipt::Claim;
+use crate::model::receipt::ReceiptJob;
 use crate::model::{JobId, Receipt, tree};
 use crate::source::pinned;
 use crate::store::{Area, Context, Store, create_parent};
-use crate::{build, sandbox};
 
 /// How the auditor wants steps to be run.
-pub struct Terms<'a> {
-    pub runtime: Option<sandbox::Kind>,
+pub struct RebuildOptions<'a> {
     pub settings: Settings,
     pub network: bool,
     pub gpu: bool,
@@ -35,9 +33,9 @@ pub struct Rebuilt {
     pub taken: Vec<RelPath>,
 }
 
-pub fn rebuild(cx: &Context, inputs: &Inputs, terms: Terms<'_>) -> Result<Rebuilt> {
+pub fn rebuild(cx: &Context, inputs: &Inputs, options: RebuildOptions<'_>) -> Result<Rebuilt> {
     let Inputs { project, jobs, list, .. } = inputs;
-    let taken = permit(inputs, &terms)?;
+    let taken = permit(inputs, &options)?;
     // The rebuild's cache will not have the records that pins are checked against.
     for source in project.sources_of(jobs)? {
         pinned::tree(cx, project, source)?;
@@ -46,21 +44,19 @@ pub fn rebuild(cx: &Context, inputs: &Inputs, terms: Terms<'_>) -> Result<Rebuil
     let cx = &Context { store: blobs_only(cx, scratch.path())?, ..cx.clone() };
     let listed = Some(list.files.keys().cloned().collect());
     let settings =
-        Settings { reuse: Reuse::Nothing, out: Some(terms.out.to_owned()), listed, ..terms.settings };
-    let local = Local::new(terms.runtime, Roots::Fresh);
-    let mut build = Build::survey(cx, project, jobs, &settings, &local)?;
-    build.snapshot(&[])?;
-    for &(id, claim) in &taken {
-        build.accept(id, pinned_result(&build, id, claim)?);
+        Settings { reuse: Reuse::Nothing, out: Some(options.out.to_owned()), listed, ..options.settings };
+    let local = Local::new(settings.runtime, Roots::Fresh);
+    let staged = build::scan(cx, project, jobs, &settings)?.stage(&[])?;
+    for &(id, recorded) in &taken {
+        staged.accept(id, pinned_result(&staged.build, id, recorded)?);
     }
-    build.run()?;
-    build.succeeded()?;
-    let claim = |&id: &JobId| build::claim(build.job(id), build.done(id).expect("every job succeeded"));
-    let receipt = Receipt::new(project.plan.options.clone(), jobs.iter().map(claim).collect());
-    if terms.publish {
-        build::release(&build, terms.out)?;
+    let ran = staged.run(&local)?;
+    let succeeded = ran.succeeded()?;
+    if options.publish {
+        succeeded.publish(options.out)?;
     }
-    Ok(Rebuilt { receipt, taken: taken.into_iter().map(|(_, claim)| claim.name.clone()).collect() })
+    let receipt = succeeded.receipt();
+    Ok(Rebuilt { receipt, taken: taken.into_iter().map(|(_, recorded)| recorded.name.clone()).collect() })
 }
 
 /// A new cache in `folder` that shares only the blobs of `store`. Those are hashed as they are read,
@@ -75,7 +71,7 @@ fn blobs_only(cx: &Context, folder: &Path) -> Result<Store> {
 }
 
 /// Fails if a job asks for what the auditor has not allowed. Gives the jobs that are not to be run.
-fn permit<'a>(inputs: &Inputs, terms: &Terms<'a>) -> Result<Vec<(JobId, &'a Claim)>> {
+fn permit<'a>(inputs: &Inputs, options: &RebuildOptions<'a>) -> Result<Vec<(JobId, &'a ReceiptJob)>> {
     let refusal = |id: JobId, what: &str, flag: &str| {
         let job = &inputs.project.plan.jobs[id];
         Error::input(format!("`{}` uses {what}, which an audit allows only on request", job.name))
@@ -86,55 +82,44 @@ fn permit<'a>(inputs: &Inputs, terms: &Terms<'a>) -> Result<Vec<(JobId, &'a Clai
     let mut taken = Vec::new();
     for &id in &inputs.jobs {
         let job = &inputs.project.plan.jobs[id];
-        if !job.gpus.is_empty() && !terms.gpu {
+        if !job.gpus.is_empty() && !options.gpu {
             return Err(refusal(id, "a GPU", "--allow-gpu"));
         }
-        if job.network && !terms.network {
-            let claim =
-                terms.supplier.and_then(|receipt| receipt.jobs.iter().find(|claim| claim.name == job.name));
-            taken.push((id, claim.ok_or_else(|| online(id))?));
+        if job.network && !options.network {
+            let recorded = options
+                .supplier
+                .and_then(|receipt| receipt.jobs.iter().find(|recorded| recorded.name == job.name));
+            taken.push((id, recorded.ok_or_else(|| online(id))?));
         }
     }
     // If these are all the artifacts, none would have been rebuilt.
-    let supplied: usize = taken.iter().map(|(_, claim)| claim.artifacts.len()).sum();
-    match (taken.first(), terms.supplier) {
+    let supplied: usize = taken.iter().map(|(_, recorded)| recorded.artifacts.len()).sum();
+    match (taken.first(), options.supplier) {
         (Some(&(id, _)), Some(receipt)) if supplied == receipt.artifacts().count() => Err(online(id)),
         _ => Ok(taken),
     }
 }
 
-fn pinned_result(build: &Build<'_>, id: JobId, claim: &Claim) -> Result<Done> {
-    let outputs = claim.outputs()?;
-    if build.pin(id, &claim.action)?.is_none_or(|pin| pin.outputs != outputs.digest()) {
+fn pinned_result(build: &Scanned<'_>, id: JobId, recorded: &ReceiptJob) -> Result<Done> {
+    let outputs = recorded.outputs()?;
+    if build::require_pin(build.project, id, &recorded.action)? != Some(outputs.id()) {
         return Err(Error::mismatch(format!(
             "the receipt's outputs of `{}` are not the pinned ones",
-            claim.name
+            recorded.name
         )));
     }
     build.cx.store.put_tree(&outputs)?;
-    Ok(Done {
-        action: claim.action.clone(),
-        outputs,
-        normalized: Default::default(),
-        logs: Vec::new(),
-        time: Duration::ZERO,
-        runtime: String::new(),
-        cached: true,
-        copied: false,
-        lacked_space: false,
-        incremental: false,
-        pulled: None,
-    })
+    Ok(Done::given(recorded.action.clone(), outputs))
 }
 
 impl Rebuilt {
     /// Empty only if the two receipts are equal, but for the contract's numbers.
     pub fn differences(&self, cx: &Context, release: &Release) -> Result<Vec<Problem>> {
         let mut problems = Vec::new();
-        for (claim, ours) in release.receipt.jobs.iter().zip(&self.receipt.jobs) {
-            let (expected, made) = (claim.outputs()?, ours.outputs()?);
+        for (recorded, ours) in release.receipt.jobs.iter().zip(&self.receipt.jobs) {
+            let (expected, made) = (recorded.outputs()?, ours.outputs()?);
             let explained =
-                diff::trees(&cx.store, &expected, &made, &[Some(release.folder.join(&claim.name)), None])?;
+                diff::trees(&cx.store, &expected, &made, &[Some(release.folder.join(&recorded.name)), None])?;
             tree::compare(&expected, &made, &mut |path, expected, found| {
                 let mut lines = contrast(expected, found);
                 if expected.is_some() && found.is_some() {
@@ -142,11 +127,11 @@ impl Rebuilt {
                         explained.iter().filter(|found| found.at.first().is_some_and(|at| at == path));
                     lines.extend(details(&Vec::from_iter(inside)));
                 }
-                problems.push(Problem::new(Kind::NotReproduced, format!("{}/{path}", claim.name), lines));
+                problems.push(Problem::new(Kind::NotReproduced, format!("{}/{path}", recorded.name), lines));
             });
         }
         let ids = |receipt: &Receipt| {
-            Vec::from_iter(receipt.jobs.iter().map(|claim| claim.action.unlabelled().id()))
+            Vec::from_iter(receipt.jobs.iter().map(|recorded| recorded.action.unlabelled().id()))
         };
         if problems.is_empty() && ids(&release.receipt) != ids(&self.receipt) {
             let details = vec!["it changed while it was being audited".to_owned()];

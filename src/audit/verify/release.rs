@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::base::{Error, IoContext, Result};
 use crate::build::output::Observations;
 use crate::model::Receipt;
-use crate::model::receipt::Claim;
+use crate::model::receipt::ReceiptJob;
 
 pub struct Release {
     pub receipt: Receipt,
@@ -31,9 +31,9 @@ impl Release {
     /// in no receipt, so nobody could repeat any other result.
     pub fn check_clean(&self) -> Result<()> {
         let observed = Observations::read(&self.folder).map(|seen| seen.jobs).unwrap_or_default();
-        let is_clean = |job: &Claim| {
+        let is_clean = |job: &ReceiptJob| {
             let clean = observed.get(&job.name).and_then(|seen| seen.clean_outputs);
-            job.action.caches.is_empty() || job.outputs().is_ok_and(|outputs| Some(outputs.digest()) == clean)
+            job.action.caches.is_empty() || job.outputs().is_ok_and(|outputs| Some(outputs.id()) == clean)
         };
         match self.receipt.jobs.iter().find(|job| !is_clean(job)) {
             None => Ok(()),

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::{Failure, Made};
 use crate::base::path::to_disk;
 use crate::base::secret::ProxyLogins;
-use crate::base::{Cursor, Error, Fault, IoContext, Pattern, Patterns, RelPath, Result, printable};
+use crate::base::{Cause, Cursor, Error, IoContext, Pattern, Patterns, RelPath, Result, printable};
 use crate::formats::normalize;
 use crate::model::tree::{self, MAX_DEPTH};
 use crate::model::{Action, Leaf, Listing, Node, Tree, contract};
@@ -21,6 +21,10 @@ use crate::store::Context;
 
 /// How many files are looked at for a hint, when a pattern matches nothing.
 const HINT_SEARCH: usize = 200_000;
+
+fn refusal(message: String) -> Error {
+    Error::step(message).because(Cause::StepFailed)
+}
 
 fn patterns(action: &Action) -> Result<Patterns> {
     Patterns::parse(action.outputs.iter().chain(&action.optional_outputs))
@@ -58,7 +62,7 @@ pub fn outdated(action: &Action, source: &Arc<Tree>) -> Result<Vec<PathBuf>> {
 
 pub fn outputs(cx: &Context, action: &Action, workspace: &Path) -> Result<Result<Made, Failure>> {
     match collect(cx, action, workspace) {
-        Err(error) if error.fault == Fault::Step => Ok(Err(Failure::Refused(error))),
+        Err(error) if error.cause == Cause::StepFailed => Ok(Err(Failure::Refused(error))),
         other => other,
     }
 }
@@ -77,7 +81,7 @@ fn collect(cx: &Context, action: &Action, workspace: &Path) -> Result<Result<Mad
         check_no_login(cx, &listing)?;
     }
 
-    let mut normalized = normalize::Report::default();
+    let mut normalized = Default::default();
     if action.contract.normalize > 0 {
         let mut files: BTreeMap<_, _> =
             listing.iter().filter_map(|(path, leaf)| Some((path.clone(), leaf.blob()?))).collect();
@@ -97,7 +101,7 @@ fn collect(cx: &Context, action: &Action, workspace: &Path) -> Result<Result<Mad
 fn folder(cx: &Context, workspace: &Path, prefix: &str, cursor: &Cursor<'_>) -> Result<Vec<(RelPath, Leaf)>> {
     let shown = |path: &str| format!("the output `{}`", printable(path));
     if prefix.matches('/').count() > MAX_DEPTH {
-        return Err(Error::step(tree::too_deep(prefix).message));
+        return Err(refusal(tree::too_deep(prefix).message));
     }
     let dir = workspace.join(prefix);
     let entries = allow(&dir, 0o500)
@@ -111,7 +115,7 @@ fn folder(cx: &Context, workspace: &Path, prefix: &str, cursor: &Cursor<'_>) -> 
             return Ok(Vec::new());
         }
         let not_utf8 = |part| {
-            Error::step(format!("the {part} of the output {:?} is not UTF-8", Path::new(prefix).join(&name)))
+            refusal(format!("the {part} of the output {:?} is not UTF-8", Path::new(prefix).join(&name)))
         };
         let path = format!("{prefix}{}", name.to_str().ok_or_else(|| not_utf8("name"))?);
         let leaf = if kind.is_dir() {
@@ -126,7 +130,7 @@ fn folder(cx: &Context, workspace: &Path, prefix: &str, cursor: &Cursor<'_>) -> 
                 mode & 0o100 != 0,
             )
         } else {
-            return Err(Error::step(format!("{} is not a file, folder or symlink", shown(&path)))
+            return Err(refusal(format!("{} is not a file, folder or symlink", shown(&path)))
                 .hint("leave it out with a `!` pattern"));
         };
         Ok(vec![(RelPath::new(&path).expect("a folder's entry is a plain name"), leaf)])
@@ -163,7 +167,7 @@ pub fn check_links(listing: &Listing) -> Result<()> {
             }
         });
         if link.starts_with('/') || !stays_inside {
-            return Err(Error::step(format!(
+            return Err(refusal(format!(
                 "the output `{}` is a symlink to `{}`, which leads outside the outputs",
                 printable(path.as_str()),
                 printable(link)
@@ -185,7 +189,7 @@ fn check_no_login(cx: &Context, listing: &Listing) -> Result<()> {
             return Ok(());
         }
         drop(fs::remove_file(blob));
-        Err(Error::step(format!("the output `{}` holds the proxy's login", printable(path.as_str())))
+        Err(refusal(format!("the output `{}` holds the proxy's login", printable(path.as_str())))
             .hint("keep the proxy's address out of that file, or leave the file out with a `!` pattern"))
     })
 }

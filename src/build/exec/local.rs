@@ -12,9 +12,9 @@ use super::borrowed::Borrowed;
 use super::disk::Space;
 use super::log::Log;
 use super::{Attempt, Executor, Failure, Inputs, Outcome, caches, collect};
-use crate::base::{Digest, Event, Fault, IoContext, Result, parallel, remove_tree};
-use crate::model::{Action, Lock, contract};
-use crate::sandbox::{Choice, Console, Exit, Finished, Kind, Mount, Process, Root, nvcc};
+use crate::base::{Cause, Digest, Event, IoContext, Result, parallel, remove_tree};
+use crate::model::{Action, Lock, LockId, TreeId, contract};
+use crate::sandbox::{Console, Exit, Finished, Mount, Process, Root, RuntimeChoice, RuntimeKind, nvcc};
 use crate::source::snapshot::{Origin, TreeCopy, mirror};
 use crate::store;
 use crate::store::{Context, Scratch};
@@ -31,10 +31,10 @@ pub enum Roots {
 }
 
 pub struct Local {
-    choice: Choice,
+    choice: RuntimeChoice,
     roots: Roots,
-    toolchains: Once<(Toolchain, Option<Scratch>)>,
-    needs: Once<(TreeCopy, Scratch)>,
+    toolchains: Once<LockId, (Toolchain, Option<Scratch>)>,
+    needs: Once<TreeId, (TreeCopy, Scratch)>,
     /// Set once there is a fresh root, which the runtime must forget in the end.
     audit: OnceLock<Context>,
     /// The threads that remove the folders of finished steps, while their results are stored and published.
@@ -48,20 +48,20 @@ pub struct Prepared {
 }
 
 /// Makes each value once, while other threads that want it wait.
-struct Once<T>(Mutex<HashMap<Digest, Arc<Slot<T>>>>);
+struct Once<K, T>(Mutex<HashMap<K, Arc<Slot<T>>>>);
 type Slot<T> = OnceLock<Result<Arc<T>>>;
 
-impl<T> Once<T> {
-    fn get(&self, key: Digest, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+impl<K: Eq + std::hash::Hash, T> Once<K, T> {
+    fn get(&self, key: K, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
         let slot = self.0.lock().entry(key).or_default().clone();
         slot.get_or_init(|| make().map(Arc::new)).clone()
     }
 }
 
 impl Local {
-    pub fn new(runtime: Option<Kind>, roots: Roots) -> Self {
+    pub fn new(runtime: Option<RuntimeKind>, roots: Roots) -> Self {
         Self {
-            choice: Choice::new(runtime),
+            choice: RuntimeChoice::new(runtime),
             roots,
             toolchains: Once(Mutex::default()),
             needs: Once(Mutex::default()),
@@ -70,15 +70,7 @@ impl Local {
         }
     }
 
-    /// For a command that runs nothing, and looks results up as a build would.
-    pub fn idle() -> Self {
-        let runtime = std::env::var("HERMETIC_RUNTIME")
-            .ok()
-            .and_then(|name| clap::ValueEnum::from_str(&name, false).ok());
-        Self::new(runtime, Roots::Cached)
-    }
-
-    pub fn choice(&self) -> &Choice {
+    pub fn choice(&self) -> &RuntimeChoice {
         &self.choice
     }
 
@@ -102,12 +94,12 @@ impl Local {
         removals.into_iter().for_each(|thread| drop(thread.join()));
     }
 
-    /// A folder that holds the stored tree `digest` for as long as this executor lives.
-    fn need(&self, cx: &Context, digest: Digest) -> Result<TreeCopy> {
-        let made = self.needs.get(digest, || {
+    /// A folder that holds the stored `tree` for as long as this executor lives.
+    fn need(&self, cx: &Context, tree: TreeId) -> Result<TreeCopy> {
+        let made = self.needs.get(tree, || {
             let scratch = cx.store.scratch()?;
             let copy =
-                TreeCopy { folder: scratch.path().join("files"), tree: cx.store.read_tree(digest, None)? };
+                TreeCopy { folder: scratch.path().join("files"), tree: cx.store.read_tree(tree, None)? };
             mirror(Origin::Store(&cx.store), &copy.folder, None, &copy.tree)?;
             Ok((copy, scratch))
         })?;
@@ -123,7 +115,7 @@ impl Local {
         attempt: &Attempt<'_>,
         scratch: &Path,
     ) -> Result<Prepared> {
-        let Toolchain { id, dir, env: toolchain_env, kept } = self.toolchain(cx, inputs.lock)?;
+        let Toolchain { id, dir, env: toolchain_env, kept } = self.toolchain(cx, &inputs.lock)?;
         let mut env = contract::base_env();
         env.extend(toolchain_env);
         env.insert("JOBS".to_owned(), attempt.cores.to_string());
@@ -211,13 +203,13 @@ impl Executor for Local {
         cx.cancel.check()?;
         if let Err(damage) = whole {
             // Both were made from the root, perhaps after it had lost a file.
-            let root = self.toolchain(cx, inputs.lock)?.id;
+            let root = self.toolchain(cx, &inputs.lock)?.id;
             nvcc::forget(&cx.store, root);
             drop(runtime.forget(root));
             return Err(damage);
         }
         let finished = match finished {
-            Err(error) if error.fault != Fault::Step => return Err(error),
+            Err(error) if error.cause != Cause::OverLimit => return Err(error),
             ended => ended,
         };
         let lacked_space = log.complaints.found;
@@ -241,32 +233,15 @@ impl Executor for Local {
             && let Err(error) = keep_failed(&state, keep)
         {
             // The step's own failure matters more.
-            cx.events.emit(Event::Warning(&error.message));
+            cx.events.warning(&error.message);
         }
         self.removals.lock().push(std::thread::spawn(move || drop(scratch)));
-        Ok(Outcome {
-            log,
-            time,
-            runtime: runtime.name(),
-            reused: false,
-            incremental,
-            copied,
-            lacked_space,
-            result,
-        })
+        Ok(Outcome { incremental, copied, lacked_space, ..Outcome::new(log, time, runtime.name(), result) })
     }
 
     /// Toolchains that are assembled while a step runs cannot share files with its toolchain.
     fn prepare(&self, cx: &Context, locks: &[Arc<Lock>]) {
         drop(parallel::map(locks, PREPARED_AT_ONCE, |lock| self.toolchain(cx, lock)));
-    }
-
-    fn demands_copy(&self) -> bool {
-        self.choice.demands_copy()
-    }
-
-    fn may_copy(&self, cx: &Context) -> bool {
-        self.choice.copies(cx)
     }
 }
 

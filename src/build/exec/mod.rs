@@ -16,7 +16,7 @@ pub use local::{Local, Roots};
 pub use remote::{Remote, Service, work};
 
 use crate::base::{Blob, Digest, Error, Result};
-use crate::formats::normalize::Report;
+use crate::model::normalized::Report;
 use crate::model::{Action, Lock, Tree};
 use crate::sandbox::gpu::Gpus;
 use crate::sandbox::{Limits, Process};
@@ -35,19 +35,11 @@ pub trait Executor: Sync {
 
     /// Gets the toolchains of steps that are about to run. A failure is reported when that step runs.
     fn prepare(&self, _cx: &Context, _locks: &[Arc<Lock>]) {}
-
-    /// Whether the user has asked for steps to have a copy at `/src`, and not an overlay.
-    fn demands_copy(&self) -> bool {
-        false
-    }
-
-    /// Whether a step that ran now might have such a copy. This can be slow to find out.
-    fn may_copy(&self, cx: &Context) -> bool;
 }
 
 /// Where to find what an action names by digest, if it is not in the store.
 pub struct Inputs<'a> {
-    pub lock: &'a Lock,
+    pub lock: Arc<Lock>,
     /// A copy of `action.source` that no build changes.
     pub source: &'a TreeCopy,
 }
@@ -74,6 +66,24 @@ pub struct Attempt<'a> {
     pub adjust: Option<Adjust<'a>>,
 }
 
+impl<'a> Attempt<'a> {
+    /// With no limit, no GPU and nothing kept.
+    pub fn new(job: &'a str, cores: usize) -> Self {
+        let limits = Limits::default();
+        Self {
+            job,
+            cores,
+            timeout: None,
+            gpus: None,
+            limits,
+            caches: None,
+            keep_failed: None,
+            live_log: None,
+            adjust: None,
+        }
+    }
+}
+
 pub struct Outcome {
     pub log: Blob,
     pub time: Duration,
@@ -87,6 +97,22 @@ pub struct Outcome {
     /// The log says that some disk was full, so the outputs may be short.
     pub lacked_space: bool,
     pub result: Result<Made, Failure>,
+}
+
+impl Outcome {
+    /// Of a clean run on an overlay, with room on the disk.
+    pub fn new(log: Blob, time: Duration, runtime: &'static str, result: Result<Made, Failure>) -> Self {
+        Self {
+            log,
+            time,
+            runtime,
+            reused: false,
+            incremental: false,
+            copied: false,
+            lacked_space: false,
+            result,
+        }
+    }
 }
 
 /// A step's outputs, all in the store.

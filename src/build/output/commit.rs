@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags};
 
-use super::Survey;
+use super::FolderContents;
 use crate::base::{IoContext, Result};
 use crate::model::Artifact;
 use crate::model::output_names::{self, PENDING, RECEIPT};
@@ -22,27 +22,27 @@ type Paths = HashSet<PathBuf>;
 
 /// `staging`, inside the folder, holds under `new` all that is `wanted` and not `intact`.
 pub fn commit(
-    survey: &Survey,
+    contents: &FolderContents,
     ours: &Paths,
     wanted: &Paths,
     intact: &[&Artifact],
     staging: Scratch,
 ) -> Result<()> {
-    let out = &survey.folder;
+    let out = &contents.folder;
     let draft = staging.path().join("new");
-    let all_ours = survey.entries.keys().all(|path| ours.contains(path));
+    let all_ours = contents.entries.keys().all(|path| ours.contains(path));
     let Some(beside) = all_ours.then(|| move_beside(out, &draft).ok()).flatten() else {
-        return in_place(survey, ours, wanted, &draft);
+        return in_place(contents, ours, wanted, &draft);
     };
     drop(staging);
     let draft = beside.path().join("new");
     // It is about to be the output folder, which other builds must find held.
     let _held = fs::File::open(&draft).and_then(|new| new.lock().map(|()| new)).cannot("lock", &draft)?;
     if swap(out, &draft, intact).is_err() {
-        return in_place(survey, ours, wanted, &draft);
+        return in_place(contents, ours, wanted, &draft);
     }
-    // What someone put in the folder since the survey is now in the old one.
-    let old = Survey::of(&draft)?;
+    // What someone put in the folder since it was listed is now in the old one.
+    let old = FolderContents::of(&draft)?;
     old.entries
         .iter()
         .filter(|(path, found)| !found.is_dir() && !ours.contains(*path))
@@ -69,11 +69,11 @@ fn swap(out: &Path, draft: &Path, intact: &[&Artifact]) -> io::Result<()> {
     Ok(rustix::fs::renameat_with(CWD, draft, CWD, out, RenameFlags::EXCHANGE)?)
 }
 
-fn in_place(survey: &Survey, ours: &Paths, wanted: &Paths, draft: &Path) -> Result<()> {
-    let out = &survey.folder;
-    let new = Survey::of(draft)?;
+fn in_place(contents: &FolderContents, ours: &Paths, wanted: &Paths, draft: &Path) -> Result<()> {
+    let out = &contents.folder;
+    let new = FolderContents::of(draft)?;
     // Children sort after their folder, so in reverse each folder is emptied before it is tried.
-    for (path, found) in survey.entries.iter().rev().filter(|(path, _)| ours.contains(*path)) {
+    for (path, found) in contents.entries.iter().rev().filter(|(path, _)| ours.contains(*path)) {
         let changes_kind = new.entries.get(path).is_some_and(|next| next.is_dir() != found.is_dir());
         if wanted.contains(path) && !changes_kind {
             continue;

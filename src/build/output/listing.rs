@@ -12,7 +12,7 @@ use crate::base::{IoContext, Result};
 use crate::model::{Leaf, output_names};
 use crate::source::stamps::Stamps;
 
-pub struct Survey {
+pub struct FolderContents {
     pub folder: PathBuf,
     /// Folders too, by their path from `folder`.
     pub entries: BTreeMap<PathBuf, Metadata>,
@@ -20,7 +20,7 @@ pub struct Survey {
     pub staging: Vec<PathBuf>,
 }
 
-impl Survey {
+impl FolderContents {
     pub fn of(folder: &Path) -> Result<Self> {
         let (mut entries, mut staging) = (BTreeMap::new(), Vec::new());
         let mut unread = vec![PathBuf::new()];

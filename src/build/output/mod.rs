@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-pub use listing::Survey;
+pub use listing::FolderContents;
 use observations::Listed;
 pub use observations::{Observations, Observed};
 pub use sources::{Origins, SourceList};
@@ -21,7 +21,7 @@ use crate::base::{Blob, Cancel, Error, IoContext, RelPath, Result};
 use crate::model::output_names::{
     self, CHECKSUMS, GITIGNORE, OBSERVATIONS, PENDING, RECEIPT, SHARED_GITIGNORE, SOURCES,
 };
-use crate::model::receipt::Claim;
+use crate::model::receipt::ReceiptJob;
 use crate::model::{Artifact, Leaf, Receipt};
 use crate::source::snapshot;
 use crate::source::stamps::Stamps;
@@ -31,7 +31,7 @@ use crate::store::{Context, Scratch, Store, create_parent};
 /// An output folder, held against other builds.
 pub struct Folder<'a> {
     store: &'a Store,
-    survey: Survey,
+    contents: FolderContents,
     stamps: Stamps,
     receipt: Option<Receipt>,
     /// The files and folders that hermetic wrote.
@@ -79,10 +79,10 @@ impl<'a> Folder<'a> {
         let (store, turn) = (&cx.store, hold::folder(path, &cx.events)?);
         // A kill during the swap leaves a folder beside this one.
         store::sweep(path.parent().unwrap_or(path), output_names::STAGING);
-        let survey = Survey::of(path)?;
+        let contents = FolderContents::of(path)?;
         let [receipt, pending] = [RECEIPT, PENDING].map(|name| Receipt::read(&path.join(name)).ok());
         let mut ours: HashSet<PathBuf> = receipt.iter().chain(&pending).flat_map(paths).collect();
-        let marked = survey.holds(".gitignore", GITIGNORE.as_bytes())
+        let marked = contents.holds(".gitignore", GITIGNORE.as_bytes())
             || fs::read(path.join(".gitignore"))
                 .is_ok_and(|text| text.starts_with(SHARED_GITIGNORE.as_bytes()));
         if marked || receipt.is_some() || pending.is_some() {
@@ -90,7 +90,7 @@ impl<'a> Folder<'a> {
         }
         ours.extend(marked.then(|| ".gitignore".into()));
         let forgotten = marked && receipt.is_none();
-        Ok(Self { store, stamps: Stamps::load(store, path), survey, receipt, ours, forgotten, _turn: turn })
+        Ok(Self { store, stamps: Stamps::load(store, path), contents, receipt, ours, forgotten, _turn: turn })
     }
 
     pub fn receipt(&self) -> Option<&Receipt> {
@@ -98,13 +98,13 @@ impl<'a> Folder<'a> {
     }
 
     fn has(&self, artifact: &Artifact) -> bool {
-        self.survey
+        self.contents
             .leaf(artifact.path.as_ref(), &self.stamps)
             .is_ok_and(|found| found.as_ref() == Some(&artifact.leaf))
     }
 
     /// Whether each of the job's artifacts is intact here, or in the store.
-    pub fn can_supply(&self, claim: &Claim) -> bool {
+    pub fn can_supply(&self, claim: &ReceiptJob) -> bool {
         claim.artifacts.iter().all(|artifact| {
             artifact.leaf.blob().is_none_or(|blob| self.store.has(blob)) || self.has(artifact)
         })
@@ -130,13 +130,13 @@ impl<'a> Folder<'a> {
         intact.extend(&kept);
         observations.sources = Some(Listed { origins: origins.id(), file });
         if self.ours.contains(Path::new(".gitignore"))
-            || !self.survey.entries.contains_key(Path::new(".gitignore"))
+            || !self.contents.entries.contains_key(Path::new(".gitignore"))
         {
             files.insert(0, (".gitignore", self.gitignore(receipt).into_bytes()));
         }
         let unchanged = missing.is_empty()
-            && !self.survey.entries.contains_key(Path::new(PENDING))
-            && files.iter().all(|(name, bytes)| self.survey.holds(name, bytes));
+            && !self.contents.entries.contains_key(Path::new(PENDING))
+            && files.iter().all(|(name, bytes)| self.contents.holds(name, bytes));
         files.insert(0, (OBSERVATIONS, observations.bytes()));
         if unchanged {
             files.truncate(1);
@@ -148,30 +148,30 @@ impl<'a> Folder<'a> {
                 .chain(files.iter().map(|(name, _)| Path::new(name))),
         )?;
 
-        let staging = Scratch::new(&self.survey.folder, output_names::STAGING)?;
+        let staging = Scratch::new(&self.contents.folder, output_names::STAGING)?;
         let draft = staging.path().join("new");
         fs::create_dir(&draft).cannot("create", &draft)?;
         missing.par_iter().try_for_each(|artifact| self.write(&draft, artifact))?;
         for (name, bytes) in &files {
-            fs::write(draft.join(name), bytes).cannot("write", self.survey.folder.join(name))?;
+            fs::write(draft.join(name), bytes).cannot("write", self.contents.folder.join(name))?;
         }
 
         let _whole = cancel.guard(|| {})?;
         if unchanged {
-            let path = self.survey.folder.join(OBSERVATIONS);
+            let path = self.contents.folder.join(OBSERVATIONS);
             fs::rename(draft.join(OBSERVATIONS), &path).cannot("write", &path)?;
         } else {
             let own = files.iter().map(|(name, _)| *name).chain([SOURCES]);
             let wanted = paths(receipt).chain(own.map(PathBuf::from)).collect();
-            commit::commit(&self.survey, &self.ours, &wanted, &intact, staging)?;
+            commit::commit(&self.contents, &self.ours, &wanted, &intact, staging)?;
         }
         self.stamps.save(self.store)
     }
 
     /// In a folder that the user had files in first, it hides only what is hermetic's.
     fn gitignore(&self, receipt: &Receipt) -> String {
-        let mut files = self.survey.entries.iter().filter(|(_, found)| !found.is_dir());
-        if self.survey.holds(".gitignore", GITIGNORE.as_bytes())
+        let mut files = self.contents.entries.iter().filter(|(_, found)| !found.is_dir());
+        if self.contents.holds(".gitignore", GITIGNORE.as_bytes())
             || files.all(|(path, _)| self.ours.contains(path))
         {
             return GITIGNORE.to_owned();
@@ -183,14 +183,14 @@ impl<'a> Folder<'a> {
 
     /// The source listing, if the one in the folder was made from `origins` and is intact.
     fn current_listing(&self, origins: &Origins) -> Option<Artifact> {
-        let listed = Observations::read(&self.survey.folder)?.sources?;
+        let listed = Observations::read(&self.contents.folder)?.sources?;
         let listing = Artifact { path: RelPath::new(SOURCES).ok()?, leaf: Leaf::file(listed.file, false) };
         (listed.origins == origins.id() && self.has(&listing)).then_some(listing)
     }
 
     /// Fails if writing the `files` would destroy something that hermetic did not write.
     fn check_room<'p>(&self, files: impl Iterator<Item = &'p Path>) -> Result<()> {
-        let entries = &self.survey.entries;
+        let entries = &self.contents.entries;
         for file in files {
             let above = file.ancestors().skip(1).filter_map(|dir| entries.get_key_value(dir));
             let below = entries.range(file.to_owned()..).take_while(|(path, _)| path.starts_with(file));
@@ -198,7 +198,7 @@ impl<'a> Folder<'a> {
             if let Some((path, _)) =
                 above.filter(|(_, found)| !found.is_dir()).chain(below).find(|(path, _)| !ours(path))
             {
-                let path = self.survey.folder.join(path);
+                let path = self.contents.folder.join(path);
                 return Err(Error::input(format!(
                     "{} is in the way of an output, and hermetic did not write it",
                     crate::base::printable(&path.to_string_lossy())

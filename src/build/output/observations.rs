@@ -6,8 +6,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Blob, Digest, RelPath};
-use crate::formats::normalize::Report;
-use crate::model::{HostFacts, output_names};
+use crate::model::normalized::Report;
+use crate::model::{HostFacts, TreeId, output_names};
 
 #[derive(Serialize, Deserialize)]
 pub struct Observations {
@@ -31,7 +31,7 @@ pub(super) struct Listed {
 pub struct Observed {
     pub cached: bool,
     /// The tree that the job made, unless that rests on what a step's `caches` held.
-    pub clean_outputs: Option<Digest>,
+    pub clean_outputs: Option<TreeId>,
     pub runtime: String,
     pub seconds: f64,
     /// Where the lock was: from the manifest's folder, or absolute.

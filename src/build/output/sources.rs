@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{Digest, Error, Result};
 use crate::model::output_names::SOURCES;
-use crate::model::{Artifact, JobId, Listing, Lock, Tree, receipt};
+use crate::model::{Artifact, JobId, Listing, Lock, LockId, Tree, TreeId, receipt};
 use crate::source::Project;
 
 const FORMAT: &str = "hermetic-sources";
@@ -18,7 +18,7 @@ const VERSION: u32 = 1;
 
 pub struct SourceList {
     /// The components of each lock, by its id.
-    pub toolchains: BTreeMap<Digest, BTreeMap<String, String>>,
+    pub toolchains: BTreeMap<LockId, BTreeMap<String, String>>,
     /// Every file of the checkout that some job has.
     pub files: Listing,
 }
@@ -26,15 +26,15 @@ pub struct SourceList {
 /// What a list is made from. Unlike the list, it costs nothing for each file.
 #[derive(Default)]
 pub struct Origins {
-    checkouts: BTreeMap<Digest, Arc<Tree>>,
-    locks: BTreeMap<Digest, Arc<Lock>>,
+    checkouts: BTreeMap<TreeId, Arc<Tree>>,
+    locks: BTreeMap<LockId, Arc<Lock>>,
 }
 
 impl Origins {
     pub fn add(&mut self, project: &Project, id: JobId, checkout: Arc<Tree>) -> Result<()> {
         let lock = project.lock(id)?;
         self.locks.insert(lock.id(), lock);
-        self.checkouts.insert(checkout.digest(), checkout);
+        self.checkouts.insert(checkout.id(), checkout);
         Ok(())
     }
 
@@ -55,7 +55,7 @@ impl Origins {
 struct Shape {
     format: String,
     version: u32,
-    toolchains: BTreeMap<Digest, BTreeMap<String, String>>,
+    toolchains: BTreeMap<LockId, BTreeMap<String, String>>,
     files: Vec<Artifact>,
 }
 

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::audit::components::Inventory;
+use crate::audit::components::Components;
 use crate::audit::statement;
-use crate::audit::verify::{self, Inputs, Kind, Terms};
+use crate::audit::verify::{self, Inputs, Kind, RebuildOptions};
 use crate::base::{Blob, Error, IoContext, Result};
 use crate::cli::flags::receipt::{RebuildFlags, ReceiptFlags, count};
 use crate::cli::global::Global;
@@ -63,13 +63,16 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let cx = global.context(args.rebuild.run.offline)?;
     let (mut inputs, out) = args.receipt.inputs(&cx, release.as_ref())?;
     hide_key(&cx, &signer, &mut inputs, release.is_some())?;
-    let inventory = Inventory::of(&inputs.project, &inputs.jobs)?;
+    let components = Components::of(&inputs.project, &inputs.jobs)?;
 
     let receipt = match release {
         Some(release) if !rebuilding => release.receipt,
-        None => verify::rebuild(&cx, &inputs, Terms { publish: true, ..args.rebuild.terms(&out) })?.receipt,
+        None => {
+            verify::rebuild(&cx, &inputs, RebuildOptions { publish: true, ..args.rebuild.options(&out) })?
+                .receipt
+        }
         Some(release) => {
-            let rebuilt = verify::rebuild(&cx, &inputs, args.rebuild.terms(&out))?;
+            let rebuilt = verify::rebuild(&cx, &inputs, args.rebuild.options(&out))?;
             match verify::refuse(
                 "the rebuild does not give the receipt's artifacts",
                 &rebuilt.differences(&cx, &release)?,
@@ -83,7 +86,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
             rebuilt.receipt
         }
     };
-    let statement = statement::statement(&receipt, &inventory, rebuilding)?;
+    let statement = statement::statement(&receipt, &components, rebuilding)?;
     save_bytes(&args.output, Envelope::sign(&signer, statement::PAYLOAD_TYPE, statement)?.bytes())?;
     cx.events.notice(format!(
         "signed {} {} with {} in {}",

@@ -5,22 +5,19 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use crate::base::{Digest, Error, Event, Fault, Result, printable};
+use crate::base::{Digest, Error, Result, printable};
 use crate::build;
 use crate::build::shared_cache::Transfer;
-use crate::build::{Build, Ending, Reuse, Settings, output};
+use crate::build::{JobResult, Reuse, Scanned, Settings, output};
 use crate::cli::flags::executor::{self, ExecutorFlags};
 use crate::cli::flags::shared_cache::{CacheFlags, PushFlags};
 use crate::cli::flags::{ProjectFlags, RunFlags, SelectionFlags};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{self, print_json};
 use crate::cli::render::{folds, report, summary, table};
-use crate::model::{Artifact, JobId, output_names};
+use crate::model::{ActionId, Artifact, JobId, ResultKey, output_names};
 use crate::source::project;
 use crate::source::snapshot::git::Lookup;
-
-/// How often a build starts again because it found, and evicted, a damaged blob or folder.
-const REPAIRS: usize = 16;
 
 #[derive(clap::Args)]
 #[command(
@@ -72,8 +69,8 @@ struct Row<'a> {
     step: &'a str,
     matrix: &'a std::collections::BTreeMap<String, String>,
     status: &'static str,
-    action_id: Option<Digest>,
-    key: Option<Digest>,
+    action_id: Option<ActionId>,
+    key: Option<ResultKey>,
     incremental: bool,
     shared: Option<Transfer>,
     seconds: Option<f64>,
@@ -97,42 +94,24 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let mut settings = args.cache.apply(&cx, &args.push, settings)?;
     let service = args.executor.service(&cx, &args.run, &mut settings)?;
 
-    let mut repairs = 0;
-    loop {
-        let evictions = cx.store.evictions();
-        let executor = executor::open(service.as_ref(), &args.run);
-        let mut build = Build::survey(&cx, &project, &selected, &settings, &*executor)?;
-        let ran = build.run();
-        let mut errors = ran.clone().map_or_else(|error| vec![error], |()| build.errors());
-        if errors.is_empty() {
-            errors.extend(build::release(&build, &out).err());
-        }
-        if repairs < REPAIRS
-            && cx.store.evictions() > evictions
-            && errors.iter().any(|error| error.fault == Fault::Mismatch)
-        {
-            cx.events.notice("a file in the cache was damaged; making it anew");
-            repairs += 1;
-            continue;
-        }
-        ran?;
-        if let Some(file) = args.summary.as_ref().filter(|file| !file.is_empty()) {
-            summarize(&build, &out, &errors, Path::new(file));
-        }
-        return conclude(&build, &out, &errors, args.json);
+    let executor = || executor::open(service.as_ref(), &args.run);
+    let (ran, errors) = build::build_and_publish(&cx, &project, &selected, &settings, &out, executor)?;
+    if let Some(file) = args.summary.as_ref().filter(|file| !file.is_empty()) {
+        summarize(&ran.staged.build, &out, &errors, Path::new(file));
     }
+    conclude(&ran.staged.build, &out, &errors, args.json)
 }
 
-fn summarize(build: &Build<'_>, out: &Path, errors: &[Error], file: &Path) {
+fn summarize(build: &Scanned<'_>, out: &Path, errors: &[Error], file: &Path) {
     let rows = build.selected.iter().map(|&id| cells(&row(build, id))).collect();
     let receipt = errors.is_empty().then(|| std::fs::read(out.join(output_names::RECEIPT)).ok()).flatten();
     let page = summary::Page { rows, errors, receipt: receipt.map(Digest::of) };
     if let Err(error) = page.append_to(file) {
-        build.cx.events.emit(Event::Warning(&error.message));
+        build.cx.events.warning(&error.message);
     }
 }
 
-fn conclude(build: &Build<'_>, out: &Path, errors: &[Error], json: bool) -> Result<ExitCode> {
+fn conclude(build: &Scanned<'_>, out: &Path, errors: &[Error], json: bool) -> Result<ExitCode> {
     let jobs: Vec<Row<'_>> = build.selected.iter().map(|&id| row(build, id)).collect();
     let mut text = String::new();
     if errors.is_empty() || jobs.len() > 1 {
@@ -159,14 +138,10 @@ fn conclude(build: &Build<'_>, out: &Path, errors: &[Error], json: bool) -> Resu
             errors: errors.iter().map(|error| error.message.as_str()).collect(),
         })?;
     }
-    Ok(errors
-        .iter()
-        .map(|error| report::exit_code(error.fault))
-        .max()
-        .map_or(ExitCode::SUCCESS, ExitCode::from))
+    Ok(errors.iter().map(Error::exit_code).max().map_or(ExitCode::SUCCESS, ExitCode::from))
 }
 
-fn row<'a>(build: &Build<'a>, id: JobId) -> Row<'a> {
+fn row<'a>(build: &Scanned<'a>, id: JobId) -> Row<'a> {
     let job = build.job(id);
     let (name, step, matrix) = (job.name.as_str(), job.step.as_str(), &job.matrix);
     let skipped = Row {
@@ -182,23 +157,23 @@ fn row<'a>(build: &Build<'a>, id: JobId) -> Row<'a> {
         tries: 0,
         artifacts: Vec::new(),
     };
-    match build.ending(id) {
+    match build.result(id) {
         None => skipped,
-        Some(Ending::Failed(failed)) => Row {
+        Some(JobResult::Failed(failed)) => Row {
             status: "failed",
             action_id: failed.action.as_ref().map(|action| action.id()),
             seconds: failed.action.as_ref().map(|_| failed.time.as_secs_f64()),
             tries: failed.logs.len(),
             ..skipped
         },
-        Some(Ending::Done(done)) => {
-            let claim = build::claim(job, done);
+        Some(JobResult::Done(done)) => {
+            let recorded = done.receipt_job(job);
             let row = Row {
-                action_id: Some(claim.action_id),
+                action_id: Some(recorded.action_id),
                 key: Some(build.key(id, &done.action, done.copied)),
                 incremental: done.incremental,
                 shared: build.transfer(id),
-                artifacts: claim.artifacts,
+                artifacts: recorded.artifacts,
                 ..skipped
             };
             match done.cached {

@@ -10,7 +10,7 @@ use crate::cli::flags::receipt::ReceiptFlags;
 use crate::cli::global::Global;
 use crate::cli::save::save;
 use crate::sandbox;
-use crate::sandbox::Choice;
+use crate::sandbox::RuntimeChoice;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -30,7 +30,7 @@ pub struct Args {
     offline: bool,
     /// What runs a toolchain's own package manager, where one is needed
     #[arg(long, env = "HERMETIC_RUNTIME")]
-    runtime: Option<sandbox::Kind>,
+    runtime: Option<sandbox::RuntimeKind>,
 }
 
 pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
@@ -41,7 +41,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     release.check_clean().map_err(|error| error.within("nothing is bundled"))?;
     let cx = global.context(args.offline)?;
     let (inputs, _) = args.receipt.inputs(&cx, Some(&release))?;
-    let contents = Contents::gather(&cx, &release, inputs, args.thin, &Choice::new(args.runtime))?;
+    let contents = Contents::gather(&cx, &release, inputs, args.thin, &RuntimeChoice::new(args.runtime))?;
     save(&args.output, |file| contents.write(&cx, file, &args.output))?;
     cx.events.notice(format!("wrote {}", args.output.display()));
     Ok(ExitCode::SUCCESS)

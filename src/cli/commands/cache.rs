@@ -5,14 +5,15 @@ use std::process::ExitCode;
 use indicatif::BinaryBytes;
 use serde_json::json;
 
-use crate::base::{Digest, Error, IoContext, Result, printable, remove_tree};
-use crate::build::exec::Local;
-use crate::build::{Build, Reuse, Settings};
-use crate::cli::flags::ProjectFlags;
+use crate::base::{Error, Result, printable};
+use crate::build;
+use crate::build::Settings;
 use crate::cli::flags::shared_cache::{self, CacheFlags, PushFlags};
+use crate::cli::flags::{ProjectFlags, lookup_settings};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
 use crate::cli::render::table;
+use crate::model::ResultKey;
 use crate::model::plan::Selection;
 use crate::store::gc::{self, Inventory, Limit};
 use crate::store::{Context, results};
@@ -113,7 +114,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
 #[derive(serde::Serialize)]
 struct Evicted {
     name: String,
-    key: Digest,
+    key: ResultKey,
     /// Whether it was in that cache.
     local: bool,
     shared: Option<bool>,
@@ -121,15 +122,13 @@ struct Evicted {
 
 impl Evict {
     fn run(&self, cx: &Context) -> Result<Vec<Evicted>> {
-        let settings = self.cache.apply(cx, &PushFlags::default(), Settings::new(Reuse::Results))?;
+        let settings = self.cache.apply(cx, &PushFlags::default(), lookup_settings())?;
         let wanted = self.shared || self.cache.remote_cache.as_ref().is_some_and(|url| !url.is_empty());
         let shared = wanted
-            .then(|| settings.sharing.as_ref().ok_or_else(|| shared_cache::no_cache("--shared")))
+            .then(|| settings.shared_cache.as_ref().ok_or_else(|| shared_cache::no_cache("--shared")))
             .transpose()?;
-        let evict_one = |name: &String, key: Digest| {
-            let path = results::path(&cx.store, key);
-            let local = path.exists();
-            remove_tree(&path).cannot("remove", &path)?;
+        let evict_one = |name: &String, key: ResultKey| {
+            let local = results::remove(&cx.store, key)?;
             let shared = shared.map(|shared| {
                 let cache = shared.cache();
                 cache
@@ -149,10 +148,10 @@ impl Evict {
         Ok(evicted)
     }
 
-    fn keys(&self, cx: &Context, settings: &Settings) -> Result<Vec<(String, Vec<Digest>)>> {
+    fn keys(&self, cx: &Context, settings: &Settings) -> Result<Vec<(String, Vec<ResultKey>)>> {
         let mut keys = Vec::new();
         let mut names = self.names.clone();
-        names.retain(|name| name.parse().map(|key| keys.push((name.clone(), vec![key]))).is_err());
+        names.retain(|name| name.parse().map(|key| keys.push((name.clone(), vec![ResultKey(key)]))).is_err());
         if names.is_empty() {
             return Ok(keys);
         }
@@ -160,11 +159,11 @@ impl Evict {
         let asked = project.plan.asked(&Selection { names, only: Vec::new() })?;
         // A job's key depends on what its needs made, which may be known only to the shared cache.
         let needs = asked.iter().flat_map(|&id| &project.plan.jobs[id].needs).map(|need| need.job);
-        let (needs, local) = (project.plan.with_needs(needs), Local::idle());
-        let mut build = Build::survey(cx, &project, &needs, settings, &local)?;
-        build.pull_all()?;
+        let needs = project.plan.with_needs(needs);
+        let mut build = build::scan(cx, &project, &needs, settings)?;
+        build.pull()?;
         for id in asked {
-            build.admit(id)?;
+            build.include(id)?;
             let name = build.job(id).name.to_string();
             let action = build.action(id)?.ok_or_else(|| {
                 Error::input(format!(

@@ -8,7 +8,6 @@ use crate::build::Reuse;
 use crate::build::exec::{Local, Roots};
 use crate::cli::flags::{ProjectFlags, RunFlags, SelectionFlags};
 use crate::cli::global::Global;
-use crate::cli::render::report;
 use crate::cli::render::streams::{print, print_json};
 
 #[derive(clap::Args)]
@@ -45,5 +44,5 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     if let Some(path) = &args.report {
         verdict.page().save(path)?;
     }
-    Ok(if verdict.reproducible { ExitCode::SUCCESS } else { report::exit_code(Fault::Mismatch).into() })
+    Ok(if verdict.reproducible { ExitCode::SUCCESS } else { Fault::Mismatch.into() })
 }

@@ -8,7 +8,6 @@ use serde_json::json;
 
 use crate::base::{Error, Fault, IoContext, Result};
 use crate::cli::global::Global;
-use crate::cli::render::report;
 use crate::cli::render::streams::{print, print_json};
 use crate::formats::diff::html::Page;
 use crate::formats::diff::{self, Difference};
@@ -63,7 +62,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
         }
         Page::of_kinds(format!("A and B are {verdict}"), [&a, &b], heading, groups).save(path)?;
     }
-    Ok(if differences.is_empty() { ExitCode::SUCCESS } else { report::exit_code(Fault::Mismatch).into() })
+    Ok(if differences.is_empty() { ExitCode::SUCCESS } else { Fault::Mismatch.into() })
 }
 
 /// What the rows of the report are, those to show even if nothing in them differs, and the differences.

@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use crate::base::{Error, Fault, IoContext, Result};
 use crate::cli::global::Global;
-use crate::cli::render::report::exit_code;
 use crate::cli::render::streams::{print, print_json};
 use crate::sandbox;
 use crate::sandbox::{Engine, View, gpu};
@@ -54,10 +53,8 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let cache = global.context(false).and_then(|cx| Ok((cache(&cx)?, cx)));
     match cache {
         Ok((cache, cx)) => {
-            let native = match sandbox::try_native(&cx) {
-                Err(error) if error.fault == Fault::Input => return Err(error),
-                tried => tried,
-            };
+            sandbox::check_variables()?;
+            let native = sandbox::try_native(&cx);
             let engine = Engine::connect(&cx).map(|engine| engine.describe());
             report.runtime = native.as_ref().map(|_| "native").or(engine.as_ref().map(|_| "docker")).ok();
             let source = native.as_ref().ok().map(source);
@@ -72,7 +69,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     }
     report.checks.extend([Check::of("gpu", gpus()), Check::of("git", git())]);
     if args.json { print_json(&report) } else { print(report.text()) }?;
-    Ok(if report.runtime.is_some() { ExitCode::SUCCESS } else { exit_code(Fault::Machine).into() })
+    Ok(if report.runtime.is_some() { ExitCode::SUCCESS } else { Fault::Machine.into() })
 }
 
 fn source(view: &View) -> Check {

@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::process::ExitCode;
 
 use crate::base::Result;
+use crate::build;
 use crate::build::exec::{Local, Roots};
-use crate::build::{Build, Reuse, Settings};
+use crate::build::{Reuse, Settings};
 use crate::cli::flags::{ProjectFlags, SelectionFlags};
 use crate::cli::global::Global;
-use crate::sandbox::Kind;
+use crate::sandbox::RuntimeKind;
 use crate::toolchain::assemble;
 
 #[derive(clap::Args)]
@@ -20,7 +21,7 @@ pub struct Args {
     project: ProjectFlags,
     /// What runs a toolchain's own package manager, where one is needed
     #[arg(long, env = "HERMETIC_RUNTIME")]
-    runtime: Option<Kind>,
+    runtime: Option<RuntimeKind>,
 }
 
 pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
@@ -37,10 +38,9 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     // What a job takes from the network is fetched by running it.
     let online =
         project.plan.with_needs(selected.iter().copied().filter(|&id| project.plan.jobs[id].network));
-    let settings = Settings::new(Reuse::Results);
-    let mut build = Build::survey(&cx, &project, &online, &settings, &local)?;
+    let settings = Settings::new(Reuse::Results, args.runtime);
+    let build = build::scan(&cx, &project, &online, &settings)?;
     build.sources.fetch(&selected)?;
-    build.run()?;
-    build.succeeded()?;
+    build.stage(&[])?.run(&local)?.succeeded()?;
     Ok(ExitCode::SUCCESS)
 }

@@ -8,7 +8,7 @@ use crate::cli::global::Global;
 use crate::cli::render::streams::print;
 use crate::cli::save::save;
 use crate::model::image_ref::{Name, this_platform};
-use crate::sandbox::{Choice, Kind};
+use crate::sandbox::{RuntimeChoice, RuntimeKind};
 use crate::source::project;
 use crate::store::Context;
 use crate::toolchain::assemble;
@@ -60,7 +60,7 @@ struct Subject {
     base: bool,
     /// The sandbox in which to assemble the toolchain
     #[arg(long, env = "HERMETIC_RUNTIME")]
-    runtime: Option<Kind>,
+    runtime: Option<RuntimeKind>,
 }
 
 pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
@@ -107,7 +107,7 @@ impl Subject {
         let pin = lock.content().image.as_ref();
         lock.check_origin()?;
         if !self.base {
-            let toolchain = assemble::prepare(cx, &lock, &Choice::new(self.runtime))?;
+            let toolchain = assemble::prepare(cx, &lock, &RuntimeChoice::new(self.runtime))?;
             let platform = pin.map_or_else(this_platform, |pin| pin.platform.clone());
             return image::from_root(cx, &toolchain.dir, &toolchain.env, &platform);
         }

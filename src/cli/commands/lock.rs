@@ -11,7 +11,7 @@ use crate::cli::render::streams::say;
 use crate::cli::save::save_bytes;
 use crate::model::lock::Content;
 use crate::model::{Definition, Lock};
-use crate::sandbox::{Choice, Kind};
+use crate::sandbox::{RuntimeChoice, RuntimeKind};
 use crate::store::Context;
 use crate::toolchain::resolve::{self, Request};
 
@@ -35,7 +35,7 @@ pub struct Args {
     offline: bool,
     /// Where the toolchain's own programs run
     #[arg(long)]
-    runtime: Option<Kind>,
+    runtime: Option<RuntimeKind>,
     #[command(flatten)]
     project: ProjectFlags,
 }
@@ -79,7 +79,7 @@ fn lock_toolchain(cx: &Context, path: &Path, args: &Args) -> Result<()> {
         previous: own.as_ref().or(old.as_ref()).filter(|_| !args.update),
         recheck: is_lock,
     };
-    let lock = resolve::toolchain(cx, &Choice::new(args.runtime), request)?;
+    let lock = resolve::toolchain(cx, &RuntimeChoice::new(args.runtime), request)?;
     let lock = match own {
         Some(own) => lock.remade_from(&Lock::new(&source, own)?)?,
         None => lock.made_from(&source),

@@ -1,28 +1,27 @@
 //! `hermetic lock` with no definition: pinning the project's sources and its steps with a network.
 
 use crate::base::Result;
-use crate::build::exec::{Local, Roots};
 use crate::cli::flags::ProjectFlags;
 use crate::cli::render::streams::say;
 use crate::cli::save::save_bytes;
-use crate::model::project_lock::{self, Pins};
-use crate::sandbox::Kind;
+use crate::model::project_lock::{self, ProjectLock};
+use crate::sandbox::RuntimeKind;
 use crate::source::{Project, project};
 use crate::store::Context;
 
-pub fn run(cx: &Context, flags: &ProjectFlags, runtime: Option<Kind>, update: bool) -> Result<()> {
+pub fn run(cx: &Context, flags: &ProjectFlags, runtime: Option<RuntimeKind>, update: bool) -> Result<()> {
     let root =
         project::find_root().map_err(|error| error.hint("to lock a toolchain, name its definition"))?;
     let chosen = flags.lock.as_ref().map(|name| project::chosen_lock(&root, name)).transpose()?;
-    let old = Pins::read(&root);
+    let old = ProjectLock::read(&root);
     let start = if update {
-        Pins::empty()
+        ProjectLock::empty()
     } else {
         old.clone().map_err(|error| error.hint("--update replaces it"))?
     };
     let mut project = Project::with_pins(&root, &flags.set, chosen, start)?;
     project.check_no_logins()?;
-    crate::build::lock_project::pin(cx, &mut project, &Local::new(runtime, Roots::Cached))?;
+    crate::build::lock_project::pin(cx, &mut project, runtime)?;
 
     let (path, new) = (root.join(project_lock::FILE), &project.pins);
     if old.is_ok_and(|old| old == *new) {

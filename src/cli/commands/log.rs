@@ -7,9 +7,9 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use crate::base::{Blob, Error, IoContext, Result};
-use crate::build::exec::Local;
-use crate::build::{Build, Reuse, Settings, history};
-use crate::cli::flags::ProjectFlags;
+use crate::build;
+use crate::build::history;
+use crate::cli::flags::{ProjectFlags, lookup_settings};
 use crate::cli::global::Global;
 use crate::model::{JobId, Plan};
 
@@ -41,9 +41,8 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
         return copy(&live);
     }
 
-    let (selected, settings, local) =
-        (project.plan.with_needs([id]), Settings::new(Reuse::Results), Local::idle());
-    let build = Build::survey(&cx, &project, &selected, &settings, &local);
+    let (selected, settings) = (project.plan.with_needs([id]), lookup_settings());
+    let build = build::scan(&cx, &project, &selected, &settings);
     let action = build.as_ref().ok().and_then(|build| build.action(id).ok()?);
     let is_current =
         |entry: &history::Entry| action.as_ref().is_some_and(|action| action.id() == entry.last.action);

@@ -5,11 +5,12 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use crate::base::{Digest, Result};
+use crate::base::Result;
 use crate::cli::flags::{ProjectFlags, SelectionFlags};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
 use crate::cli::render::table;
+use crate::model::LockId;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  hermetic plan\n  hermetic plan wheel --only python=36 --json")]
@@ -36,7 +37,7 @@ struct Row<'a> {
     step: &'a str,
     matrix: &'a BTreeMap<String, String>,
     lock: String,
-    toolchain: Digest,
+    toolchain: LockId,
     needs: Vec<&'a str>,
     gpu: bool,
 }

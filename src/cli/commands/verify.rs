@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::audit::bundle::Bundle;
 use crate::audit::statement::Claims;
-use crate::audit::verify::{self, Hearing, Inputs, Release, Terms};
+use crate::audit::verify::{self, Attestations, Inputs, RebuildOptions, Release};
 use crate::base::{Blob, Error, IoContext, Result};
 use crate::cli::flags::receipt::{RebuildFlags, ReceiptFlags};
 use crate::cli::global::Global;
@@ -80,7 +80,7 @@ fn judge(global: &Global, args: &Args, verdict: &mut Verdict) -> Result<()> {
     if !has_source && (lock.is_some() || !set.is_empty() || *strict) {
         return Err(Error::input("--lock, --set and --strict need --source, --rebuild or --bundle"));
     }
-    let (hearing, threshold) = (signatures.hear()?, signatures.threshold.map(usize::from));
+    let (attestations, threshold) = (signatures.read_attestations()?, signatures.threshold.map(usize::from));
     let hash = |path| {
         File::open(path)
             .and_then(|file| Blob::read_sized(&file, file.metadata()?.len()))
@@ -88,8 +88,8 @@ fn judge(global: &Global, args: &Args, verdict: &mut Verdict) -> Result<()> {
     };
     let file = args.artifact.as_deref().map(|path| Ok::<_, Error>((path, hash(path)?))).transpose()?;
     let alone = args.receipt.named().is_none() && !has_source;
-    if let (Some(hearing), Some((path, blob)), true) = (&hearing, file, alone) {
-        let (quorum, found) = hearing.on_file(path, blob.digest, threshold);
+    if let (Some(attestations), Some((path, blob)), true) = (&attestations, file, alone) {
+        let (quorum, found) = attestations.on_file(path, blob.digest, threshold);
         verdict.artifact = found.and_then(|(claims, name)| Download::of(claims, name));
         verdict.artifacts = 1;
         verdict.problems.extend(quorum.shortfall());
@@ -116,8 +116,8 @@ fn judge(global: &Global, args: &Args, verdict: &mut Verdict) -> Result<()> {
         let evidence = signatures.attestation.iter().chain(&signatures.signers).map(PathBuf::as_path);
         verdict.problems.extend(verify::check_files(release, &evidence.collect::<Vec<&Path>>())?);
     }
-    if let Some(hearing) = &hearing {
-        let quorum = hearing.on(&Claims::of(&release.receipt)?, threshold);
+    if let Some(attestations) = &attestations {
+        let quorum = attestations.on(&Claims::of(&release.receipt)?, threshold);
         verdict.problems.extend(quorum.shortfall());
         verdict.signatures = Some(quorum);
     }
@@ -127,31 +127,32 @@ fn judge(global: &Global, args: &Args, verdict: &mut Verdict) -> Result<()> {
             let offline = bundle.cx.offline || !bundle.index.thin && !rebuild.allow_network;
             let cx = Context { offline, ..bundle.cx.clone() };
             let inputs = Inputs::recall(&cx, release, bundle.checkout(set.clone(), *strict))?;
-            let terms = Terms { supplier: Some(&release.receipt), ..rebuild.terms(&release.folder) };
-            audit(&cx, release, inputs, rebuild.rebuild.then_some(terms), verdict)
+            let options =
+                RebuildOptions { supplier: Some(&release.receipt), ..rebuild.options(&release.folder) };
+            audit(&cx, release, inputs, rebuild.rebuild.then_some(options), verdict)
         }
         None if has_source => {
             let (checkout, cx) = (args.receipt.checkout()?, context()?);
             let inputs = Inputs::recall(&cx, release, checkout)?;
-            audit(&cx, release, inputs, rebuild.rebuild.then(|| rebuild.terms(&release.folder)), verdict)
+            audit(&cx, release, inputs, rebuild.rebuild.then(|| rebuild.options(&release.folder)), verdict)
         }
         None => Ok(()),
     }
 }
 
-/// Rebuilds if there are `terms`, and if the inputs are the receipt's.
+/// Rebuilds if there are `options`, and if the inputs are the receipt's.
 fn audit(
     cx: &Context,
     release: &Release,
     mut inputs: Inputs,
-    terms: Option<Terms<'_>>,
+    options: Option<RebuildOptions<'_>>,
     verdict: &mut Verdict,
 ) -> Result<()> {
     verdict.made_by = release.receipt.earlier_release();
     (verdict.caveats, verdict.source_checked) = (std::mem::take(&mut inputs.caveats), true);
     verdict.problems.append(&mut inputs.problems);
-    let Some(terms) = terms.filter(|_| verdict.problems.is_empty()) else { return Ok(()) };
-    let rebuilt = verify::rebuild(cx, &inputs, terms)?;
+    let Some(options) = options.filter(|_| verdict.problems.is_empty()) else { return Ok(()) };
+    let rebuilt = verify::rebuild(cx, &inputs, options)?;
     verdict.problems = rebuilt.differences(cx, release)?;
     if verdict.artifact.as_ref().is_some_and(|file| rebuilt.taken.iter().any(|job| file.is_made_by(job))) {
         return Err(Error::input("the file comes from a step with a network, which was not run")
@@ -162,10 +163,10 @@ fn audit(
 }
 
 impl SignatureFlags {
-    fn hear(&self) -> Result<Option<Hearing>> {
+    fn read_attestations(&self) -> Result<Option<Attestations>> {
         let Some(path) = &self.signers else { return Ok(None) };
         let signers =
             Signers::read(path, crate::audit::statement::NAMESPACE, self.at.unwrap_or_else(Timestamp::now))?;
-        Hearing::read(&self.attestation, &signers).map(Some)
+        Attestations::read(&self.attestation, &signers).map(Some)
     }
 }

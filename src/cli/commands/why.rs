@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 
 use crate::base::Result;
-use crate::build::exec::Local;
+use crate::build;
+use crate::build::Settings;
 use crate::build::why::{self, Answer, Status};
-use crate::build::{Build, Reuse, Settings};
-use crate::cli::flags::{ProjectFlags, SelectionFlags};
+use crate::cli::flags::{ProjectFlags, SelectionFlags, lookup_settings};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
 use crate::model::explain;
@@ -29,9 +29,9 @@ pub struct Args {
 pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let project = args.project.open()?;
     let selected = project.plan.select(&args.selection.selection())?;
-    let (cx, local) = (global.context(true)?, Local::idle());
-    let settings = Settings { gpus: args.gpus, ..Settings::new(Reuse::Results) };
-    let answers = why::answers(&Build::survey(&cx, &project, &selected, &settings, &local)?, &selected)?;
+    let cx = global.context(true)?;
+    let settings = Settings { gpus: args.gpus, ..lookup_settings() };
+    let answers = why::answers(&build::scan(&cx, &project, &selected, &settings)?, &selected)?;
     match args.json {
         true => print_json(&serde_json::json!({ "version": 1, "jobs": answers }))?,
         false => print(answers.iter().map(describe).collect::<String>())?,

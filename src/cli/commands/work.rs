@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use crate::base::Result;
 use crate::build::exec;
 use crate::cli::global::Global;
-use crate::sandbox::Kind;
+use crate::sandbox::RuntimeKind;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(long, env = "HERMETIC_RUNTIME")]
-    runtime: Option<Kind>,
+    runtime: Option<RuntimeKind>,
 }
 
 /// A failed step exits with 1, so that a service does not cache it.

@@ -7,7 +7,7 @@ use reqwest::header::{HeaderName, HeaderValue};
 use super::{RunFlags, pair};
 use crate::base::{Error, Result};
 use crate::build::exec::{Executor, Local, Remote, Roots, Service};
-use crate::build::shared_cache::Sharing;
+use crate::build::shared_cache::SharedResults;
 use crate::build::{Reuse, Settings};
 use crate::net::reapi::Endpoint;
 use crate::store::Context;
@@ -55,8 +55,9 @@ impl ExecutorFlags {
         endpoint.identity = configured.identity();
 
         // Nobody vouches for the service's cache, so nothing from it may pass for signed, or be pushed.
-        let vouches = settings.signers.is_some() || settings.sharing.as_ref().is_some_and(Sharing::pushes);
-        settings.elsewhere = true;
+        let vouches =
+            settings.signers.is_some() || settings.shared_cache.as_ref().is_some_and(SharedResults::pushes);
+        settings.remote = true;
         settings.parallel = run.jobs.map_or(JOBS, usize::from);
         let over = |below: BTreeMap<_, _>, flags: &[_]| below.into_iter().chain(flags.to_vec()).collect();
         Ok(Some(Service {

@@ -9,7 +9,7 @@ use std::num::NonZeroUsize;
 use crate::base::Result;
 use crate::build::{Reuse, Settings};
 use crate::model::plan::Selection;
-use crate::sandbox::{Kind, Limits};
+use crate::sandbox::{Limits, RuntimeKind};
 use crate::source::{Project, project};
 
 /// Which project is meant, with which toolchain and options.
@@ -38,7 +38,7 @@ pub struct SelectionFlags {
 pub struct RunFlags {
     /// What runs the steps [default: native, or docker where native is denied]
     #[arg(long, env = "HERMETIC_RUNTIME")]
-    pub runtime: Option<Kind>,
+    pub runtime: Option<RuntimeKind>,
     /// Use no network; fail if something has not been fetched
     #[arg(long)]
     pub offline: bool,
@@ -50,6 +50,13 @@ pub struct RunFlags {
     pub gpus: Vec<String>,
     #[command(flatten)]
     pub limits: Limits,
+}
+
+/// For a command that runs nothing, and looks results up as a build would.
+pub fn lookup_settings() -> Settings {
+    let runtime =
+        std::env::var("HERMETIC_RUNTIME").ok().and_then(|name| clap::ValueEnum::from_str(&name, false).ok());
+    Settings::new(Reuse::Results, runtime)
 }
 
 pub fn pair(text: &str) -> Result<(String, String), &'static str> {
@@ -73,7 +80,7 @@ impl SelectionFlags {
 
 impl RunFlags {
     pub fn settings(&self, reuse: Reuse) -> Settings {
-        let defaults = Settings::new(reuse);
+        let defaults = Settings::new(reuse, self.runtime);
         Settings {
             parallel: self.jobs.map_or(defaults.parallel, usize::from),
             gpus: self.gpus.clone(),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{RunFlags, pair};
-use crate::audit::verify::{self, Checkout, Inputs, Release, Terms};
+use crate::audit::verify::{self, Checkout, Inputs, RebuildOptions, Release};
 use crate::base::Result;
 use crate::build::{Reuse, output};
 use crate::model::output_names;
@@ -109,9 +109,8 @@ impl ReceiptFlags {
 }
 
 impl RebuildFlags {
-    pub fn terms<'a>(&self, out: &'a Path) -> Terms<'a> {
-        Terms {
-            runtime: self.run.runtime,
+    pub fn options<'a>(&self, out: &'a Path) -> RebuildOptions<'a> {
+        RebuildOptions {
             settings: self.run.settings(Reuse::Nothing),
             network: self.allow_network,
             gpu: self.allow_gpu,

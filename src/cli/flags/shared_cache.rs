@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use crate::base::{Error, Result};
 use crate::build::Settings;
-use crate::build::shared_cache::{NAMESPACE, Push, Sharing};
+use crate::build::shared_cache::{NAMESPACE, Push, SharedResults};
 use crate::formats::signing::{Signer, Signers};
-use crate::net::shared_cache::{Address, RemoteCache};
+use crate::net::shared_cache::{Address, SharedCache};
 use crate::store::Context;
 use crate::store::config::{self, KEY_VARIABLE as KEY};
 
@@ -70,11 +70,14 @@ impl CacheFlags {
 
         let signer = key.filter(|_| pushes).map(|file| Signer::open(&file)).transpose()?;
         let seconds = self.remote_cache_timeout.or(config.timeout).map_or(TIMEOUT_SECONDS, u32::from);
-        let cache = RemoteCache::new(cx, address, pushes, Duration::from_secs(seconds.into()));
-        Ok(Settings { sharing: Some(Sharing::new(cache, push, signer, cx.events.clone())), ..settings })
+        let cache = SharedCache::new(cx, address, pushes, Duration::from_secs(seconds.into()));
+        Ok(Settings {
+            shared_cache: Some(SharedResults::new(cache, push, signer, cx.events.clone())),
+            ..settings
+        })
     }
 
-    fn address(&self, config: &config::RemoteCache) -> Result<Option<Address>> {
+    fn address(&self, config: &config::SharedCache) -> Result<Option<Address>> {
         let text = self.remote_cache.clone().or_else(|| variable(URL)).or_else(|| config.url.clone());
         let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(None) };
         let mut address = Address::parse(&text)?;
@@ -96,7 +99,7 @@ impl CacheFlags {
 }
 
 impl PushFlags {
-    fn key(&self, config: &config::RemoteCache) -> Result<Option<PathBuf>> {
+    fn key(&self, config: &config::SharedCache) -> Result<Option<PathBuf>> {
         let named = self.sign_with.clone().or_else(|| variable(KEY).map(PathBuf::from));
         // An error about such a path would print the key.
         if named.as_ref().is_some_and(|path| path.to_string_lossy().contains("PRIVATE KEY")) {

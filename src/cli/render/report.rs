@@ -10,18 +10,15 @@ use crate::base::escape::message;
 use crate::base::secret::{blank, mask};
 use crate::base::{Error, Fault, printable};
 
-pub fn exit_code(fault: Fault) -> u8 {
-    match fault {
-        Fault::Step | Fault::Cancelled => 1,
-        Fault::Input => 2,
-        Fault::Mismatch => 3,
-        Fault::Machine => 4,
+impl From<Fault> for ExitCode {
+    fn from(fault: Fault) -> Self {
+        Self::from(fault as u8)
     }
 }
 
 pub fn fail(error: &Error) -> ExitCode {
     show(error);
-    ExitCode::from(exit_code(error.fault))
+    ExitCode::from(error.exit_code())
 }
 
 /// What clap has to say: a mistake in the arguments, or the help that was asked for.
@@ -32,7 +29,7 @@ pub fn usage(said: &clap::Error) -> ExitCode {
         said.exit();
     }
     streams::to_stderr(safe);
-    exit_code(Fault::Input).into()
+    Fault::Input.into()
 }
 
 pub fn show(error: &Error) {

@@ -8,10 +8,10 @@ use super::streams::{print, print_json};
 use super::table;
 use crate::audit::bundle::Index;
 use crate::audit::statement::Claims;
-use crate::audit::verify::{self, Caveats, Problem, Quorum, Stance};
-use crate::base::{Digest, RelPath, Result, printable};
+use crate::audit::verify::{self, Agreement, Caveats, Problem, Quorum};
+use crate::base::{RelPath, Result, printable};
 use crate::cli::flags::receipt::count;
-use crate::model::Receipt;
+use crate::model::{LockId, Receipt, TreeId};
 
 #[derive(Default, Serialize)]
 pub struct Verdict {
@@ -39,8 +39,8 @@ pub struct Verdict {
 #[derive(Serialize)]
 pub struct Download {
     path: RelPath,
-    source: Digest,
-    toolchain: Digest,
+    source: TreeId,
+    toolchain: LockId,
 }
 
 #[derive(Serialize)]
@@ -141,17 +141,18 @@ impl Verdict {
 }
 
 fn who_agrees(quorum: &Quorum) -> String {
-    let rows = quorum.attestations.iter().map(|voice| {
-        let stance = match voice.stance {
-            Stance::Agrees => "agrees",
-            Stance::NotCounted => "not counted",
-            Stance::Differs => "differs",
-            Stance::Refused => "refused",
+    let rows = quorum.attestations.iter().map(|result| {
+        let agreement = match result.agreement {
+            Agreement::Agrees => "agrees",
+            Agreement::NotCounted => "not counted",
+            Agreement::Differs => "differs",
+            Agreement::Refused => "refused",
         };
-        let signer = voice.signer.as_ref().map_or("-", |signer| &signer.principals);
-        let rebuilt = voice.rebuilt.map_or("-", |rebuilt| if rebuilt { "yes" } else { "no" });
-        let verdict = voice.reason.as_ref().map_or(stance.to_owned(), |reason| format!("{stance}: {reason}"));
-        [signer, &voice.file, rebuilt, &verdict].map(printable)
+        let signer = result.signer.as_ref().map_or("-", |signer| &signer.principals);
+        let rebuilt = result.rebuilt.map_or("-", |rebuilt| if rebuilt { "yes" } else { "no" });
+        let verdict =
+            result.reason.as_ref().map_or(agreement.to_owned(), |reason| format!("{agreement}: {reason}"));
+        [signer, &result.file, rebuilt, &verdict].map(printable)
     });
     table::render(["signer", "attestation", "rebuilt", "verdict"], rows)
 }

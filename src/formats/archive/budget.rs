@@ -56,13 +56,13 @@ impl Write for Spool<'_> {
 
 /// Temporary space for the work on one file, and how many bytes may be decompressed for it.
 #[derive(Clone)]
-pub struct Room<'a> {
+pub struct ExpansionBudget<'a> {
     pub store: &'a Store,
     limit: u64,
     expanded: Arc<AtomicU64>,
 }
 
-impl<'a> Room<'a> {
+impl<'a> ExpansionBudget<'a> {
     pub fn new(store: &'a Store, limit: u64) -> Self {
         Self { store, limit, expanded: Arc::default() }
     }

@@ -14,7 +14,7 @@ pub mod zip;
 
 use std::io;
 
-pub use budget::{Room, Spool};
+pub use budget::{ExpansionBudget, Spool};
 pub use codec::Codec;
 pub use format::{Format, pyc_layout};
 pub use program::Program;

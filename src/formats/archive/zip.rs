@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use super::halt::{damaged, leave};
-use super::{Room, Span, check_index};
+use super::{ExpansionBudget, Span, check_index};
 
 pub const LOCAL: &[u8] = b"PK\x03\x04";
 pub const CENTRAL: &[u8] = b"PK\x01\x02";
@@ -225,7 +225,7 @@ impl Entry {
 
     /// The content, which fails at its end if it is not what the directory says. `None` for a
     /// method other than the two usual ones.
-    pub fn open(&self, room: &Room) -> Option<impl Read + use<>> {
+    pub fn open(&self, room: &ExpansionBudget) -> Option<impl Read + use<>> {
         let content: Box<dyn Read> = match self.method {
             _ if self.is_encrypted() => return None,
             STORED => Box::new(self.data.buffered()),

@@ -8,10 +8,16 @@ use super::difference::{Difference, Kind};
 use super::expand::{Codec, expand};
 use super::format::{Container, Field, Format, Member};
 use super::{bytes, classify, gather, program};
-use crate::formats::archive::{MAX_DEPTH, Room, Span};
+use crate::formats::archive::{ExpansionBudget, MAX_DEPTH, Span};
 
 /// Empty only if the bytes are the same; else at least one difference is not secondary.
-pub fn spans(room: &Room, a: &Span, b: &Span, name: &str, depth: usize) -> io::Result<Vec<Difference>> {
+pub fn spans(
+    room: &ExpansionBudget,
+    a: &Span,
+    b: &Span,
+    name: &str,
+    depth: usize,
+) -> io::Result<Vec<Difference>> {
     if a.same(b)? {
         return Ok(Vec::new());
     }
@@ -67,7 +73,7 @@ fn fields(a: &[Field], b: &[Field]) -> Vec<Difference> {
 }
 
 fn members(
-    room: &Room,
+    room: &ExpansionBudget,
     left: &Container,
     right: &Container,
     depth: usize,
@@ -116,7 +122,7 @@ fn members(
 }
 
 fn contents(
-    room: &Room,
+    room: &ExpansionBudget,
     a: &Member,
     b: &Member,
     depth: usize,

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use super::format::Member;
 use crate::formats::archive::halt::Halt;
-use crate::formats::archive::{self, Room, Span};
+use crate::formats::archive::{self, ExpansionBudget, Span};
 use crate::store::Store;
 
 /// The files under comparison may expand by this much, plus `RATIO` times their size.
@@ -21,12 +21,12 @@ pub enum Codec {
     Unknown,
 }
 
-pub fn room_for(store: &Store, input_size: u64) -> Room<'_> {
-    Room::new(store, ALLOWANCE.saturating_add(input_size.saturating_mul(RATIO)))
+pub fn room_for(store: &Store, input_size: u64) -> ExpansionBudget<'_> {
+    ExpansionBudget::new(store, ALLOWANCE.saturating_add(input_size.saturating_mul(RATIO)))
 }
 
 /// A member's bytes, or why they cannot be had. Only a fault of the machine is an error.
-pub fn expand(room: &Room, member: &Member) -> io::Result<Result<Span, String>> {
+pub fn expand(room: &ExpansionBudget, member: &Member) -> io::Result<Result<Span, String>> {
     let input = || member.raw.buffered();
     let reader: Box<dyn Read> = match member.codec {
         Codec::Stored => return Ok(Ok(member.raw.clone())),

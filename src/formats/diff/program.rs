@@ -9,7 +9,7 @@ use super::difference::{Difference, Kind};
 use super::expand::expand;
 use super::format::{self, Container, Member, Symbol};
 use super::{classify, gather};
-use crate::formats::archive::{Room, Span};
+use crate::formats::archive::{ExpansionBudget, Span};
 
 /// How many differences among symbols are listed.
 const MAX_SYMBOLS: usize = 20;
@@ -29,7 +29,7 @@ const DERIVED: [&str; 11] = [
     ".got",
 ];
 
-pub fn compare(room: &Room, sides: [(&Span, &Container); 2]) -> io::Result<Vec<Difference>> {
+pub fn compare(room: &ExpansionBudget, sides: [(&Span, &Container); 2]) -> io::Result<Vec<Difference>> {
     let [a, b] = sides.map(|(_, container)| container.keyed());
     let [left, right] = sides.map(|(span, _)| format::symbols(span));
     let mut found = symbols(&left, &right);
@@ -56,7 +56,12 @@ pub fn compare(room: &Room, sides: [(&Span, &Container); 2]) -> io::Result<Vec<D
     Ok(found)
 }
 
-fn section(room: &Room, a: &Member, b: &Member, symbols: &[Symbol]) -> io::Result<Vec<Difference>> {
+fn section(
+    room: &ExpansionBudget,
+    a: &Member,
+    b: &Member,
+    symbols: &[Symbol],
+) -> io::Result<Vec<Difference>> {
     if a.codec == b.codec && a.raw.same(&b.raw)? {
         return Ok(Vec::new());
     }

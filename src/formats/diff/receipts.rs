@@ -11,7 +11,7 @@ use super::difference::{Difference, Kind};
 use super::{bytes, files, gather};
 use crate::base::{Blob, IoContext, Result};
 use crate::formats::archive::Span;
-use crate::model::receipt::Claim;
+use crate::model::receipt::ReceiptJob;
 use crate::model::{Action, Leaf, Receipt, Tree, tree};
 use crate::store::Store;
 
@@ -39,7 +39,7 @@ pub fn receipts(store: &Store, [a, b]: [&Receipt; 2], folders: [&Path; 2]) -> Re
     Ok(found)
 }
 
-fn claims(store: &Store, [a, b]: [&Claim; 2], folders: [&Path; 2]) -> Result<Vec<Difference>> {
+fn claims(store: &Store, [a, b]: [&ReceiptJob; 2], folders: [&Path; 2]) -> Result<Vec<Difference>> {
     let mut found: Vec<_> =
         inputs(store, &a.action, &b.action)?.into_iter().map(|found| found.inside("(inputs)")).collect();
     let folders = folders.map(|folder| Some(folder.join(&a.name)));

@@ -7,7 +7,7 @@ use super::difference::Kind;
 use super::expand::{expand, room_for};
 use super::format::{self, Field, Format};
 use crate::base::{IoContext, Result};
-use crate::formats::archive::{MAX_DEPTH, Room, Span};
+use crate::formats::archive::{ExpansionBudget, MAX_DEPTH, Span};
 use crate::store::Store;
 
 pub enum Part<'a> {
@@ -32,7 +32,7 @@ pub fn walk(store: &Store, path: &Path, name: &str, visit: &mut Visit<'_>) -> Re
 }
 
 fn descend(
-    room: &Room,
+    room: &ExpansionBudget,
     span: &Span,
     at: &mut Vec<String>,
     depth: usize,

@@ -10,7 +10,7 @@ use super::zip::is_record;
 use super::{compressed, room_for};
 use crate::base::{Blob, Digest, Error, RelPath, Result};
 use crate::formats::archive::halt::{Halt, fault};
-use crate::formats::archive::{Format, MAX_DEPTH, MAX_INDEX_BYTES, Room, Span, ar, tar, zip};
+use crate::formats::archive::{ExpansionBudget, Format, MAX_DEPTH, MAX_INDEX_BYTES, Span, ar, tar, zip};
 use crate::store::Store;
 
 const MAX_CHECKSUMS: usize = 2_000_000;
@@ -94,7 +94,7 @@ impl<'a> Checksums<'a> {
 }
 
 struct Search<'a> {
-    room: Room<'a>,
+    room: ExpansionBudget<'a>,
     output: &'a RelPath,
     index: &'a mut Index,
 }

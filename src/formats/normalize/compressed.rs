@@ -12,14 +12,14 @@ use liblzma::stream::{Check, Stream};
 use super::Change;
 use super::pass::Pass;
 use crate::formats::archive::halt::damaged;
-use crate::formats::archive::{Codec, Format, Room, Span, Spool, check_index};
+use crate::formats::archive::{Codec, ExpansionBudget, Format, Span, Spool, check_index};
 
 const DEFLATE_LEVEL: u32 = 6;
 const BZIP2_LEVEL: u32 = 9;
 const XZ_PRESET: u32 = 6;
 const ZSTD_LEVEL: i32 = 9;
 
-pub fn decode(room: &Room, input: &Span, codec: Codec) -> io::Result<impl Read + use<>> {
+pub fn decode(room: &ExpansionBudget, input: &Span, codec: Codec) -> io::Result<impl Read + use<>> {
     Ok(room.metered(codec.decoder(input.buffered())?))
 }
 

@@ -15,16 +15,16 @@ mod tests;
 mod tokens;
 mod zip;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
 use self::checksums::Checksums;
 use self::members::Siblings;
 use self::pass::Pass;
-use super::archive::Room;
+use super::archive::ExpansionBudget;
 use crate::base::{Blob, RelPath, Result};
+use crate::model::normalized::{Change, Report, Rewrite};
 use crate::store::Store;
 
 /// What may be decompressed for one output: this allowance, plus its size times a ratio just above
@@ -32,36 +32,6 @@ use crate::store::Store;
 const ALLOWANCE: u64 = 1 << 30;
 const RATIO: u64 = 1100;
 const CEILING: u64 = 64 << 30;
-
-/// What normalising did to a job's outputs.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Report {
-    pub rewrites: Vec<Rewrite>,
-    /// Why a file that looks like an archive was left as it was.
-    pub notices: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rewrite {
-    pub path: RelPath,
-    /// `zip`, `tar.gz`, `ar` and the like.
-    pub format: String,
-    /// What the step wrote. It differs from run to run.
-    pub before: Blob,
-    /// In the file itself or in an archive inside it.
-    pub changed: BTreeSet<Change>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Change {
-    Times,
-    Owners,
-    Modes,
-    Order,
-    /// How the same content is laid out or compressed.
-    Encoding,
-}
 
 /// Normalises a job's outputs, which are in `store`: each rewritten one is stored and its entry replaced.
 pub fn outputs(store: &Store, files: &mut BTreeMap<RelPath, Blob>) -> Result<Report> {
@@ -85,6 +55,6 @@ pub fn outputs(store: &Store, files: &mut BTreeMap<RelPath, Blob>) -> Result<Rep
     Ok(report)
 }
 
-fn room_for(store: &Store, output: Blob) -> Room<'_> {
-    Room::new(store, output.size.saturating_mul(RATIO).saturating_add(ALLOWANCE).min(CEILING))
+fn room_for(store: &Store, output: Blob) -> ExpansionBudget<'_> {
+    ExpansionBudget::new(store, output.size.saturating_mul(RATIO).saturating_add(ALLOWANCE).min(CEILING))
 }

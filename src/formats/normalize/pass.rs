@@ -6,9 +6,9 @@ use std::io;
 use super::checksums::Checksums;
 use super::members::{Siblings, shown};
 use super::{Change, Rewrite, ar, compressed, pyc, room_for, tar, zip};
-use crate::base::{Blob, Error, RelPath, Result};
+use crate::base::{Blob, Cause, Error, RelPath, Result};
 use crate::formats::archive::halt::{Halt, damaged, fault, leave, reason};
-use crate::formats::archive::{Format, MAX_DEPTH, Room, Span};
+use crate::formats::archive::{ExpansionBudget, Format, MAX_DEPTH, Span};
 use crate::store::Store;
 
 /// For one output.
@@ -21,7 +21,7 @@ pub struct Outcome {
 }
 
 pub struct Pass<'a> {
-    pub room: Room<'a>,
+    pub room: ExpansionBudget<'a>,
     checksums: &'a Checksums<'a>,
     path: &'a RelPath,
     blob: Blob,
@@ -198,6 +198,7 @@ impl<'a> Pass<'a> {
                     "`{}` holds the {} checksum that `{}` had before it was normalised",
                     claim.holder, claim.algorithm, self.label
                 ))
+                .because(Cause::StepFailed)
                 .hint("compute the checksum in a later step that `needs` this one; it sees the final bytes")
                 .hint("or set `normalize = false` in this step"),
             )),

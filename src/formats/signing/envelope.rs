@@ -5,7 +5,7 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT, URL_SA
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Signer, Signers, Trusted};
-use crate::base::{Error, Result};
+use crate::base::{Cause, Error, Result};
 
 /// Each may have to be tried against every allowed key.
 const MAX_SIGNATURES: usize = 32;
@@ -63,7 +63,8 @@ impl Envelope {
             )));
         }
         if self.signatures.len() > MAX_SIGNATURES {
-            return Err(Error::input(format!("it has more signatures than the limit of {MAX_SIGNATURES}")));
+            return Err(Error::input(format!("it has more signatures than the limit of {MAX_SIGNATURES}"))
+                .because(Cause::Unreadable));
         }
         let message = self.message();
         let (mut trusted, mut flaw) = (Vec::new(), None);

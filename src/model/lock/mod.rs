@@ -15,6 +15,7 @@ pub use packages::{AptPin, CondaPin, Pin, WheelPin};
 
 use super::contract::Env;
 use super::definition::{Definition, Text, conda_spec};
+use super::ids::LockId;
 use super::image_ref::ImagePin;
 use crate::base::{Digest, Document, IoContext, Result};
 
@@ -26,7 +27,7 @@ const HEADING: &str =
 pub struct Lock {
     path: PathBuf,
     content: Content,
-    id: Digest,
+    id: LockId,
 }
 
 /// The file's own shape.
@@ -69,7 +70,7 @@ impl Lock {
     /// A lock that is, or will be, the file at `path`.
     pub fn new(path: &Path, content: Content) -> Result<Self> {
         let path = std::path::absolute(path).cannot_input("find", path)?;
-        Ok(Self { id: identity::id(&content), path, content })
+        Ok(Self { id: LockId(identity::id(&content)), path, content })
     }
 
     /// Absolute.
@@ -91,8 +92,7 @@ impl Lock {
         &self.content
     }
 
-    /// Names all that shapes the root and its variables, and nothing else.
-    pub fn id(&self) -> Digest {
+    pub fn id(&self) -> LockId {
         self.id
     }
 

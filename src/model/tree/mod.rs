@@ -13,6 +13,7 @@ use std::sync::Arc;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
+use super::ids::TreeId;
 use crate::base::{Blob, Cursor, Digest, Error, RelPath, Result};
 
 /// How many folders deep a tree may be.
@@ -115,8 +116,8 @@ impl Tree {
         self.blob
     }
 
-    pub fn digest(&self) -> Digest {
-        self.blob.digest
+    pub fn id(&self) -> TreeId {
+        TreeId(self.blob.digest)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -216,10 +217,10 @@ impl Tree {
         wire::encode(&self.entries)
     }
 
-    /// The reverse of `encode`; `folder` supplies each folder from its name and digest.
+    /// The reverse of `encode`; `folder` supplies each folder from its name and id.
     pub fn decode(
         bytes: &[u8],
-        mut folder: impl FnMut(&str, Digest) -> Result<Arc<Self>>,
+        mut folder: impl FnMut(&str, TreeId) -> Result<Arc<Self>>,
     ) -> Result<Arc<Self>> {
         let damaged = || Error::mismatch(format!("{} is not a folder's listing", Digest::of(bytes)));
         let blob = |wire: Option<wire::Digest>| {
@@ -235,7 +236,7 @@ impl Tree {
             entries.insert(link.name, Node::Leaf(Leaf::Link { link: link.target }));
         }
         for child in directory.directories {
-            let tree = folder(&child.name, blob(child.digest)?.digest)?;
+            let tree = folder(&child.name, TreeId(blob(child.digest)?.digest))?;
             entries.insert(child.name, Node::Folder(tree));
         }
         if entries.keys().any(|name| name.contains('/') || RelPath::new(name).is_err()) {

@@ -5,7 +5,7 @@ use reqwest::header::{HeaderMap, HeaderValue};
 use url::Url;
 
 use super::{Login, basic_header};
-use crate::base::{Event, Events, Result};
+use crate::base::{Events, Result};
 
 pub struct NetrcLogin(Netrc);
 
@@ -18,10 +18,7 @@ impl NetrcLogin {
                 .and_then(|text| text.trim_start_matches('\u{feff}').parse().ok());
             if netrc.is_none() {
                 // The parser's own message would quote the file.
-                events.emit(Event::Warning(&format!(
-                    "cannot read {}, so its logins are not used",
-                    file.display()
-                )));
+                events.warning(format!("cannot read {}, so its logins are not used", file.display()));
             }
             netrc
         };

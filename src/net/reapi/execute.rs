@@ -11,7 +11,7 @@ use super::api::execution_client::ExecutionClient;
 use super::api::execution_stage::Value as Stage;
 use super::retry::{check, explain, may_pass};
 use super::{Client, MAX_ANSWER, api, to_wire};
-use crate::base::{Blob, Error, Fault, Result};
+use crate::base::{Blob, Cause, Error, Result};
 use crate::net::tokio;
 
 /// How long an interrupted build waits to tell the server.
@@ -61,7 +61,7 @@ impl Client {
         let mut name = None;
         let execution = self.follow(&request, &mut name, on_run);
         if let (Err(error), Some(name)) = (&execution, name)
-            && error.fault == Fault::Cancelled
+            && error.cause == Cause::Cancelled
         {
             self.cancel(name);
         }

@@ -15,7 +15,7 @@ use prost::Message;
 
 use crate::base::{Blob, Digest, Error, Result};
 use crate::model::tree::MAX_DEPTH;
-use crate::model::{Node, Tree};
+use crate::model::{Node, Tree, TreeId};
 
 const RECORD: &str = "result.json";
 const SIGNATURE: &str = "signature.json";
@@ -102,12 +102,12 @@ impl Entry {
     }
 }
 
-pub fn folders_below(root: &Tree) -> BTreeMap<Digest, &Tree> {
+pub fn folders_below(root: &Tree) -> BTreeMap<TreeId, &Tree> {
     let (mut children, mut pending) = (BTreeMap::new(), vec![root]);
     while let Some(folder) = pending.pop() {
         for (_, node) in folder.entries() {
             if let Node::Folder(child) = node
-                && children.insert(child.digest(), &**child).is_none()
+                && children.insert(child.id(), &**child).is_none()
             {
                 pending.push(child);
             }
@@ -122,9 +122,10 @@ pub fn encode_folders(root: &Tree) -> Vec<u8> {
 }
 
 /// Fails unless the message holds the tree `root`.
-pub fn decode_folders(bytes: &[u8], root: Digest) -> Result<Arc<Tree>> {
+pub fn decode_folders(bytes: &[u8], root: TreeId) -> Result<Arc<Tree>> {
     let Folders { root: first, children } = Folders::decode(bytes).map_err(|_| other_outputs())?;
-    let encoded = first.into_iter().chain(children).map(|bytes| (Digest::of(&bytes), bytes)).collect();
+    let encoded =
+        first.into_iter().chain(children).map(|bytes| (TreeId(Digest::of(&bytes)), bytes)).collect();
     Ok(decode(&encoded, &mut HashMap::new(), root, 0)?.tree)
 }
 
@@ -136,19 +137,19 @@ struct Decoded {
 }
 
 fn decode(
-    encoded: &HashMap<Digest, Vec<u8>>,
-    known: &mut HashMap<Digest, Decoded>,
-    digest: Digest,
+    encoded: &HashMap<TreeId, Vec<u8>>,
+    known: &mut HashMap<TreeId, Decoded>,
+    id: TreeId,
     depth: usize,
 ) -> Result<Decoded> {
-    if depth + known.get(&digest).map_or(0, |known| known.height) > MAX_DEPTH {
+    if depth + known.get(&id).map_or(0, |known| known.height) > MAX_DEPTH {
         return Err(Error::mismatch(format!("its outputs lie deeper than the limit of {MAX_DEPTH} folders")));
     }
-    if let Some(decoded) = known.get(&digest) {
+    if let Some(decoded) = known.get(&id) {
         return Ok(decoded.clone());
     }
     let (mut paths, mut height) = (0, 0);
-    let tree = Tree::decode(encoded.get(&digest).ok_or_else(other_outputs)?, |_, child| {
+    let tree = Tree::decode(encoded.get(&id).ok_or_else(other_outputs)?, |_, child| {
         let child = decode(encoded, known, child, depth + 1)?;
         (paths, height) = (paths + child.paths, height.max(child.height + 1));
         Ok(child.tree)
@@ -157,10 +158,10 @@ fn decode(
     if paths > MAX_PATHS {
         return Err(Error::mismatch(format!("its outputs have more paths than the limit of {MAX_PATHS}")));
     }
-    if tree.digest() != digest {
+    if tree.id() != id {
         return Err(other_outputs());
     }
-    Ok(known.entry(digest).or_insert(Decoded { tree, paths, height }).clone())
+    Ok(known.entry(id).or_insert(Decoded { tree, paths, height }).clone())
 }
 
 fn other_outputs() -> Error {
@@ -181,14 +182,14 @@ mod tests {
     }
 
     fn round_trip(tree: &Tree) -> Result<Arc<Tree>> {
-        decode_folders(&encode_folders(tree), tree.digest())
+        decode_folders(&encode_folders(tree), tree.id())
     }
 
     #[test]
     fn folders_are_the_tree_message_of_the_api() {
         let tree = nest(3, &["a", "b"]);
         let message = api::Tree::decode(&*encode_folders(&tree)).unwrap();
-        assert_eq!(Digest::of(message.root.unwrap().encode_to_vec()), tree.digest());
+        assert_eq!(Digest::of(message.root.unwrap().encode_to_vec()), tree.id().0);
         assert_eq!(message.children.len(), 3);
         for tree in [tree, Tree::empty(), nest(MAX_DEPTH, &["a"])] {
             assert_eq!(round_trip(&tree).unwrap(), tree);
@@ -199,6 +200,6 @@ mod tests {
     fn a_tree_past_a_limit_or_with_another_root_is_refused() {
         assert!(round_trip(&nest(60, &["a", "b"])).unwrap_err().message.contains("more paths"));
         assert!(round_trip(&nest(MAX_DEPTH + 1, &["a"])).unwrap_err().message.contains("deeper"));
-        assert!(decode_folders(&encode_folders(&nest(1, &["a"])), nest(1, &["b"]).digest()).is_err());
+        assert!(decode_folders(&encode_folders(&nest(1, &["a"])), nest(1, &["b"]).id()).is_err());
     }
 }

@@ -9,7 +9,8 @@ use url::Url;
 
 use super::backend::Backend;
 use super::watchdog::Meter;
-use crate::base::{Blob, Digest, Error, Result};
+use crate::base::{Blob, Error, Result};
+use crate::model::ResultKey;
 use crate::net::reapi::{Client, Content, Endpoint, Patience, api, to_wire};
 use crate::store::Context;
 
@@ -28,8 +29,8 @@ impl Grpc {
 }
 
 /// The server files results under actions, so a key gets an action that nothing ever runs, and its command.
-fn stand_in(key: Digest) -> [Vec<u8>; 2] {
-    let arguments = vec!["hermetic-result".to_owned(), key.hex()];
+fn stand_in(key: ResultKey) -> [Vec<u8>; 2] {
+    let arguments = vec!["hermetic-result".to_owned(), key.0.hex()];
     let command = api::Command { arguments, ..Default::default() }.encode_to_vec();
     let action = api::Action {
         command_digest: Some(to_wire(Blob::of(&command))),
@@ -40,12 +41,12 @@ fn stand_in(key: Digest) -> [Vec<u8>; 2] {
 }
 
 impl Backend for Grpc {
-    fn entry(&self, key: Digest) -> Result<Option<api::ActionResult>> {
+    fn entry(&self, key: ResultKey) -> Result<Option<api::ActionResult>> {
         let [action, _] = stand_in(key);
         self.0.action_result(Blob::of(&action))
     }
 
-    fn put_entry(&self, key: Digest, entry: &api::ActionResult) -> Result<()> {
+    fn put_entry(&self, key: ResultKey, entry: &api::ActionResult) -> Result<()> {
         let messages = stand_in(key);
         let action = Blob::of(&messages[0]);
         let messages = BTreeMap::from(messages.map(|bytes| (Blob::of(&bytes), Content::Bytes(bytes))));

@@ -22,15 +22,15 @@ use bazel_remote_apis::build::bazel::remote::execution::v2::ActionResult;
 use entry::Entry;
 use watchdog::{Meter, Patience};
 
-use crate::base::{Blob, Digest, Error, Fault, Result, Task};
-use crate::model::{Leaf, Tree};
+use crate::base::{Blob, Error, Fault, Result, Task};
+use crate::model::{Leaf, ResultKey, Tree, TreeId};
 use crate::store::Context;
 
 /// Smaller transfers are over before anyone could read about them.
 const SHOWN_BYTES: u64 = 4 << 20;
 
 /// An error of `Fault::Mismatch` is about one entry, and any other about the server.
-pub struct RemoteCache {
+pub struct SharedCache {
     connection: Arc<Connection>,
     patience: Patience,
 }
@@ -65,7 +65,7 @@ pub struct Parcel<'a> {
     pub replaces: Option<Blob>,
 }
 
-impl RemoteCache {
+impl SharedCache {
     /// Costs nothing until the first call.
     pub fn new(cx: &Context, address: Address, writing: bool, timeout: Duration) -> Self {
         let connection = Connection { cx: cx.clone(), address, writing, backend: OnceLock::new() };
@@ -76,7 +76,7 @@ impl RemoteCache {
         &self.connection.address
     }
 
-    pub fn look_up(&self, key: Digest) -> Result<Lookup> {
+    pub fn look_up(&self, key: ResultKey) -> Result<Lookup> {
         let Some(result) = self.call(None, move |backend, _| backend.entry(key))? else {
             return Ok(Lookup::Absent);
         };
@@ -88,7 +88,7 @@ impl RemoteCache {
     }
 
     /// Brings the tree `outputs` and `log`, which the offer's record names, into the store.
-    pub fn pull(&self, job: &str, offer: &Offer, outputs: Digest, log: Blob) -> Result<Arc<Tree>> {
+    pub fn pull(&self, job: &str, offer: &Offer, outputs: TreeId, log: Blob) -> Result<Arc<Tree>> {
         let store = &self.connection.cx.store;
         let outputs = entry::decode_folders(&store.read_blob(offer.folders.digest)?, outputs)?;
         self.download(&format!("`{job}`"), outputs.listing().values().filter_map(Leaf::blob).chain([log]))?;
@@ -96,7 +96,7 @@ impl RemoteCache {
     }
 
     /// With `mend`, the blobs that the server seems to have are sent too, since one may be damaged.
-    pub fn push(&self, job: &str, key: Digest, parcel: &Parcel<'_>, mend: bool) -> Result<()> {
+    pub fn push(&self, job: &str, key: ResultKey, parcel: &Parcel<'_>, mend: bool) -> Result<()> {
         let store = &self.connection.cx.store;
         let entry = Entry {
             record: store.put_bytes(parcel.record)?,
@@ -114,7 +114,7 @@ impl RemoteCache {
 
     /// Writes an entry, and gives the one that the server has afterwards. Some servers accept what a
     /// client may not write, and drop it.
-    fn replace(&self, key: Digest, entry: ActionResult) -> Result<Option<Entry>> {
+    fn replace(&self, key: ResultKey, entry: ActionResult) -> Result<Option<Entry>> {
         let found = self.call(None, move |backend, meter| {
             backend.put_entry(key, &entry)?;
             meter.answered()?;
@@ -145,14 +145,14 @@ impl RemoteCache {
     }
 
     /// Says whether there was an entry, sound or not.
-    pub fn evict(&self, key: Digest) -> Result<bool> {
+    pub fn evict(&self, key: ResultKey) -> Result<bool> {
         let found = self.call(None, move |backend, _| backend.entry(key));
         match found.and_then(|found| Ok(found.as_ref().map(Entry::decode).transpose()?.flatten())) {
             Ok(None) => Ok(false),
             Err(error) if error.fault != Fault::Mismatch => Err(error),
             _ => self
                 .replace(key, entry::tombstone())?
-                .map_or(Ok(true), |_| Err(Error { fault: Fault::Machine, ..not_kept() })),
+                .map_or(Ok(true), |_| Err(not_kept().blame(Fault::Machine))),
         }
     }
 

@@ -6,7 +6,8 @@ use prost::Message;
 use super::backend::Backend;
 use super::content::{self, Chunks, LARGE, Upload};
 use super::watchdog::Meter;
-use crate::base::{Blob, Digest, Error, Result, parallel};
+use crate::base::{Blob, Error, Result, parallel};
+use crate::model::ResultKey;
 use crate::store::{Context, Store};
 
 /// Ours take under a kilobyte, but a server may put small files inside.
@@ -45,7 +46,7 @@ impl<T: Objects> Layout<T> {
         })
     }
 
-    fn read_entry(&self, key: Digest) -> Result<Result<Option<Vec<u8>>>> {
+    fn read_entry(&self, key: ResultKey) -> Result<Result<Option<Vec<u8>>>> {
         let Some(chunks) = self.objects.get(&entry_name(key))? else { return Ok(Ok(None)) };
         let mut bytes = Vec::new();
         for chunk in chunks {
@@ -72,12 +73,12 @@ fn persist<T>(download: impl Fn() -> Result<Result<T>>) -> Result<T> {
 }
 
 impl<T: Objects> Backend for Layout<T> {
-    fn entry(&self, key: Digest) -> Result<Option<ActionResult>> {
+    fn entry(&self, key: ResultKey) -> Result<Option<ActionResult>> {
         let Some(bytes) = persist(|| self.read_entry(key))? else { return Ok(None) };
         ActionResult::decode(&*bytes).map(Some).map_err(|_| Error::mismatch("it is not an ActionResult"))
     }
 
-    fn put_entry(&self, key: Digest, entry: &ActionResult) -> Result<()> {
+    fn put_entry(&self, key: ResultKey, entry: &ActionResult) -> Result<()> {
         self.objects.put_bytes(&entry_name(key), entry.encode_to_vec())
     }
 
@@ -112,8 +113,8 @@ fn each(blobs: &[Blob], meter: &Meter, transfer: impl Fn(Blob) -> Result<()> + S
     })
 }
 
-fn entry_name(key: Digest) -> String {
-    format!("ac/{}", key.hex())
+fn entry_name(key: ResultKey) -> String {
+    format!("ac/{}", key.0.hex())
 }
 
 fn blob_name(blob: Blob) -> String {

@@ -122,9 +122,7 @@ impl<W: Write> Packer<W> {
 pub fn unpack(archive: &mut dyn Read, dir: &Path, watcher: &mut impl Watcher) -> Result<()> {
     let mut archive = Tail { inner: archive, zeros: 0 };
     // Whatever is wrong with it, the user did not write it.
-    Confined::open(dir)?
-        .unpack_with(&mut archive, watcher)
-        .map_err(|error| Error { fault: Fault::Machine, ..error })?;
+    Confined::open(dir)?.unpack_with(&mut archive, watcher).map_err(|error| error.blame(Fault::Machine))?;
     // An engine that fails after it has begun to answer just stops, perhaps between two entries.
     if archive.zeros < 2 * BLOCK {
         return Err(Error::machine("the engine's archive has no end, so files may be missing from it"));

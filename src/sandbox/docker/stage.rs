@@ -21,7 +21,7 @@ use super::gpu::Passthrough;
 use super::init::{self, Gather};
 use super::lease::{Lease, Role};
 use super::{Engine, container};
-use crate::base::{Error, Fault, IoContext, Result, remove_tree};
+use crate::base::{Cause, Error, IoContext, Result, remove_tree};
 use crate::formats::confined::Confined;
 use crate::model::contract::{HOME_DIR, NEEDS_DIR, SOURCE_DIR, UID};
 use crate::sandbox::{Exit, Mount, Process, Root, Wanted};
@@ -195,7 +195,7 @@ impl<'a> Stage<'a> {
                 init::blame(&String::from_utf8_lossy(&verdict), status, limits)
             };
         }
-        if ran.as_ref().is_err_and(|error| error.fault != Fault::Step) {
+        if ran.as_ref().is_err_and(|error| error.cause != Cause::OverLimit) {
             ran.clone()?;
         }
         for (index, cache) in self.process.caches.iter().enumerate().filter(|(_, cache)| cache.turn.is_some())

@@ -77,7 +77,7 @@ pub fn read_all(folders: &OsStr) -> Result<Vec<Result<Spec>>> {
 }
 
 fn read(file: &Path) -> Result<Spec> {
-    let document = Document::read(file).map_err(|error| Error { fault: Fault::Machine, ..error })?;
+    let document = Document::read(file).map_err(|error| error.blame(Fault::Machine))?;
     let parsed = if file.extension().is_some_and(|end| end == "json") {
         serde_json::from_str::<Spec>(document.text()).map_err(|cause| cause.to_string())
     } else {

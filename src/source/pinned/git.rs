@@ -80,7 +80,7 @@ fn fetch_from(cx: &Context, source: &Source, url: String, wanted: &Wanted<'_>) -
             .then(|| clone.text(&[&DESCRIBE[..], &[&clone.commit]].concat()))
             .transpose()?,
         commit: Some(clone.commit),
-        tree: tree.digest(),
+        tree: tree.id(),
         file: None,
         request: source.request.clone(),
         submodules: gathered.submodules,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use url::Url;
 
 use super::project::Project;
-use crate::base::{Error, Event, Fault, Result};
+use crate::base::{Error, Fault, Result};
 use crate::model::Tree;
 use crate::model::plan::Source;
 use crate::model::project_lock::{self, Request, SourcePin};
@@ -62,7 +62,7 @@ fn pin_file(
         });
         match file {
             Ok(file) => {
-                let tree = archive::unpack(cx, file, &source.request)?.digest();
+                let tree = archive::unpack(cx, file, &source.request)?.id();
                 let request = source.request.clone();
                 return Ok(SourcePin {
                     commit: None,
@@ -99,7 +99,8 @@ fn obtain(
     suffices: impl Fn(&Tree) -> bool,
 ) -> Result<Arc<Tree>> {
     let (pin, name) = (&project.pins.source[&source.name], &source.name);
-    let _turn = cx.store.file_lock(&format!("source-{}", pin.tree.hex()), &format!("the source `{name}`"))?;
+    let _turn =
+        cx.store.file_lock(&format!("source-{}", pin.tree.0.hex()), &format!("the source `{name}`"))?;
     let stored = cx.store.read_tree(pin.tree, None).ok().filter(|tree| suffices(tree));
     let is_settled = project.settled_pins().contains(name);
     let is_confirmed = if is_settled { Some(true) } else { confirmed::look_up(&cx.store, pin) };
@@ -116,7 +117,7 @@ fn obtain(
                 let what = format!(
                     "using the cached files of the source `{name}`, though they cannot be checked against its pin"
                 );
-                cx.events.emit(Event::Warning(&format!("{what}: {error}")));
+                cx.events.warning(format!("{what}: {error}"));
                 Ok(tree)
             }
             (derived, _) => derived,
@@ -152,14 +153,14 @@ fn derive(cx: &Context, root: &Path, source: &Source, pin: &SourcePin) -> Result
                 size: file.size,
             };
             fetcher(cx).get(&[download])?;
-            archive::unpack(cx, file, &source.request)?.digest()
+            archive::unpack(cx, file, &source.request)?.id()
         }
         _ => return Err(project_lock::stale("its pin is not whole")),
     };
     if found != pin.tree {
         return Err(project_lock::contradiction(format_args!(
             "its files are not the pinned ones: {}",
-            fetch::wrong_hash(pin.tree, found)
+            fetch::wrong_hash(pin.tree.0, found.0)
         )));
     }
     confirmed::add(&cx.store, pin)?;

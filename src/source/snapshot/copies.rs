@@ -17,49 +17,53 @@ use std::sync::Arc;
 
 use super::mirror::{Origin, Stop, TreeCopy, mirror};
 use crate::base::{Digest, IoContext, remove_tree};
-use crate::model::Tree;
+use crate::model::{Tree, TreeId};
 use crate::store::{Area, Depth, Store, lock_file};
 
 const WHAT: &str = "the copy of this checkout";
 
 /// Folders that hold these trees, and do not change while this lives.
 pub struct Copies {
-    folders: HashMap<Digest, TreeCopy>,
+    folders: HashMap<TreeId, TreeCopy>,
     _hold: Box<dyn Any + Send + Sync>,
 }
 
-pub struct Wish {
+pub struct CopyRequest {
     /// Names the patterns that selected `tree`; the last copy under this name is likely to be close to it.
     pub inputs: Digest,
     pub tree: Arc<Tree>,
 }
 
 impl Copies {
-    pub fn get(&self, tree: Digest) -> &TreeCopy {
+    pub fn get(&self, tree: TreeId) -> &TreeCopy {
         &self.folders[&tree]
     }
 
-    /// Sees to it that no later build uses `copy`, which was found damaged.
+    /// Keeps later builds from using `copy`, which was found damaged.
     pub fn give_up(copy: &TreeCopy) {
         drop(fs::remove_file(copy.folder.with_file_name("state")));
     }
 
+    pub fn none() -> Self {
+        Self { folders: HashMap::new(), _hold: Box::new(()) }
+    }
+
     /// New copies that owe nothing to an earlier build, and are removed when dropped.
-    pub fn fresh(store: &Store, origin: Origin<'_>, wishes: &[Wish]) -> Result<Self, Stop> {
+    pub fn fresh(store: &Store, origin: Origin<'_>, requests: &[CopyRequest]) -> Result<Self, Stop> {
         let scratch = store.scratch()?;
-        let folders = place(wishes, |wish| {
-            let folder = scratch.path().join(wish.inputs.hex());
-            mirror(origin, &folder, None, &wish.tree).map(|()| folder)
+        let folders = place(requests, |request| {
+            let folder = scratch.path().join(request.inputs.hex());
+            mirror(origin, &folder, None, &request.tree).map(|()| folder)
         })?;
         Ok(Self { folders, _hold: Box::new(scratch) })
     }
 
-    /// `in_use` holds every `Wish::inputs` that the project has; copies for others are removed.
+    /// `in_use` holds every `CopyRequest::inputs` that the project has; copies for others are removed.
     pub fn kept(
         store: &Store,
         project: Digest,
         origin: Origin<'_>,
-        wishes: &[Wish],
+        requests: &[CopyRequest],
         in_use: &HashSet<Digest>,
     ) -> Result<Self, Stop> {
         // With one build choosing at a time, a slot cannot change between the look and the hold.
@@ -67,17 +71,20 @@ impl Copies {
         for number in 0_u32.. {
             let slot = store.entry(Area::Sources, project).join(number.to_string());
             let held = lock_file(&slot.join("held"))?;
-            let home = |wish: &Wish| slot.join(wish.inputs.hex());
+            let home = |request: &CopyRequest| slot.join(request.inputs.hex());
             let folders = if held.try_lock().is_ok() {
                 remove_unused(&slot, in_use);
-                place(wishes, |wish| patch(store, origin, &home(wish), &wish.tree))?
+                place(requests, |request| patch(store, origin, &home(request), &request.tree))?
             } else {
-                let ready = wishes.iter().filter(|wish| state(&home(wish)) == Some(wish.tree.digest()));
+                let ready =
+                    requests.iter().filter(|request| state(&home(request)) == Some(request.tree.id()));
                 ready
-                    .filter_map(|wish| Some((wish.tree.digest(), whole(&home(wish), wish.tree.clone())?)))
+                    .filter_map(|request| {
+                        Some((request.tree.id(), whole(&home(request), request.tree.clone())?))
+                    })
                     .collect()
             };
-            if wishes.iter().all(|wish| folders.contains_key(&wish.tree.digest())) {
+            if requests.iter().all(|request| folders.contains_key(&request.tree.id())) {
                 held.lock_shared().cannot("lock", &slot)?;
                 return Ok(Self { folders, _hold: Box::new(held) });
             }
@@ -86,7 +93,7 @@ impl Copies {
     }
 
     /// The copy of `tree` that an earlier build left, if no later one has replaced it.
-    pub fn left(store: &Store, project: Digest, tree: Digest) -> Option<Self> {
+    pub fn left(store: &Store, project: Digest, tree: TreeId) -> Option<Self> {
         let _turn = store.file_lock(&format!("sources-{}", project.hex()), WHAT).ok()?;
         let list =
             |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -102,14 +109,16 @@ impl Copies {
 
 /// Calls `copy` once for each distinct tree.
 fn place(
-    wishes: &[Wish],
-    copy: impl Fn(&Wish) -> Result<PathBuf, Stop>,
-) -> Result<HashMap<Digest, TreeCopy>, Stop> {
+    requests: &[CopyRequest],
+    copy: impl Fn(&CopyRequest) -> Result<PathBuf, Stop>,
+) -> Result<HashMap<TreeId, TreeCopy>, Stop> {
     let mut seen = HashSet::new();
-    wishes
+    requests
         .iter()
-        .filter(|wish| seen.insert(wish.tree.digest()))
-        .map(|wish| Ok((wish.tree.digest(), TreeCopy { folder: copy(wish)?, tree: wish.tree.clone() })))
+        .filter(|request| seen.insert(request.tree.id()))
+        .map(|request| {
+            Ok((request.tree.id(), TreeCopy { folder: copy(request)?, tree: request.tree.clone() }))
+        })
         .collect()
 }
 
@@ -135,8 +144,8 @@ fn patch(store: &Store, origin: Origin<'_>, home: &Path, tree: &Arc<Tree>) -> Re
     }
     mirror(origin, &files, old.as_deref(), tree)?;
     store.put_tree(tree)?;
-    if let Some(seal) = seal(home) {
-        store.write(&home.join("state"), format!("{seal}{}", tree.digest()).as_bytes())?;
+    if let Some(fingerprint) = fingerprint(home) {
+        store.write(&home.join("state"), format!("{fingerprint}{}", tree.id()).as_bytes())?;
     }
     Ok(files)
 }
@@ -146,13 +155,13 @@ fn whole(home: &Path, tree: Arc<Tree>) -> Option<TreeCopy> {
     Some(TreeCopy { folder: home.join("files"), tree }).filter(|copy| copy.is_whole(Depth::Folders))
 }
 
-fn state(home: &Path) -> Option<Digest> {
-    fs::read_to_string(home.join("state")).ok()?.strip_prefix(&seal(home)?)?.parse().ok()
+fn state(home: &Path) -> Option<TreeId> {
+    fs::read_to_string(home.join("state")).ok()?.strip_prefix(&fingerprint(home)?)?.parse().ok().map(TreeId)
 }
 
 /// What a state holds besides its tree. Copies are not synced to disk, so none is trusted after a
 /// restart; nor is one that was itself copied, as by a CI service's cache.
-fn seal(home: &Path) -> Option<String> {
+fn fingerprint(home: &Path) -> Option<String> {
     use std::os::unix::fs::MetadataExt;
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     let files = fs::metadata(home.join("files")).ok()?;

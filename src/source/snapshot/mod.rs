@@ -11,7 +11,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use copies::{Copies, Wish};
+pub use copies::{Copies, CopyRequest};
 pub use mirror::{Origin, Stop, TreeCopy, create, mirror};
 
 use self::git::Lookup;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
 use super::{Area, Store};
-use crate::base::{Blob, Digest, Error, IoContext, Result};
+use crate::base::{Blob, Cause, Digest, Error, IoContext, Result};
 
 impl Store {
     /// Whoever reads this file directly must hash what it reads; see `check_blob`.
@@ -66,7 +66,9 @@ impl Store {
         let file = match File::open(&path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 self.damaged.fetch_add(1, Ordering::Relaxed);
-                return Err(Error::mismatch(format!("the cache has lost {digest}")));
+                return Err(
+                    Error::mismatch(format!("the cache has lost {digest}")).because(Cause::CacheDamage)
+                );
             }
             opened => opened.cannot("read", &path)?,
         };
@@ -98,6 +100,7 @@ impl Store {
             "{} was damaged\n  expected {expected}\n  found    {found}",
             path.display()
         ))
+        .because(Cause::CacheDamage)
         .hint("it has been removed from the cache; run the command again"))
     }
 }

@@ -31,7 +31,7 @@ pub use wait::{Access, acquire};
 
 use parking_lot::Mutex;
 
-use crate::base::{Digest, Error, Events, IoContext, Result};
+use crate::base::{Cause, Digest, Error, Events, IoContext, Result};
 
 const VERSIONED: &str = "v1";
 pub const TAG_FILE: &str = "CACHEDIR.TAG";
@@ -126,6 +126,7 @@ impl Store {
     pub fn damage(&self, folder: &Path) -> Error {
         self.damaged.fetch_add(1, Ordering::Relaxed);
         Error::mismatch(format!("another program removed or changed files in {}", folder.display()))
+            .because(Cause::CacheDamage)
             .hint("it will be made anew; run the command again")
     }
 

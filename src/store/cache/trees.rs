@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Store;
-use crate::base::{Digest, Result};
-use crate::model::{Node, Tree};
+use crate::base::Result;
+use crate::model::{Node, Tree, TreeId};
 
 impl Store {
     /// Writes each folder that is not there, also below one that is, since any blob can be lost.
@@ -18,12 +18,12 @@ impl Store {
     }
 
     /// Folders that are the same in `similar` are taken from there, and not read.
-    pub fn read_tree(&self, digest: Digest, similar: Option<&Arc<Tree>>) -> Result<Arc<Tree>> {
-        if let Some(same) = similar.filter(|tree| tree.digest() == digest) {
+    pub fn read_tree(&self, id: TreeId, similar: Option<&Arc<Tree>>) -> Result<Arc<Tree>> {
+        if let Some(same) = similar.filter(|tree| tree.id() == id) {
             return Ok(same.clone());
         }
-        Tree::decode(&self.read_blob(digest)?, |name, digest| {
-            self.read_tree(digest, similar.and_then(|tree| tree.folder(name)))
+        Tree::decode(&self.read_blob(id.0)?, |name, id| {
+            self.read_tree(id, similar.and_then(|tree| tree.folder(name)))
         })
     }
 }

@@ -110,13 +110,13 @@ fn order(store: &Store, items: &mut [Item]) {
 
 fn blobs_of(store: &Store, record: &Item) -> Vec<PathBuf> {
     let Some(record) = Record::read(&record.path) else { return Vec::new() };
-    let mut digests = HashSet::from([record.log.digest, record.outputs]);
+    let mut digests = HashSet::from([record.log.digest, record.outputs.0]);
     let mut folders = Vec::from_iter(store.read_tree(record.outputs, None));
     while let Some(folder) = folders.pop() {
         for (_, node) in folder.entries() {
             match node {
                 Node::Folder(child) => {
-                    digests.insert(child.digest());
+                    digests.insert(child.id().0);
                     folders.push(child.clone());
                 }
                 Node::Leaf(leaf) => digests.extend(leaf.blob().map(|blob| blob.digest)),

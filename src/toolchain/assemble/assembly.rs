@@ -11,14 +11,14 @@ use crate::formats::confined::Confined;
 use crate::model::definition::link_path;
 use crate::model::image_ref::ImagePin;
 use crate::model::{Env, Lock};
-use crate::sandbox::Choice;
+use crate::sandbox::RuntimeChoice;
 use crate::store::{Area, Context, Scratch};
 use crate::toolchain::image;
 
 pub(super) struct Assembly<'a> {
     pub cx: &'a Context,
     pub lock: &'a Lock,
-    pub runtime: &'a Choice,
+    pub runtime: &'a RuntimeChoice,
     pub shelf: Shelf<'a>,
 }
 
@@ -30,7 +30,7 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(cx: &'a Context, lock: &'a Lock, runtime: &'a Choice) -> Result<Self> {
+    pub fn new(cx: &'a Context, lock: &'a Lock, runtime: &'a RuntimeChoice) -> Result<Self> {
         let scratch = cx.store.scratch()?;
         let root = tree::create(&scratch.path().join(ROOT))?;
         let env = Assembly::cached(cx, lock, runtime).fill(&root, Transfer::Copy)?;
@@ -39,7 +39,7 @@ impl<'a> Draft<'a> {
 }
 
 impl<'a> Assembly<'a> {
-    pub fn cached(cx: &'a Context, lock: &'a Lock, runtime: &'a Choice) -> Self {
+    pub fn cached(cx: &'a Context, lock: &'a Lock, runtime: &'a RuntimeChoice) -> Self {
         Self { cx, lock, runtime, shelf: Shelf::Cached(&cx.store, Default::default()) }
     }
 

@@ -33,7 +33,7 @@ use crate::model::contract::Versions;
 use crate::model::lock::{Content, Pin};
 use crate::model::{Env, Lock};
 use crate::net::fetch::Fetcher;
-use crate::sandbox::Choice;
+use crate::sandbox::RuntimeChoice;
 use crate::store::{Area, Context, Depth, Derived};
 
 /// The version of the assembly, as `contract::Versions::root` records it.
@@ -54,14 +54,14 @@ pub struct Toolchain {
 }
 
 /// The cached root, which is fetched and assembled first if need be. Only then is a runtime used.
-pub fn prepare(cx: &Context, lock: &Lock, runtime: &Choice) -> Result<Toolchain> {
+pub fn prepare(cx: &Context, lock: &Lock, runtime: &RuntimeChoice) -> Result<Toolchain> {
     let fill = |folder: &Path| Assembly::cached(cx, lock, runtime).assemble(folder);
     let kept = cx.store.derive(Area::Roots, key("root", lock.content().files_id()), Depth::Folders, fill)?;
     Ok(Toolchain { kept: Some(kept.clone()), ..open(lock, &kept.path)? })
 }
 
 /// Assembles a root in `into`, an empty folder, from blobs that are hashed as they are read.
-pub fn prepare_fresh(cx: &Context, lock: &Lock, runtime: &Choice, into: &Path) -> Result<Toolchain> {
+pub fn prepare_fresh(cx: &Context, lock: &Lock, runtime: &RuntimeChoice, into: &Path) -> Result<Toolchain> {
     Assembly { cx, lock, runtime, shelf: Shelf::Fresh(into) }.assemble(into)?;
     open(lock, into)
 }
@@ -74,7 +74,7 @@ fn open(lock: &Lock, folder: &Path) -> Result<Toolchain> {
 }
 
 /// Brings all of the lock's blobs into the store, so that either way to prepare works offline.
-pub fn fetch(cx: &Context, lock: &Lock, runtime: &Choice) -> Result<()> {
+pub fn fetch(cx: &Context, lock: &Lock, runtime: &RuntimeChoice) -> Result<()> {
     let content = lock.content();
     if let Some(pin) = &content.image {
         image::fetch(cx, pin, lock.dir())?;

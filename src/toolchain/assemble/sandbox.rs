@@ -7,7 +7,7 @@ use super::{Toolchain, tree};
 use crate::base::{Digest, Error, Result};
 use crate::formats::confined::Confined;
 use crate::model::{Env, contract};
-use crate::sandbox::{Choice, Console, Exit, Mount, Process, Root, Wanted, Workspace};
+use crate::sandbox::{Console, Exit, Mount, Process, Root, RuntimeChoice, Wanted, Workspace};
 use crate::store::{Context, Scratch};
 
 const KEPT_LOG_BYTES: usize = 1 << 20;
@@ -16,7 +16,7 @@ const TIME_LIMIT: Duration = Duration::from_hours(2);
 
 pub struct Sandbox<'a> {
     pub cx: &'a Context,
-    runtime: &'a Choice,
+    runtime: &'a RuntimeChoice,
     /// Of a read-only root; a draft has none.
     id: Option<Digest>,
     dir: PathBuf,
@@ -42,12 +42,12 @@ pub struct Ran {
 }
 
 impl<'a> Sandbox<'a> {
-    pub fn fixed(cx: &'a Context, runtime: &'a Choice, toolchain: &Toolchain) -> Self {
+    pub fn fixed(cx: &'a Context, runtime: &'a RuntimeChoice, toolchain: &Toolchain) -> Self {
         Self { id: Some(toolchain.id), ..Self::draft(cx, runtime, &toolchain.dir, toolchain.env.clone()) }
     }
 
     /// No file in `dir` may be a hard link into the cache.
-    pub(super) fn draft(cx: &'a Context, runtime: &'a Choice, dir: &Path, own: Env) -> Self {
+    pub(super) fn draft(cx: &'a Context, runtime: &'a RuntimeChoice, dir: &Path, own: Env) -> Self {
         let mut env = contract::base_env();
         env.extend(own);
         Self { cx, runtime, id: None, dir: dir.to_owned(), env }

@@ -10,7 +10,7 @@ use rattler_solve::{SolveError, SolverImpl, SolverTask, resolvo};
 use rayon::prelude::*;
 
 use super::Locker;
-use crate::base::{Digest, Error, Fault, IoContext, RelPath, Result};
+use crate::base::{Cause, Digest, Error, IoContext, RelPath, Result};
 use crate::formats::confined::decompress;
 use crate::model::Definition;
 use crate::model::definition::{Text, conda_spec};
@@ -77,7 +77,7 @@ fn load_index(cx: &Context, config: &Config, name: &str, subdir: &str) -> Result
             fetcher.try_download(packed).transpose().or_else(|| fetcher.try_download(plain).transpose());
         let blob = match found {
             Some(Ok(blob)) => blob,
-            Some(Err(error)) if error.fault == Fault::Cancelled => return Err(error),
+            Some(Err(error)) if error.cause == Cause::Cancelled => return Err(error),
             Some(Err(error)) => {
                 failures += &format!("\n  {error}");
                 continue;

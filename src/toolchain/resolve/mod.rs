@@ -15,7 +15,7 @@ use crate::base::{Document, Error, Result};
 use crate::model::image_ref::Reference;
 use crate::model::lock::Content;
 use crate::model::{Definition, Lock};
-use crate::sandbox::Choice;
+use crate::sandbox::RuntimeChoice;
 use crate::store::Context;
 
 pub struct Request<'a> {
@@ -35,13 +35,13 @@ pub struct Request<'a> {
 /// What the steps of locking share.
 struct Locker<'a> {
     cx: &'a Context,
-    runtime: &'a Choice,
+    runtime: &'a RuntimeChoice,
     document: &'a Document,
     output: &'a Path,
     previous: Option<&'a Content>,
 }
 
-pub fn toolchain(cx: &Context, runtime: &Choice, request: Request<'_>) -> Result<Lock> {
+pub fn toolchain(cx: &Context, runtime: &RuntimeChoice, request: Request<'_>) -> Result<Lock> {
     let Request { definition, document, dir, output, previous, recheck } = request;
     let locker = Locker { cx, runtime, document, output, previous };
     let mut content = Content::new(definition);

@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::protocol::{self, Ending, Report};
 use crate::base::{Blob, Error, Patterns, Result};
 use crate::build::exec::{Failure, Made, Outcome, collect};
-use crate::formats::normalize;
 use crate::model::{Action, Leaf, Listing, Tree};
 use crate::net::reapi::{Client, api, from_wire};
 use crate::store::Context;
@@ -48,16 +47,7 @@ impl Answer<'_> {
         for notice in notices {
             self.cx.events.notice(format!("on the worker of `{}`: {notice}", self.job));
         }
-        Ok(Outcome {
-            log,
-            time,
-            runtime: RUNTIME,
-            reused: false,
-            incremental: false,
-            copied,
-            lacked_space,
-            result,
-        })
+        Ok(Outcome { copied, lacked_space, ..Outcome::new(log, time, RUNTIME, result) })
     }
 
     /// The outcome of a job that the service ended at a time limit of its own.
@@ -65,16 +55,7 @@ impl Answer<'_> {
         let log = self.printed(&self.result.stdout_raw, &self.result.stdout_digest)?;
         let error = Error::step("the service stopped it at its own time limit")
             .hint("give the step a `timeout`, and the service is asked to allow that long");
-        Ok(Outcome {
-            log,
-            time,
-            runtime: RUNTIME,
-            reused: false,
-            incremental: false,
-            copied: false,
-            lacked_space: false,
-            result: Err(Failure::Refused(error)),
-        })
+        Ok(Outcome::new(log, time, RUNTIME, Err(Failure::Refused(error))))
     }
 
     fn report(&self) -> Result<Report> {
@@ -88,7 +69,12 @@ impl Answer<'_> {
     }
 
     /// Holds the outputs to all that the local executor would.
-    fn made(&self, action: &Action, listing: &Listing, normalized: normalize::Report) -> Result<Made> {
+    fn made(
+        &self,
+        action: &Action,
+        listing: &Listing,
+        normalized: crate::model::normalized::Report,
+    ) -> Result<Made> {
         let refused =
             |error: Error| Error::mismatch(format!("it returned outputs that no step can make: {error}"));
         let outputs = Tree::from_listing(listing).map_err(refused)?;

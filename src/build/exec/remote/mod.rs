@@ -22,10 +22,10 @@ use parking_lot::Mutex;
 use self::answer::Answer;
 use self::request::{Equipment, Inventory, Parcel};
 use super::{Attempt, Executor, Inputs, Outcome};
-use crate::base::{Blob, Digest, Error, Event, Fault, Result, Task};
-use crate::model::{Action, Lock};
+use crate::base::{Blob, Cause, Error, Event, Fault, Result, Task};
+use crate::model::{Action, Lock, TreeId};
 use crate::net::reapi::{Client, Content, Ending, Endpoint, Patience};
-use crate::sandbox::{Choice, Kind};
+use crate::sandbox::{RuntimeChoice, RuntimeKind};
 use crate::store::Context;
 use crate::toolchain::assemble;
 
@@ -44,7 +44,7 @@ pub struct Service {
     /// A folder on the workers that outlives a job.
     pub worker_cache: Option<String>,
     pub worker_binary: Option<PathBuf>,
-    pub runtime: Option<Kind>,
+    pub runtime: Option<RuntimeKind>,
     /// Results that the service has cached are not taken.
     pub skip_cache: bool,
 }
@@ -62,7 +62,7 @@ pub struct Remote {
 struct Sent {
     blobs: HashSet<Blob>,
     /// With all that is in them.
-    folders: HashSet<Digest>,
+    folders: HashSet<TreeId>,
 }
 
 /// One job, from its upload to its outcome.
@@ -97,7 +97,7 @@ impl Remote {
 
     /// Only apt and pip packages need a sandbox on this machine, to be fetched in.
     fn fetch_toolchain(&self, cx: &Context, lock: &Lock) -> Result<()> {
-        assemble::fetch(cx, lock, &Choice::new(self.service.runtime))
+        assemble::fetch(cx, lock, &RuntimeChoice::new(self.service.runtime))
     }
 
     /// A lock lists its packages, but an image's layers are known only once it has been fetched.
@@ -118,13 +118,20 @@ impl Executor for Remote {
     ) -> Result<Outcome> {
         assert!(attempt.adjust.is_none(), "only a local run can be adjusted");
         let (client, program) = self.ready(cx)?;
-        let toolchain = &self.toolchain_blobs(cx, inputs.lock)?;
+        let toolchain = &self.toolchain_blobs(cx, &inputs.lock)?;
         let equipment = Equipment { service: &self.service, program, toolchain };
         let parcel = Parcel::new(&cx.store, &equipment, action, inputs, attempt.timeout)?;
 
         let job = attempt.job;
-        let mut run =
-            Run { remote: self, cx, client, lock: inputs.lock, job, timeout: attempt.timeout, started: None };
+        let mut run = Run {
+            remote: self,
+            cx,
+            client,
+            lock: &inputs.lock,
+            job,
+            timeout: attempt.timeout,
+            started: None,
+        };
         let outcome = run.submit(action, &parcel);
         let (succeeded, time) = match &outcome {
             Ok(outcome) if outcome.reused && run.started.is_none() => (true, outcome.time),
@@ -139,10 +146,6 @@ impl Executor for Remote {
             cx.events.emit(Event::JobEnded { job, succeeded, time });
         }
         outcome
-    }
-
-    fn may_copy(&self, _: &Context) -> bool {
-        true
     }
 }
 
@@ -182,7 +185,7 @@ impl Run<'_> {
                         continue;
                     }
                     Ok(outcome) => return Ok(Outcome { reused: execution.cached, ..outcome }),
-                    Err(error) if error.fault == Fault::Cancelled => return Err(error),
+                    Err(error) if error.cause == Cause::Cancelled => return Err(error),
                     Err(error) => {
                         let may_pass = error.fault == Fault::Mismatch;
                         (error, may_pass)

@@ -15,8 +15,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Blob, Digest};
-use crate::formats::normalize;
-use crate::model::{Action, Listing};
+use crate::model::{Action, ActionId, Listing};
 
 pub const VERSION: u32 = 1;
 pub const PROGRAM: &str = "hermetic";
@@ -43,7 +42,7 @@ pub struct Request {
 pub struct Report {
     pub version: u32,
     /// The id of the action that was run.
-    pub action: Digest,
+    pub action: ActionId,
     pub log: Blob,
     pub time: Duration,
     pub notices: Vec<String>,
@@ -56,7 +55,7 @@ pub struct Report {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Ending {
-    Made { outputs: Listing, normalized: normalize::Report },
+    Made { outputs: Listing, normalized: crate::model::normalized::Report },
     Exit(i32),
     TimedOut,
     Missing { index: usize, written: Vec<String> },

@@ -10,9 +10,9 @@ use prost::Message;
 use super::program::Part;
 use super::{Service, protocol};
 use crate::base::path::to_disk;
-use crate::base::{Blob, Digest, Error, RelPath, Result};
+use crate::base::{Blob, Error, RelPath, Result};
 use crate::build::exec::Inputs;
-use crate::model::{Action, Leaf, Listing, Node, Tree};
+use crate::model::{Action, Leaf, Listing, Node, Tree, TreeId};
 use crate::net::reapi::{Content, api, protobuf, to_wire};
 use crate::store::Store;
 
@@ -40,7 +40,7 @@ pub struct Equipment<'a> {
 pub struct Inventory {
     pub contents: BTreeMap<Blob, Content>,
     /// The folders that they make complete.
-    pub folders: HashSet<Digest>,
+    pub folders: HashSet<TreeId>,
 }
 
 #[derive(Default)]
@@ -105,7 +105,7 @@ impl Parcel {
     }
 
     /// Every blob of the job, but for what lies in the folders in `complete`.
-    pub fn inventory(&self, complete: &HashSet<Digest>) -> Inventory {
+    pub fn inventory(&self, complete: &HashSet<TreeId>) -> Inventory {
         let mut inventory = Inventory { contents: self.contents.clone(), folders: HashSet::new() };
         if let Some(source) = self.root.folder(protocol::SOURCE) {
             inventory.add(source, Some(&self.source), complete);
@@ -117,8 +117,8 @@ impl Parcel {
 
 impl Inventory {
     /// Adds the listings in `tree`, and its files too if `copy` is a folder that holds them.
-    fn add(&mut self, tree: &Tree, copy: Option<&Path>, complete: &HashSet<Digest>) {
-        if complete.contains(&tree.digest()) || !self.folders.insert(tree.digest()) {
+    fn add(&mut self, tree: &Tree, copy: Option<&Path>, complete: &HashSet<TreeId>) {
+        if complete.contains(&tree.id()) || !self.folders.insert(tree.id()) {
             return;
         }
         self.contents.insert(tree.blob(), Content::Bytes(tree.encode()));

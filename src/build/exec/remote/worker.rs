@@ -14,7 +14,7 @@ use crate::model::contract::Versions;
 use crate::model::lock::Content;
 use crate::model::{Action, Leaf, Lock};
 use crate::net::fetch::wrong_hash;
-use crate::sandbox::{Kind, gpu};
+use crate::sandbox::{RuntimeKind, gpu};
 use crate::source::snapshot::{Origin, TreeCopy, mirror};
 use crate::store;
 use crate::store::{Config, Context, Scratch, Store};
@@ -24,13 +24,13 @@ use crate::store::{Config, Context, Scratch, Store};
 pub fn work(
     config: Arc<Config>,
     cache: Option<&Path>,
-    runtime: Option<Kind>,
+    runtime: Option<RuntimeKind>,
     cancel: Cancel,
 ) -> Result<bool> {
     let Request { action, lock, timeout, .. } = read_request()?;
     let lock = Lock::new(Path::new("toolchain.lock"), Content::parse(&Document::new("the lock", &lock))?)?;
     if lock.id() != action.toolchain {
-        return Err(wrong_hash(action.toolchain, lock.id()).within("the lock"));
+        return Err(wrong_hash(action.toolchain.0, lock.id().0).within("the lock"));
     }
     let passing;
     let notices = Arc::new(Mutex::new(Vec::new()));
@@ -54,18 +54,9 @@ pub fn work(
     let origin = Origin::Checkout { root: Path::new(protocol::SOURCE), stored: &[], store: &cx.store };
     mirror(origin, &source.folder, None, &source.tree)?;
 
-    let attempt = Attempt {
-        job: "the step",
-        cores: std::thread::available_parallelism().map_or(1, usize::from),
-        timeout,
-        gpus: gpus.as_ref(),
-        limits: Default::default(),
-        caches: None,
-        keep_failed: None,
-        live_log: None,
-        adjust: None,
-    };
-    let inputs = Inputs { lock: &lock, source: &source };
+    let attempt =
+        Attempt { timeout, gpus: gpus.as_ref(), ..Attempt::new("the step", crate::base::parallel::cores()) };
+    let inputs = Inputs { lock: lock.into(), source: &source };
     let outcome = Local::new(runtime, Roots::Cached).execute(&cx, &action, &inputs, &attempt)?;
 
     let succeeded = outcome.result.is_ok();

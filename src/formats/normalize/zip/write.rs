@@ -6,7 +6,7 @@ use crate::formats::archive::halt::leave;
 use crate::formats::archive::zip::{
     Archive, CENTRAL, END, END_64, Entry, HAS_DESCRIPTOR, LOCAL, LOCATOR_64, ZIP64_FIELD,
 };
-use crate::formats::archive::{Room, Span, Spool};
+use crate::formats::archive::{ExpansionBudget, Span, Spool};
 
 /// The version of the format that brought zip64.
 pub const ZIP64_VERSION: u16 = 45;
@@ -40,7 +40,7 @@ fn widened(extra: &[u8], wide: &[u64]) -> io::Result<Vec<u8>> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(room: &Room<'a>, like: &Archive) -> io::Result<Self> {
+    pub fn new(room: &ExpansionBudget<'a>, like: &Archive) -> io::Result<Self> {
         let mut out = room.spool();
         like.prefix.copy_to(&mut out)?;
         Ok(Self { out, directory: room.spool(), origin: like.origin, count: 0 })
