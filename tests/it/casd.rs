@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::fixture::have;
+use crate::harness::need;
 
 pub struct Casd {
     /// `grpc://127.0.0.1:PORT`.
@@ -37,18 +37,18 @@ struct Traffic {
 }
 
 impl Casd {
-    /// One that only stores. `None`, after saying so, if it is not installed.
-    pub fn start() -> Option<Self> {
+    /// One that only stores.
+    pub fn start() -> Self {
         Self::with(&[])
     }
 
-    pub fn with(args: &[&str]) -> Option<Self> {
-        have(&["buildbox-casd"]).then_some(())?;
+    pub fn with(args: &[&str]) -> Self {
+        need(&["buildbox-casd"]);
         let dir = tempfile::tempdir().unwrap();
         let args: Vec<String> = args.iter().map(|arg| arg.to_string()).collect();
         let relay = Relay::to(dir.path().join("socket"));
         let process = launch(dir.path(), &args);
-        Some(Self { url: format!("grpc://{}", relay.host), relay, process, args, dir })
+        Self { url: format!("grpc://{}", relay.host), relay, process, args, dir }
     }
 
     pub fn socket(&self) -> PathBuf {

@@ -17,23 +17,6 @@ pub fn lasting_cache() -> PathBuf {
         .map_or_else(|| Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"), PathBuf::from)
 }
 
-/// Says that a test cannot run on this machine; in CI that is a failure. Return after calling it.
-pub fn cannot_run(reason: &str) {
-    assert!(std::env::var_os("CI").is_none(), "this test cannot run: {reason}");
-    // Written past the test harness, which hides what a passing test prints.
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED {test}: {reason}\n").as_bytes())
-        .unwrap();
-}
-
-/// Whether all of `programs` are installed; calls `cannot_run` if not.
-pub fn have(programs: &[&str]) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let missing =
-        programs.iter().find(|name| !std::env::split_paths(&path).any(|dir| dir.join(name).is_file()));
-    missing.inspect(|name| cannot_run(&format!("`{name}` is not installed"))).is_none()
-}
-
 pub struct Project {
     temp: tempfile::TempDir,
     pub dir: PathBuf,

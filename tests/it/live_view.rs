@@ -3,7 +3,8 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use crate::fixture::{BINARY, Project, have, run};
+use crate::fixture::{BINARY, Project, run};
+use crate::harness::need;
 
 /// A tmux of its own, 40 columns by 12 rows, with a shell in the project.
 struct Terminal(Project);
@@ -46,11 +47,9 @@ impl Drop for Terminal {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn more_jobs_than_fit_are_counted_and_ctrl_c_leaves_only_their_logs() {
-    if !have(&["tmux"]) {
-        return;
-    }
+    need(&["tmux"]);
     let terminal = Terminal(Project::new(
         r#"lock = "shell.lock"
            [step.a-name-that-is-too-long-for-one-line]

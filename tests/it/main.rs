@@ -1,5 +1,12 @@
 //! End-to-end tests of the `hermetic` binary, a file for each behaviour.
 
+#[macro_use(apply)]
+extern crate macro_rules_attribute;
+
+// It comes first, so that the other modules see its macro.
+#[macro_use]
+mod harness;
+
 mod audit;
 mod build;
 mod casd;
@@ -26,3 +33,7 @@ mod pipeline;
 mod shared_cache;
 mod toolchain;
 mod upkeep;
+
+fn main() -> std::process::ExitCode {
+    harness::main()
+}

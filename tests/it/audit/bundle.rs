@@ -4,7 +4,8 @@ use std::io::Read;
 use std::process::Command;
 
 use super::{COPY, attest, built, flip, hermetic, sha256, substitute, unbuilt};
-use crate::fixture::{BINARY, Output, Project, have, run};
+use crate::fixture::{BINARY, Output, Project, run};
+use crate::harness::need;
 
 const PINNED: &str = "run = 'cat a.txt lib/b.txt > made'\n[source.lib]\nurl = '../lib.tar'\nat = 'lib'";
 const TAIL: usize = 2048;
@@ -19,13 +20,14 @@ fn verify_alone(project: &Project, flags: &[&str]) -> Output {
     run(command.args(flags).current_dir(&empty.dir).env("HERMETIC_CACHE", &empty.cache))
 }
 
-fn with_source() -> Option<Project> {
-    let project = unbuilt(PINNED).filter(|_| have(&["unshare"]))?;
+fn with_source() -> Project {
+    need(&["unshare"]);
+    let project = unbuilt(PINNED);
     project.sh("cd ..; echo pinned > b.txt; tar cf lib.tar b.txt");
     hermetic(&project, "lock").succeeds();
     hermetic(&project, "build").succeeds();
     hermetic(&project, "bundle -o ../b.tar").succeeds();
-    Some(project)
+    project
 }
 
 /// `whole` with other members, under a seal that fits them.
@@ -51,9 +53,9 @@ fn resealed(whole: &[u8], edit: impl FnOnce(&mut Members)) -> Vec<u8> {
     [&body, &tail[..512], sha256(&body).as_bytes(), &tail[576..]].concat()
 }
 
-#[test]
+#[apply(test!)]
 fn a_bundle_is_reproducible_and_rebuilds_with_nothing_else() {
-    let Some(project) = with_source() else { return };
+    let project = with_source();
     project.sh("cp -R . ../elsewhere; touch ../elsewhere/*; rm -r ../elsewhere/hermetic-out ../cache");
     hermetic(&project, "-C ../elsewhere build").succeeds();
     hermetic(&project, "-C ../elsewhere bundle -o ../again.tar").succeeds();
@@ -69,9 +71,9 @@ fn a_bundle_is_reproducible_and_rebuilds_with_nothing_else() {
     hermetic(&project, signed).succeeds().prints("verified: signed");
 }
 
-#[test]
+#[apply(test!)]
 fn the_documented_commands_open_a_bundle_without_hermetic() {
-    let Some(project) = with_source() else { return };
+    let project = with_source();
     let script = super::walk_through::block("bundles.md", "## Without hermetic", "sh");
     project.sh(&format!("mkdir ../opened; cd ../opened; cp ../b.tar release.tar\n{script}"));
     assert_eq!(
@@ -80,9 +82,9 @@ fn the_documented_commands_open_a_bundle_without_hermetic() {
     );
 }
 
-#[test]
+#[apply(test!)]
 fn a_damaged_bundle_is_refused() {
-    let Some(project) = with_source() else { return };
+    let project = with_source();
     let (path, verify) = (project.outside("b.tar"), || hermetic(&project, "verify --bundle ../b.tar"));
     let whole = std::fs::read(&path).unwrap();
     for at in [0, 600, whole.len() / 2, whole.len() - TAIL + 520, whole.len() - 1] {
@@ -98,9 +100,9 @@ fn a_damaged_bundle_is_refused() {
     verify().exits(2).says("not a bundle");
 }
 
-#[test]
+#[apply(test!)]
 fn a_new_seal_hides_no_change() {
-    let Some(project) = with_source() else { return };
+    let project = with_source();
     let whole = std::fs::read(project.outside("b.tar")).unwrap();
     let verify = |edit: &dyn Fn(&mut Members)| {
         project.write("../b.tar", resealed(&whole, edit));
@@ -133,11 +135,10 @@ fn a_new_seal_hides_no_change() {
     assert_eq!(project.sh("find .. -name escaped").stdout, "");
 }
 
-#[test]
+#[apply(test!)]
 fn a_bundle_of_a_false_claim_does_not_rebuild() {
-    let Some(project) = built("run = 'tr a-z A-Z < a.txt > made'").filter(|_| have(&["unshare"])) else {
-        return;
-    };
+    need(&["unshare"]);
+    let project = built("run = 'tr a-z A-Z < a.txt > made'");
     project.write("a.txt", "other\n");
     hermetic(&project, "bundle -o ../b.tar").exits(3).says("other source: a.txt");
     assert!(!project.path("../b.tar").exists());
@@ -151,12 +152,10 @@ fn a_bundle_of_a_false_claim_does_not_rebuild() {
         .says("FIRST");
 }
 
-#[test]
+#[apply(test!)]
 fn pinned_outputs_stand_in_for_a_step_with_a_network() {
     let download = "[step.get]\nnetwork = true\ninputs = []\nrun = 'echo got > file'\noutputs = ['file']";
-    let Some(project) = unbuilt(&format!("needs = ['get']\nrun = 'cp /in/get/file made'\n{download}")) else {
-        return;
-    };
+    let project = unbuilt(&format!("needs = ['get']\nrun = 'cp /in/get/file made'\n{download}"));
     hermetic(&project, "lock").succeeds();
     hermetic(&project, "build get").succeeds();
     hermetic(&project, "bundle -o ../b.tar").succeeds();
@@ -166,11 +165,9 @@ fn pinned_outputs_stand_in_for_a_step_with_a_network() {
     hermetic(&project, "verify --bundle ../b.tar --rebuild").succeeds().prints("not rebuilt: `get`");
 }
 
-#[test]
+#[apply(test!)]
 fn conda_packages_are_in_a_full_bundle_and_not_in_a_thin_one() {
-    if !have(&["unshare"]) {
-        return;
-    }
+    need(&["unshare"]);
     let project = Project::new(&format!("lock = 'shell.lock'\n[step.main]\noutputs = ['made']\n{COPY}"));
     project.write("a.txt", "first\n").write(&format!("{}/é \\\n.txt", "long".repeat(40)), "");
     hermetic(&project, "build").succeeds();

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::{COPY, MADE, RECEIPT, built, edit_json, flip, hermetic, unbuilt};
 
-#[test]
+#[apply(test!)]
 fn intact_files_pass_anywhere_with_no_project_and_no_cache() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     project.sh("mv hermetic-out '../dé ja'; rm -r ../cache hermetic.toml");
     for args in
         [&["verify", "../dé ja"][..], &["verify", "../dé ja/receipt.json"], &["-C", "../dé ja", "verify"]]
@@ -20,13 +20,9 @@ fn intact_files_pass_anywhere_with_no_project_and_no_cache() {
     project.hermetic(&["verify", "../dé ja"]).succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn changed_missing_and_extra_files_are_each_named() {
-    let Some(project) =
-        built("run = 'mkdir made; cd made; for f in a b c d; do echo $f > $f; done; ln -s a l'")
-    else {
-        return;
-    };
+    let project = built("run = 'mkdir made; cd made; for f in a b c d; do echo $f > $f; done; ln -s a l'");
     project.sh("cd hermetic-out/main/made; touch -r a ../../../stamp; cp d ../../../d; ln -sf ../../../d d");
     flip(&project.path("hermetic-out/main/made/a"), 0);
     project
@@ -43,22 +39,20 @@ fn changed_missing_and_extra_files_are_each_named() {
     assert_eq!((&report["ok"], &report["level"]), (&json!(false), &json!(null)));
 }
 
-#[test]
+#[apply(test!)]
 fn a_folder_behind_a_symlink_and_other_sums_are_refused() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     project.sh("mv hermetic-out/main ../main; ln -s ../../main hermetic-out/main");
     hermetic(&project, "verify").exits(3).says("missing: main/made");
     project.sh("rm hermetic-out/main; mv ../main hermetic-out; : > hermetic-out/SHA256SUMS");
     hermetic(&project, "verify").exits(3).says("changed: SHA256SUMS");
 }
 
-#[test]
+#[apply(test!)]
 fn odd_names_survive_sha256sum_and_stay_text() {
-    let Some(project) = built(
+    let project = built(
         r#"run = 'mkdir made; cd made; for f in "$(printf "a\nverified")" "b\\n" " c  é"; do echo x > "$f"; done'"#,
-    ) else {
-        return;
-    };
+    );
     assert_eq!(
         project.sh("cd hermetic-out; sha256sum --strict -c SHA256SUMS").stdout.matches(": OK").count(),
         3
@@ -68,9 +62,9 @@ fn odd_names_survive_sha256sum_and_stay_text() {
     hermetic(&project, "verify").exits(3).says(r"changed: main/made/a\nverified");
 }
 
-#[test]
+#[apply(test!)]
 fn a_receipt_that_is_empty_or_unsound_is_refused() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     let whole = project.read(RECEIPT);
     for (field, value, code, cause) in [
         ("/jobs", json!([]), 3, "lists no job"),
@@ -93,20 +87,18 @@ fn a_receipt_that_is_empty_or_unsound_is_refused() {
     hermetic(&project, "verify").exits(2).says("limit of 512 MiB");
 }
 
-#[test]
+#[apply(test!)]
 fn one_file_is_found_by_content_unless_it_has_another_artifacts_name() {
-    let Some(project) = built("run = 'mkdir made; echo 1 > made/debug; echo 2 > made/release'") else {
-        return;
-    };
+    let project = built("run = 'mkdir made; echo 1 > made/debug; echo 2 > made/release'");
     project.sh("cp hermetic-out/main/made/debug ../renamed; cp ../renamed ../release; echo 3 > ../other");
     hermetic(&project, "verify --artifact ../renamed").succeeds().prints("the file is main/made/debug");
     hermetic(&project, "verify --artifact ../release").exits(3).says("changed: ../release");
     hermetic(&project, "verify --artifact ../other").exits(3).says("no artifact of the receipt");
 }
 
-#[test]
+#[apply(test!)]
 fn with_nothing_built_the_error_says_so() {
-    let Some(project) = unbuilt(COPY) else { return };
+    let project = unbuilt(COPY);
     hermetic(&project, "verify").exits(2).says("`hermetic build` writes a receipt");
     hermetic(&project, "verify --strict").exits(2).says("need --source");
     assert!(!project.path(MADE).exists());

@@ -3,7 +3,8 @@
 use std::process::{Child, Command, Stdio};
 
 use super::{COPY, MADE, built, hermetic, trust, unbuilt, verify_signed};
-use crate::fixture::{have, run};
+use crate::fixture::run;
+use crate::harness::need;
 
 const ATTEST: [&str; 5] = ["attest", "-o", "../key.json", "--key", "../key"];
 
@@ -15,9 +16,10 @@ impl Drop for Agent {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn ed25519_and_each_ecdsa_curve_sign_from_a_file_and_through_an_agent() {
-    let Some(project) = built(COPY).filter(|_| have(&["ssh-agent", "ssh-add"])) else { return };
+    need(&["ssh-agent", "ssh-add"]);
+    let project = built(COPY);
     let socket = project.outside("agent");
     let agent = Command::new("ssh-agent").arg("-Da").arg(&socket).stdout(Stdio::piped()).spawn();
     let mut agent = Agent(agent.unwrap());
@@ -40,10 +42,10 @@ fn ed25519_and_each_ecdsa_curve_sign_from_a_file_and_through_an_agent() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_passphrase_opens_the_key_and_no_step_sees_either() {
     let snoop = "run = 'cat /proc/[0-9]*/environ > made || true; env >> made; ls -R /src /home >> made; cat * > /dev/null'";
-    let Some(project) = unbuilt(snoop) else { return };
+    let project = unbuilt(snoop);
     trust(&project, "key", "-t ed25519 -a 2 -N 'pässe word'");
     project.sh("cp ../key copied-secret");
     let attest = |passphrase: &str| {
@@ -57,9 +59,9 @@ fn a_passphrase_opens_the_key_and_no_step_sees_either() {
     verify_signed(&project, "../key.json --threshold 1").succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn a_key_that_a_build_could_read_or_that_cannot_sign_is_refused() {
-    let Some(project) = unbuilt(COPY) else { return };
+    let project = unbuilt(COPY);
     trust(&project, "key", "-t ed25519");
     project.sh("cp ../key secret; ssh-keygen -q -t rsa -b 1024 -N '' -f ../rsa");
     hermetic(&project, "build").succeeds();

@@ -21,9 +21,9 @@ fn is_nowhere_in(project: &Project, paths: &str) {
     assert_eq!(project.sh(&format!("grep -rla {SECRET} {paths} || test $? = 1")).stdout, "");
 }
 
-#[test]
+#[apply(test!)]
 fn a_bundle_of_a_checkout_holds_only_what_is_tracked() {
-    let Some(project) = unbuilt(COPY) else { return };
+    let project = unbuilt(COPY);
     project.sh(&format!(
         "git init -q ../lib; (cd ../lib; touch f; {COMMIT}); git init -q
          git -c protocol.file.allow=always submodule -q add ../lib; {COMMIT}
@@ -40,9 +40,9 @@ fn a_bundle_of_a_checkout_holds_only_what_is_tracked() {
     assert!(!project.sh("tar -tf ../b.tar").prints("source/lib/f").stdout.contains("notes"));
 }
 
-#[test]
+#[apply(test!)]
 fn a_private_key_is_source_only_if_the_user_says_so() {
-    let Some(project) = unbuilt(LIST) else { return };
+    let project = unbuilt(LIST);
     project.sh("ssh-keygen -q -N '' -t ed25519 -f key; rm key.pub");
     build(&project, &[]);
     hermetic(&project, "bundle -o ../b.tar").exits(2).says("private keys:\n  key\n");
@@ -55,9 +55,9 @@ fn a_private_key_is_source_only_if_the_user_says_so() {
     assert_eq!(project.read(MADE), "key\n");
 }
 
-#[test]
+#[apply(test!)]
 fn the_configuration_and_its_keys_are_source_for_no_command() {
-    let Some(project) = unbuilt(LIST) else { return };
+    let project = unbuilt(LIST);
     project
         .write("ci.toml", "remote-cache.sign-with = 'key.pub'")
         .write("key", SECRET)
@@ -74,9 +74,9 @@ fn the_configuration_and_its_keys_are_source_for_no_command() {
     is_nowhere_in(&project, "../b.tar");
 }
 
-#[test]
+#[apply(test!)]
 fn a_configuration_that_is_named_must_be_there() {
-    let Some(project) = unbuilt(COPY) else { return };
+    let project = unbuilt(COPY);
     for command in [&["build"][..], &["lock"], &["cache", "info"]] {
         run(project.command(command).env("HERMETIC_CONFIG", "absent.toml"))
             .exits(2)
@@ -85,10 +85,10 @@ fn a_configuration_that_is_named_must_be_there() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn evidence_never_becomes_source() {
     for prepare in [COMMIT, "true"] {
-        let Some(project) = unbuilt(LIST) else { return };
+        let project = unbuilt(LIST);
         project.sh(prepare);
         trust(&project, "key", "-t ed25519");
         for line in [
@@ -111,13 +111,9 @@ fn evidence_never_becomes_source() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn an_incremental_result_is_neither_signed_nor_bundled() {
-    let Some(project) =
-        built("caches = ['/kept']\nrun = 'test -e /kept/o || cp a.txt /kept/o; cp /kept/o made'")
-    else {
-        return;
-    };
+    let project = built("caches = ['/kept']\nrun = 'test -e /kept/o || cp a.txt /kept/o; cp /kept/o made'");
     attest(&project, "clean", "");
     project.write("a.txt", "second\n");
     build(&project, &[]);
@@ -131,10 +127,10 @@ fn an_incremental_result_is_neither_signed_nor_bundled() {
     hermetic(&project, "bundle -o ../b.tar").exits(2);
 }
 
-#[test]
+#[apply(test!)]
 fn the_proxys_login_reaches_the_step_and_goes_no_further() {
     let step = "network = true\nrun = 'env; echo $https_proxy | cut -d: -f3 | cut -d@ -f1; echo ${#https_proxy} >made'";
-    let Some(project) = unbuilt(step) else { return };
+    let project = unbuilt(step);
     let proxy = format!("http://ci:{SECRET}@127.0.0.1:9");
     let behind_proxy = |args: &[&str]| keeps_quiet(run(project.command(args).env("https_proxy", &proxy)));
     behind_proxy(&["lock"]).succeeds().says("https_proxy=http://***@127.0.0.1:9");
@@ -152,13 +148,13 @@ fn the_proxys_login_reaches_the_step_and_goes_no_further() {
     behind_proxy(&["lock"]).exits(1).says("`made` holds the proxy's login");
 }
 
-#[test]
+#[apply(test!)]
 fn a_sources_login_belongs_in_netrc() {
     let server = Server::start(|request| match request.header("authorization") {
         Some("Basic Y2k6czNjcmV0") => Reply::new(200, "private"),
         _ => Reply::new(401, ""),
     });
-    let (host, Some(project)) = (&server.host, unbuilt(COPY)) else { return };
+    let (host, project) = (&server.host, unbuilt(COPY));
     let with_source = |source: &str| {
         tiny::set_step(&project, &format!("run = 'cp dep made'\n[source]\ndep = {{ {source} }}"))
     };
@@ -183,12 +179,10 @@ fn a_sources_login_belongs_in_netrc() {
     is_nowhere_in(&project, ". ../b.tar");
 }
 
-#[test]
+#[apply(test!)]
 fn git_is_not_quoted_with_the_login_that_its_settings_add() {
     let server = Server::start(|_| Reply::new(403, ""));
-    let Some(project) = unbuilt(&format!("{COPY}\n[source.dep]\ngit = 'http://{}/dep'", server.host)) else {
-        return;
-    };
+    let project = unbuilt(&format!("{COPY}\n[source.dep]\ngit = 'http://{}/dep'", server.host));
     let mut lock = project.command(&["lock"]);
     lock.env("GIT_CONFIG_COUNT", "1")
         .env("GIT_CONFIG_VALUE_0", format!("http://{}/", server.host))
@@ -197,9 +191,9 @@ fn git_is_not_quoted_with_the_login_that_its_settings_add() {
     keeps_quiet(run(&mut lock)).exits(4).says("403");
 }
 
-#[test]
+#[apply(test!)]
 fn a_key_given_in_the_wrong_place_is_not_printed() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     let key = format!("-----BEGIN OPENSSH PRIVATE KEY-----\n{SECRET}\n-----END OPENSSH PRIVATE KEY-----\n");
     project.write("../key", &key).write("../a.json", "");
     for args in [
@@ -214,9 +208,9 @@ fn a_key_given_in_the_wrong_place_is_not_printed() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_name_cannot_steer_the_terminal() {
-    let Some(project) = unbuilt(COPY) else { return };
+    let project = unbuilt(COPY);
     let name = r#""$(printf "a\033[2J\nerror: forged")""#;
     let refused = |output: Output| {
         assert!(

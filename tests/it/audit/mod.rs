@@ -18,21 +18,25 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 use crate::engine::tiny;
-use crate::fixture::{Output, Project, have, run};
+use crate::fixture::{Output, Project, run};
+use crate::harness::need;
 
 const COPY: &str = "run = 'cat *.txt > made'";
 const MADE: &str = "hermetic-out/main/made";
 const RECEIPT: &str = "hermetic-out/receipt.json";
 
 /// A project on the smallest toolchain, with `a.txt` as its source and `rest` as the end of its manifest.
-fn unbuilt(rest: &str) -> Option<Project> {
-    let project = have(&["ssh-keygen"]).then(|| tiny::project(rest))??;
+fn unbuilt(rest: &str) -> Project {
+    need(&["ssh-keygen"]);
+    let project = tiny::project(rest);
     project.write("a.txt", "first\n");
-    Some(project)
+    project
 }
 
-fn built(rest: &str) -> Option<Project> {
-    unbuilt(rest).inspect(|project| drop(project.hermetic(&["build"]).succeeds()))
+fn built(rest: &str) -> Project {
+    let project = unbuilt(rest);
+    project.hermetic(&["build"]).succeeds();
+    project
 }
 
 /// Runs a command line that has no quotes, with no ssh-agent in reach.

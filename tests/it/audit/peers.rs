@@ -3,7 +3,8 @@
 use std::process::Command;
 
 use super::{COPY, MADE, built, flip, hermetic, sbom, sha256, statement, trust, verify_signed};
-use crate::fixture::{Output, Project, have, repository, run};
+use crate::fixture::{Output, Project, repository, run};
+use crate::harness::need;
 
 fn peer(project: &Project, line: &str) -> Output {
     let mut command = Command::new("unshare");
@@ -17,9 +18,10 @@ fn peer(project: &Project, line: &str) -> Output {
     run(command.args(line.split(' ').map(script)))
 }
 
-#[test]
+#[apply(test!)]
 fn securesystemslib_and_in_toto_accept_an_attestation_and_make_one() {
-    let Some(project) = built(COPY).filter(|_| have(&["unshare", "ci-python"])) else { return };
+    need(&["unshare", "ci-python"]);
+    let project = built(COPY);
     for (name, kind) in [("a", "-t ed25519"), ("b", "-t ecdsa -b 256")] {
         trust(&project, name, kind);
         hermetic(&project, &format!("attest --rebuild --key ../{name} -o ../ours.json")).succeeds();
@@ -33,9 +35,10 @@ fn securesystemslib_and_in_toto_accept_an_attestation_and_make_one() {
     verify_signed(&project, "../a.json ../b.json --threshold 2").succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn cosign_accepts_an_attestation_and_makes_one() {
-    let Some(project) = built(COPY).filter(|_| have(&["unshare", "cosign"])) else { return };
+    need(&["unshare", "cosign"]);
+    let project = built(COPY);
     trust(&project, "a", "-t ecdsa -b 256");
     hermetic(&project, "attest --key ../a -o ../a.json").succeeds();
     project.sh("ssh-keygen -e -m PKCS8 -f ../a.pub > ../a.pem");
@@ -57,11 +60,9 @@ fn cosign_accepts_an_attestation_and_makes_one() {
     check().exits(1);
 }
 
-#[test]
+#[apply(test!)]
 fn syft_and_the_schema_accept_the_sbom_and_in_toto_its_dependencies() {
-    if !have(&["unshare", "ci-python", "syft", "ssh-keygen"]) {
-        return;
-    }
+    need(&["unshare", "ci-python", "syft", "ssh-keygen"]);
     let project = sbom::project();
     hermetic(&project, "sbom -o ../bom.json").succeeds();
     let names = peer(&project, "ci-python peers.py check_sbom ../bom.json").succeeds().stdout;

@@ -8,10 +8,10 @@ use crate::fixture::Project;
 
 const REBUILD: &str = "verify --rebuild";
 
-#[test]
+#[apply(test!)]
 fn an_honest_build_is_rebuilt_and_nothing_is_written() {
     let needing = "[step.next]\nneeds = ['main']\nmatrix.n = [1, 2]\nrun = 'cat /in/main/made > {{n}}'\noutputs = ['{{n}}']";
-    let Some(project) = built(&format!("{COPY}\n{needing}")) else { return };
+    let project = built(&format!("{COPY}\n{needing}"));
     let state = || project.sh("find . ../cache/v1/results -type f -printf '%p %C@\n' | sort").stdout;
     let before = state();
     hermetic(&project, "verify --rebuild --strict").succeeds().prints("verified: rebuilt (3 artifacts)");
@@ -21,18 +21,18 @@ fn an_honest_build_is_rebuilt_and_nothing_is_written() {
     hermetic(&project, "verify --rebuild --receipt-only").succeeds().prints("not checked: the artifacts");
 }
 
-#[test]
+#[apply(test!)]
 fn a_substituted_artifact_with_a_receipt_to_suit_is_caught_and_explained() {
-    let Some(project) = built("run = 'tr a-z A-Z < a.txt > made'") else { return };
+    let project = built("run = 'tr a-z A-Z < a.txt > made'");
     substitute(&project, "WRONG\n");
     hermetic(&project, "verify").succeeds();
     let output = hermetic(&project, REBUILD).exits(3).says("not reproduced: main/made");
     assert_eq!(output.says("WRONG").says("FIRST").stdout, "");
 }
 
-#[test]
+#[apply(test!)]
 fn no_cached_result_and_no_cache_folder_is_read() {
-    let Some(project) = built("run = 'head -c 16 /dev/urandom > made'") else { return };
+    let project = built("run = 'head -c 16 /dev/urandom > made'");
     hermetic(&project, REBUILD).exits(3).says("not reproduced");
 
     tiny::set_step(
@@ -46,9 +46,9 @@ fn no_cached_result_and_no_cache_folder_is_read() {
     hermetic(&project, REBUILD).exits(3).says("not reproduced");
 }
 
-#[test]
+#[apply(test!)]
 fn neither_an_unpacked_toolchain_nor_a_blob_is_trusted() {
-    let Some(project) = unbuilt("run = 'cp /etc/hostname made'") else { return };
+    let project = unbuilt("run = 'cp /etc/hostname made'");
     hermetic(&project, "shell -- true").succeeds();
     // A build's own check looks at sizes and times.
     project.sh("cd ../cache/v1/roots/*/root/etc; echo tampered > hostname; touch -r . hostname");
@@ -65,9 +65,9 @@ fn neither_an_unpacked_toolchain_nor_a_blob_is_trusted() {
     assert!(!blob.exists(), "{output:?}");
 }
 
-#[test]
+#[apply(test!)]
 fn what_differs_is_named_before_anything_is_built() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     let refused = |cause: &str| {
         for line in ["verify --source", "verify --rebuild --runtime native"] {
             let output = hermetic(&project, line).exits(3).says(cause);
@@ -89,9 +89,9 @@ fn what_differs_is_named_before_anything_is_built() {
     hermetic(&project, "verify --rebuild --strict --lock ../kept.lock").succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn files_beyond_the_listing_are_left_out_and_told() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     project.write("download.txt", "later\n");
     let output = hermetic(&project, REBUILD).succeeds().prints("did not have it: download.txt");
     output.prints("changed as above");
@@ -107,9 +107,9 @@ fn files_beyond_the_listing_are_left_out_and_told() {
     hermetic(&project, REBUILD).succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn a_listing_cannot_vouch_for_other_source() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     project.write("a.txt", "other\n");
     edit_json(&project, "hermetic-out/sources.json", |list| {
         list["files"][0]["digest"] = json!(sha256("other\n"))
@@ -119,9 +119,9 @@ fn a_listing_cannot_vouch_for_other_source() {
     hermetic(&project, REBUILD).exits(2).says("contains `..`");
 }
 
-#[test]
+#[apply(test!)]
 fn an_option_from_the_receipt_is_told() {
-    let Some(project) = unbuilt("run = 'echo {{word}} > made'\n[options]\nword = 'plain'") else { return };
+    let project = unbuilt("run = 'echo {{word}} > made'\n[options]\nword = 'plain'");
     hermetic(&project, "build --set word=odd").succeeds();
     hermetic(&project, REBUILD).succeeds().prints("taken from the receipt: the option word=odd");
     hermetic(&project, "verify --source --strict").exits(3).says("word=odd");
@@ -129,9 +129,9 @@ fn an_option_from_the_receipt_is_told() {
     hermetic(&project, "verify --source --set word=plain").exits(3).says("not built with word=plain");
 }
 
-#[test]
+#[apply(test!)]
 fn a_replaced_lock_is_told_and_a_release_cannot_bring_its_own() {
-    let Some(project) = unbuilt("run = 'echo $TWIST > made'") else { return };
+    let project = unbuilt("run = 'echo $TWIST > made'");
     project.sh("echo 'env.TWIST = \"1\"' >> ../tiny.toml");
     hermetic(&project, "lock ../tiny.toml -o ../other.lock").succeeds();
     hermetic(&project, "build --lock ../other.lock").succeeds();
@@ -145,11 +145,9 @@ fn a_replaced_lock_is_told_and_a_release_cannot_bring_its_own() {
     hermetic(&project, REBUILD).exits(3).says("other lock");
 }
 
-#[test]
+#[apply(test!)]
 fn a_step_with_git_info_rebuilds_from_a_clone_or_a_tarball() {
-    let Some(project) = unbuilt("git-info = true\nrun = 'echo $GIT_COMMIT $GIT_DESCRIBE > made'") else {
-        return;
-    };
+    let project = unbuilt("git-info = true\nrun = 'echo $GIT_COMMIT $GIT_DESCRIBE > made'");
     project.sh("git init -q; git add .; git commit -qm one; git tag v1.0");
     hermetic(&project, "build").succeeds();
     hermetic(&project, "verify --rebuild --strict").succeeds();
@@ -164,9 +162,9 @@ fn a_step_with_git_info_rebuilds_from_a_clone_or_a_tarball() {
     hermetic(&project, REBUILD).exits(3).says("not plain words");
 }
 
-#[test]
+#[apply(test!)]
 fn a_network_or_a_gpu_needs_the_auditors_consent() {
-    let Some(project) = unbuilt(&format!("network = true\n{COPY}")) else { return };
+    let project = unbuilt(&format!("network = true\n{COPY}"));
     hermetic(&project, "lock").succeeds();
     hermetic(&project, "build").succeeds();
     hermetic(&project, REBUILD).exits(2).says("--allow-network");
@@ -178,9 +176,9 @@ fn a_network_or_a_gpu_needs_the_auditors_consent() {
     hermetic(&project, "attest --rebuild --key ../key -o ../key.json").exits(2).says("--allow-gpu");
 }
 
-#[test]
+#[apply(test!)]
 fn an_earlier_releases_receipt_is_rebuilt_under_todays_rules() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     super::attest(&project, "today", "--rebuild");
     relabel(&project, 1);
     hermetic(&project, REBUILD).succeeds();
@@ -202,9 +200,9 @@ fn relabel(project: &Project, sandbox: u32) {
     project.write(RECEIPT, receipt.replace(&id, &sha256(compact.trim_end_matches(','))));
 }
 
-#[test]
+#[apply(test!)]
 fn a_receipt_of_a_later_contract_is_not_rebuilt_under_this_one() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     relabel(&project, 99);
     hermetic(&project, "verify").succeeds();
     hermetic(&project, REBUILD).exits(2).says("version 99 of the sandbox contract");

@@ -20,7 +20,7 @@ pub fn project() -> Project {
     project
 }
 
-#[test]
+#[apply(test!)]
 fn it_names_every_pin_and_is_the_same_from_any_checkout() {
     let project = project();
     let output = hermetic(&project, "sbom --name demo").succeeds();

@@ -25,9 +25,9 @@ fn sign(project: &Project, kind: &str, statement: &Value) {
     project.write("../forged.json", envelope.to_string());
 }
 
-#[test]
+#[apply(test!)]
 fn one_signature_proves_signed_and_only_rebuilders_meet_a_threshold() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     attest(&project, "a", "");
     attest(&project, "b", "--rebuild");
     attest(&project, "c", "--rebuild");
@@ -53,18 +53,18 @@ fn one_signature_proves_signed_and_only_rebuilders_meet_a_threshold() {
     assert!(!project.cache.exists());
 }
 
-#[test]
+#[apply(test!)]
 fn a_pasted_key_signs_like_a_clean_one() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     attest(&project, "a", "");
     project.write("../pasted", format!("  {}", project.read("../a").replace('\n', " \r\n  ")));
     hermetic(&project, "attest --key ../pasted -o ../pasted.json").succeeds();
     assert_eq!(project.read("../pasted.json"), project.read("../a.json"));
 }
 
-#[test]
+#[apply(test!)]
 fn one_key_counts_once() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     attest(&project, "a", "--rebuild");
     project.sh("cp ../a.json ../twice.json; echo \"alias $(cat ../a.pub) note\" >> ../signers");
     edit_json(&project, "../twice.json", |envelope| {
@@ -75,9 +75,9 @@ fn one_key_counts_once() {
     output.exits(3).says("1 of the 2").says("counted already");
 }
 
-#[test]
+#[apply(test!)]
 fn a_flipped_byte_anywhere_is_refused() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     attest(&project, "a", "");
     let whole = read_json(&project, "../a.json");
     for field in ["/payload", "/signatures/0/sig"] {
@@ -98,9 +98,9 @@ fn a_flipped_byte_anywhere_is_refused() {
     verify_signed(&project, "../a.json").exits(3).says("changed: main/made");
 }
 
-#[test]
+#[apply(test!)]
 fn an_unknown_or_expired_signer_is_refused() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     attest(&project, "a", "");
     project.sh("rm ../signers");
     attest(&project, "b", "");
@@ -118,9 +118,9 @@ fn an_unknown_or_expired_signer_is_refused() {
     verify_signed(&project, "../a.json").exits(2).says("lists no signer");
 }
 
-#[test]
+#[apply(test!)]
 fn a_valid_attestation_of_something_else_differs() {
-    let Some(project) = built("run = 'tr a-z A-Z < a.txt > made'") else { return };
+    let project = built("run = 'tr a-z A-Z < a.txt > made'");
     attest(&project, "a", "--rebuild");
     project.write("unused", "the artifact stays the same");
     hermetic(&project, "build").succeeds();
@@ -135,9 +135,9 @@ fn a_valid_attestation_of_something_else_differs() {
     verify_signed(&project, "../b.json").exits(3).says("other artifact `main/made`");
 }
 
-#[test]
+#[apply(test!)]
 fn nothing_false_is_signed() {
-    let Some(project) = built("run = 'tr a-z A-Z < a.txt > made'") else { return };
+    let project = built("run = 'tr a-z A-Z < a.txt > made'");
     attest(&project, "a", "");
     let again = |flags: &str| hermetic(&project, &format!("attest --key ../a -o ../new.json{flags}"));
     project.write(MADE, "WRONG\n");
@@ -154,9 +154,9 @@ fn nothing_false_is_signed() {
     verify_signed(&project, "../new.json --threshold 1").exits(3).prints("differs");
 }
 
-#[test]
+#[apply(test!)]
 fn a_trusted_key_on_an_unsound_statement_is_refused() {
-    let Some(project) = built(COPY) else { return };
+    let project = built(COPY);
     attest(&project, "a", "");
     let whole = statement(&project, "../a.json");
     sign(&project, IN_TOTO, &whole);
@@ -180,11 +180,9 @@ fn a_trusted_key_on_an_unsound_statement_is_refused() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn one_download_is_checked_with_no_receipt() {
-    let Some(project) = built("run = 'mkdir made; echo 1 > made/debug; echo 2 > made/release'") else {
-        return;
-    };
+    let project = built("run = 'mkdir made; echo 1 > made/debug; echo 2 > made/release'");
     attest(&project, "a", "--rebuild");
     attest(&project, "b", "--rebuild");
     project.sh("cp hermetic-out/main/made/debug ../file; rm -r ./*; mv ../file .; cp file release");

@@ -9,7 +9,7 @@ fn project() -> Project {
     project
 }
 
-#[test]
+#[apply(test!)]
 fn the_receipt_listing_and_observations_still_rebuild_to_their_hashes() {
     let project = project();
     // Only the listing keeps this file out, and only the observations say where the lock is.
@@ -18,14 +18,14 @@ fn the_receipt_listing_and_observations_still_rebuild_to_their_hashes() {
     output.prints("verified: rebuilt (5 artifacts)").prints("later.txt").prints("toolchain/shell.lock");
 }
 
-#[test]
+#[apply(test!)]
 fn the_attestations_still_count() {
     let line =
         "verify ../release --signers ../signers --threshold 2 --attestation ../ed25519.json ../ecdsa.json";
     hermetic(&project(), line).succeeds().prints("2 trusted rebuilders");
 }
 
-#[test]
+#[apply(test!)]
 fn the_bundle_still_rebuilds() {
     hermetic(&project(), "verify --bundle ../thin.tar --rebuild")
         .succeeds()

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use crate::fixture::{BINARY, Project, have, repository};
+use crate::fixture::{BINARY, Project, repository};
+use crate::harness::need;
 
 /// The first fenced block in `language` under a heading of a page in `docs`.
 pub fn block(page: &str, heading: &str, language: &str) -> String {
@@ -11,11 +12,9 @@ pub fn block(page: &str, heading: &str, language: &str) -> String {
     section.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0.to_owned()
 }
 
-#[test]
+#[apply(test!)]
 fn two_of_three_rebuild_cuda12() {
-    if !have(&["ssh-keygen"]) {
-        return;
-    }
+    need(&["ssh-keygen"]);
     let project = Project::example("cuda12");
     project.sh("mkdir ../examples; cp -R . ../examples/cuda12");
     let [script, table] = ["sh", "text"].map(|language| block("auditing.md", "## Two of three", language));

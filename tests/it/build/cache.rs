@@ -5,7 +5,7 @@ use std::fs;
 use super::{COPIED, COPY, RECEIPT, build, copying, manifest, project};
 use crate::fixture::{Project, repository};
 
-#[test]
+#[apply(test!)]
 fn an_unchanged_step_is_cached_from_any_path_umask_and_mtime() {
     let first = copying("one");
     first.write("tool", "#!/bin/sh\n").sh("chmod 755 tool");
@@ -18,7 +18,7 @@ fn an_unchanged_step_is_cached_from_any_path_umask_and_mtime() {
     assert_eq!(first.read("../other/hermetic-out/copy/out"), "one");
 }
 
-#[test]
+#[apply(test!)]
 fn every_change_to_the_source_is_a_miss() {
     let project = copying("one");
     project.sh("mkdir lib; echo a > lib/a; ln -s a lib/link");
@@ -38,7 +38,7 @@ fn every_change_to_the_source_is_a_miss() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn every_change_to_the_step_or_its_toolchain_is_a_miss() {
     let project = copying("one");
     build(&project, &[]);
@@ -58,7 +58,7 @@ fn every_change_to_the_step_or_its_toolchain_is_a_miss() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn what_cannot_shape_the_outputs_is_no_miss() {
     let project = project(&format!("{COPY}inputs = ['in']"));
     project.write("in", "one");
@@ -71,7 +71,7 @@ fn what_cannot_shape_the_outputs_is_no_miss() {
     assert_eq!(build(&project, &["-j", "7", "--offline"]), "copy:cached");
 }
 
-#[test]
+#[apply(test!)]
 fn an_edit_that_keeps_size_and_mtime_rebuilds() {
     let project = copying("000");
     project.sh("touch -d 2001-02-03 in");
@@ -85,7 +85,7 @@ fn an_edit_that_keeps_size_and_mtime_rebuilds() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn no_cache_runs_the_step_and_replaces_its_result() {
     let project = project("[step.now]\nrun = 'date +%N%s > out'\noutputs = ['out']");
     build(&project, &[]);
@@ -97,7 +97,7 @@ fn no_cache_runs_the_step_and_replaces_its_result() {
     assert_eq!(project.read("hermetic-out/now/out"), second);
 }
 
-#[test]
+#[apply(test!)]
 fn offline_names_what_has_not_been_fetched() {
     let project = Project::empty();
     project.write("hermetic.toml", manifest(COPY)).write("in", "");
@@ -105,7 +105,7 @@ fn offline_names_what_has_not_been_fetched() {
     project.hermetic(&["build", "--offline"]).exits(4).says("--offline").says("hermetic fetch");
 }
 
-#[test]
+#[apply(test!)]
 fn a_damaged_result_is_made_anew() {
     // No other test has this content, so the blob can be damaged in the shared store.
     let content = format!("{:?} {}", std::time::SystemTime::now(), std::process::id());
@@ -125,7 +125,7 @@ fn a_damaged_result_is_made_anew() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn one_key_s_record_is_not_taken_for_another_s() {
     let project = copying("one");
     build(&project, &[]);

@@ -5,7 +5,8 @@ use std::process::Command;
 
 use crate::dice::Dice;
 use crate::engine::tiny;
-use crate::fixture::{BINARY, Output, Project, cannot_run, have, run};
+use crate::fixture::{BINARY, Output, Project, run};
+use crate::harness::{need, need_root};
 
 const COMMIT: &str = "git init -q; git add -A; git commit -qm one";
 const LIST: &str = "run = 'find . ! -type d ! -name made | sort | xargs echo >made'";
@@ -44,35 +45,36 @@ fn mapped_edits(project: &Project, folder: &std::path::Path, launcher: &[&str]) 
     assert_eq!(run(&mut python).succeeds().stdout, "AB");
 }
 
-fn with_data() -> Option<Project> {
-    let project = have(&["python3"]).then(|| tiny::project("run = 'cp data made'"))??;
+fn with_data() -> Project {
+    need(&["python3"]);
+    let project = tiny::project("run = 'cp data made'");
     project.write("data", "0");
-    Some(project)
+    project
 }
 
-#[test]
+#[apply(test!)]
 fn an_edit_through_a_mapping_is_seen() {
-    with_data().iter().for_each(|project| mapped_edits(project, &project.dir, &[]));
+    let project = with_data();
+    mapped_edits(&project, &project.dir, &[]);
 }
 
-#[test]
+#[apply(test!)]
 fn an_edit_through_a_mapping_is_seen_in_another_users_file() {
-    if !rustix::process::geteuid().is_root() {
-        return cannot_run("only root can give a file away");
-    }
-    let Some(project) = have(&["setpriv"]).then(with_data).flatten() else { return };
+    need_root("giving a file to another user");
+    need(&["setpriv"]);
+    let project = with_data();
     project.sh("chown 1234 data");
     mapped_edits(&project, &project.dir, &["setpriv", "--bounding-set=-lease", "--inh-caps=-lease"]);
 }
 
-#[test]
+#[apply(test!)]
 fn an_edit_through_a_mapping_is_seen_on_tmpfs() {
-    let (Some(project), memory) = (with_data(), tempfile::tempdir_in("/dev/shm").unwrap()) else { return };
+    let (project, memory) = (with_data(), tempfile::tempdir_in("/dev/shm").unwrap());
     project.sh(&format!("cp -r . '{0}/project'; cp ../tiny.lock ../tiny.tar '{0}'", memory.path().display()));
     mapped_edits(&project, &memory.path().join("project"), &[]);
 }
 
-#[test]
+#[apply(test!)]
 fn random_ignore_rules_leave_out_what_git_leaves_out() {
     const NAMES: [&str; 9] = ["a", "b.c", "B.o", "{a,b}", "x y", "é", "[a]", "#a", "!a"];
     const PARTS: [&str; 20] = [
@@ -97,7 +99,7 @@ fn random_ignore_rules_leave_out_what_git_leaves_out() {
         "b.O",
         "***",
     ];
-    let Some(project) = tiny::project("run = 'touch made'") else { return };
+    let project = tiny::project("run = 'touch made'");
     let mut dice = Dice::new(12);
     for folder in ["", "d/", "d/a.d/", "e/d/"] {
         NAMES.iter().for_each(|name| _ = project.write(&format!("{folder}{name}"), ""));
@@ -132,26 +134,26 @@ fn random_ignore_rules_leave_out_what_git_leaves_out() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_linked_work_tree_has_its_repositorys_excludes() {
-    let Some(project) = tiny::project(LIST) else { return };
+    let project = tiny::project(LIST);
     project.sh(&format!("touch a; {COMMIT}; echo .env >>.git/info/exclude; git worktree add -q ../linked; touch ../linked/.env"));
     project.hermetic(&["-C", "../linked", "build"]).succeeds();
     assert_eq!(project.read("../linked/hermetic-out/main/made"), "./a\n");
 }
 
-#[test]
+#[apply(test!)]
 fn a_sparse_checkout_builds_only_if_it_has_what_is_selected() {
-    let Some(project) = tiny::project(LIST) else { return };
+    let project = tiny::project(LIST);
     project.sh(&format!("mkdir a b; touch a/f b/f; {COMMIT}; git sparse-checkout set --sparse-index a"));
     build(&project, &[]).exits(2).says("sparse checkout").says("b/f");
     tiny::set_step(&project, &format!("{LIST}\ninputs = ['!b']"));
     assert_eq!(made(&project), "./a/f");
 }
 
-#[test]
+#[apply(test!)]
 fn a_link_that_leaves_the_project_stops_the_steps_that_reach_it() {
-    let Some(project) = tiny::project(LIST) else { return };
+    let project = tiny::project(LIST);
     project.sh("mkdir ../common; touch ../common/v a; ln -s ../common/v version; ln -s $PWD/../common shared; ln -s a b");
     for (inputs, link) in
         [("'version'", "`version` is a symlink to `../common/v`"), ("'shared/v'", "`shared` is a symlink")]
@@ -163,10 +165,10 @@ fn a_link_that_leaves_the_project_stops_the_steps_that_reach_it() {
     assert_eq!(made(&project), "./a ./b");
 }
 
-#[test]
+#[apply(test!)]
 fn the_users_files_stay_source_where_outputs_once_went() {
     for prepare in [COMMIT, "true"] {
-        let Some(project) = tiny::project(LIST) else { return };
+        let project = tiny::project(LIST);
         project.sh(&format!("mkdir docs; touch docs/old; {prepare}"));
         build(&project, &["--out", "docs"]).succeeds();
         project.write("docs/new", "");
@@ -174,9 +176,9 @@ fn the_users_files_stay_source_where_outputs_once_went() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_tracked_file_is_source_in_any_folder_that_hermetic_has_marked() {
-    let Some(project) = tiny::project(LIST) else { return };
+    let project = tiny::project(LIST);
     build(&project, &["--out", "release"]).succeeds();
     project.hermetic(&["--cache-dir", "store", "cache", "info"]).succeeds();
     project
@@ -186,9 +188,9 @@ fn a_tracked_file_is_source_in_any_folder_that_hermetic_has_marked() {
     assert_eq!(made(&project), "./hermetic-out/mine ./release/notes ./store/notes");
 }
 
-#[test]
+#[apply(test!)]
 fn any_edit_to_what_is_tracked_is_described_as_dirty() {
-    let Some(project) = tiny::project("git-info = true\nrun = 'echo $GIT_DESCRIBE >made'") else { return };
+    let project = tiny::project("git-info = true\nrun = 'echo $GIT_DESCRIBE >made'");
     project.sh(&format!(
         "git init -q ../lib; (cd ../lib; echo a >f; {COMMIT}); echo a >f; git init -q
          git -c protocol.file.allow=always submodule -q add ../lib; {COMMIT}; git tag v1"
@@ -214,9 +216,9 @@ fn any_edit_to_what_is_tracked_is_described_as_dirty() {
     assert!(!project.outside("ran").exists(), "the repository's own filter was run");
 }
 
-#[test]
+#[apply(test!)]
 fn the_users_own_filter_runs_in_the_users_locale() {
-    let Some(project) = tiny::project("git-info = true\nrun = 'echo $GIT_DESCRIBE >made'") else { return };
+    let project = tiny::project("git-info = true\nrun = 'echo $GIT_DESCRIBE >made'");
     let settings = project.outside("gitconfig");
     project.sh(&format!(
         "export LC_ALL=C.UTF-8 GIT_CONFIG_GLOBAL='{}'; git config --global filter.x.clean 'sed s/./x/'

@@ -9,7 +9,7 @@ fn gated_copy(gate: &Gate) -> Project {
     project(&format!("[step.copy]\nrun = '{}; cp in out'\noutputs = ['out']", gate.wait()))
 }
 
-#[test]
+#[apply(test!)]
 fn an_edit_during_a_build_and_its_revert_leave_no_wrong_result() {
     let gate = Gate::new();
     let project = gated_copy(&gate);
@@ -33,7 +33,7 @@ fn an_edit_during_a_build_and_its_revert_leave_no_wrong_result() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn eight_builds_at_once_run_the_step_once() {
     let gate = Gate::new();
     let project = gated_copy(&gate);
@@ -66,7 +66,7 @@ fn eight_builds_at_once_run_the_step_once() {
     project.sh("cd hermetic-out; sha256sum -c SHA256SUMS");
 }
 
-#[test]
+#[apply(test!)]
 fn a_file_that_keeps_changing_never_gives_a_result_for_other_bytes() {
     let project = super::copying("0");
     let stop = std::sync::atomic::AtomicBool::new(false);

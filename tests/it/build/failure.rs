@@ -1,9 +1,10 @@
 //! A build that fails says why, caches nothing, and leaves the last good output whole.
 
 use super::{COPIED, RECEIPT, build, manifest, project};
-use crate::fixture::{BINARY, have};
+use crate::fixture::BINARY;
+use crate::harness::need;
 
-#[test]
+#[apply(test!)]
 fn a_failed_step_shows_its_log_and_changes_nothing() {
     let project = project("[step.copy]\nrun = 'cp in out; seq 100; ! grep bad in'\noutputs = ['out']");
     project.write("in", "good");
@@ -19,7 +20,7 @@ fn a_failed_step_shows_its_log_and_changes_nothing() {
     assert_eq!((project.read(COPIED), project.read(RECEIPT)), ("good".to_owned(), receipt));
 }
 
-#[test]
+#[apply(test!)]
 fn a_missing_output_points_at_its_pattern_and_names_the_near_file() {
     let project = project(
         "[step.wheel]\nrun = 'mkdir -p build/dist; touch build/dist/x.whl junk'\noutputs = ['dist/*.whl']",
@@ -33,7 +34,7 @@ fn a_missing_output_points_at_its_pattern_and_names_the_near_file() {
     assert!(!project.path(RECEIPT).exists());
 }
 
-#[test]
+#[apply(test!)]
 fn the_usual_mistakes_get_a_hint() {
     let project = project("");
     project.write(".gitignore", "config.h\n").write("config.h", "").sh("git init -q");
@@ -48,7 +49,7 @@ fn the_usual_mistakes_get_a_hint() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn an_output_cannot_reach_outside_its_folder() {
     let project = project("");
     project.write("../secret/key", "secret");
@@ -66,11 +67,9 @@ fn an_output_cannot_reach_outside_its_folder() {
     assert!(!project.path("hermetic-out/a").exists());
 }
 
-#[test]
+#[apply(test!)]
 fn a_full_disk_leaves_the_last_good_output() {
-    if !have(&["unshare", "mount"]) {
-        return;
-    }
+    need(&["unshare", "mount"]);
     let project = project("[step.fill]\nrun = 'head -c $(cat size) /dev/zero > out'\noutputs = ['out']");
     project.write("size", "1000");
     build(&project, &[]);

@@ -11,7 +11,7 @@ pub fn refused(steps: &str, place: &str, message: &str) {
     assert!(!project.path("hermetic-out").exists());
 }
 
-#[test]
+#[apply(test!)]
 fn a_mistake_points_at_its_line() {
     refused("[step.a]\nrun = 'true'\nouputs = ['x']", "4:1", "did you mean `outputs`");
     refused("[steps.a]\nrun = 'true'", "2:2", "did you mean `step`");
@@ -28,7 +28,7 @@ fn a_mistake_points_at_its_line() {
     refused("[step.SHA256SUMS]\nrun = 'true'", "2:7", "kept for hermetic's own files");
 }
 
-#[test]
+#[apply(test!)]
 fn a_missing_or_newer_manifest_is_explained() {
     let project = Project::empty();
     project.hermetic(&["build"]).exits(2).says("`hermetic init` writes one");
@@ -36,7 +36,7 @@ fn a_missing_or_newer_manifest_is_explained() {
     project.write("hermetic.toml", COPY).hermetic(&["build"]).exits(2).says("has no toolchain");
 }
 
-#[test]
+#[apply(test!)]
 fn a_manifest_past_the_limits_is_refused() {
     let project = Project::empty();
     project.write("hermetic.toml", "#".repeat(17 << 20)).hermetic(&["plan"]).exits(2).says("16 MiB");
@@ -45,7 +45,7 @@ fn a_manifest_past_the_limits_is_refused() {
     project.hermetic(&["plan"]).exits(2).says("120 KiB");
 }
 
-#[test]
+#[apply(test!)]
 fn crlf_and_a_bom_give_the_same_receipt() {
     let project = copying("one");
     let text = manifest(
@@ -62,7 +62,7 @@ fn crlf_and_a_bom_give_the_same_receipt() {
     assert_eq!(project.read(RECEIPT), receipt);
 }
 
-#[test]
+#[apply(test!)]
 fn a_chosen_lock_replaces_the_default_but_not_a_step_s_own() {
     let step = |name, keys| {
         format!("[step.{name}]\nrun = 'command -v gcc > has || true'\noutputs = ['has']\n{keys}\n")

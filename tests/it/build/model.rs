@@ -64,12 +64,12 @@ fn walk(seed: u8, rounds: usize) {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_short_walk() {
     walk(0, 25);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn long_walks() {
     (1..=5).for_each(|seed| walk(seed, 100));

@@ -2,7 +2,7 @@
 
 use super::{COPIED, COPY, RECEIPT, build, copying, manifest, project};
 
-#[test]
+#[apply(test!)]
 fn patterns_choose_the_artifacts_and_sha256sum_accepts_them() {
     let project = project(
         r#"[step.a]
@@ -23,7 +23,7 @@ optional-outputs = ["build/*.map"]"#,
     assert!(!project.path("build").exists(), "the checkout was written");
 }
 
-#[test]
+#[apply(test!)]
 fn the_receipt_holds_nothing_of_the_run() {
     let project = copying("one");
     build(&project, &[]);
@@ -42,7 +42,7 @@ fn the_receipt_holds_nothing_of_the_run() {
     assert_eq!(observed["jobs"]["copy"]["cached"], true);
 }
 
-#[test]
+#[apply(test!)]
 fn a_tampered_output_is_put_right() {
     let project = copying("one");
     build(&project, &[]);
@@ -64,7 +64,7 @@ fn a_tampered_output_is_put_right() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn outputs_in_place_are_not_written_again() {
     let project = copying("one");
     let stamp = || project.sh("stat -c '%i %y' hermetic-out/copy/out hermetic-out/receipt.json").stdout;
@@ -74,7 +74,7 @@ fn outputs_in_place_are_not_written_again() {
     assert_eq!(stamp(), first);
 }
 
-#[test]
+#[apply(test!)]
 fn only_hermetic_s_own_files_are_replaced_or_removed() {
     let project = copying("one");
     build(&project, &[]);
@@ -89,7 +89,7 @@ fn only_hermetic_s_own_files_are_replaced_or_removed() {
     assert_eq!(project.read("hermetic-out/other/x"), "mine too");
 }
 
-#[test]
+#[apply(test!)]
 fn output_folders_stand_side_by_side_and_are_no_source() {
     let project = copying("one");
     project.sh("git init -q; git add .; git commit -qm first");

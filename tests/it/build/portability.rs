@@ -2,17 +2,14 @@
 
 use std::fs;
 
-use crate::fixture::{BINARY, Project, cannot_run, have, repository};
+use crate::fixture::{BINARY, Project, repository};
+use crate::harness::{need, need_root};
 
 /// Each build assembles its own toolchain in a cache that holds nothing but the downloads, unless
 /// `download` leaves even those to it.
 fn root_and_a_user_build_the_same_cuda10(download: bool) {
-    if !rustix::process::geteuid().is_root() {
-        return cannot_run("building as two users needs root");
-    }
-    if !have(&["setpriv"]) {
-        return;
-    }
+    need_root("building as two users");
+    need(&["setpriv"]);
     let project = Project::example("cuda10");
     let lock = fs::read_to_string(repository("lockfiles/cuda10.lock")).unwrap();
     let mut offline = "";
@@ -42,12 +39,12 @@ fn root_and_a_user_build_the_same_cuda10(download: bool) {
     assert!(project.read("hermetic-out/kernels/saxpy.ptx").contains(".entry saxpy"));
 }
 
-#[test]
+#[apply(test!)]
 fn from_two_paths_two_caches_and_two_users() {
     root_and_a_user_build_the_same_cuda10(false);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn from_two_empty_caches() {
     root_and_a_user_build_the_same_cuda10(true);

@@ -11,7 +11,7 @@ fn listed(project: &Project) -> String {
     project.read("hermetic-out/list/list").trim_end().replace('\n', " ")
 }
 
-#[test]
+#[apply(test!)]
 fn in_git_it_is_what_is_tracked_or_not_ignored() {
     let project = project(LIST);
     project.sh(
@@ -23,7 +23,7 @@ fn in_git_it_is_what_is_tracked_or_not_ignored() {
     assert_eq!(listed(&project), ".gitignore a.c build/tracked forced.o sub/.gitignore sub/kept.o");
 }
 
-#[test]
+#[apply(test!)]
 fn a_clone_and_a_tarball_of_it_are_the_same_source() {
     let project = project(LIST);
     project.sh(
@@ -35,7 +35,7 @@ fn a_clone_and_a_tarball_of_it_are_the_same_source() {
     assert_eq!(build(&project, &["-C", "../clone/lib"]), "list:cached");
 }
 
-#[test]
+#[apply(test!)]
 fn hermetic_s_own_files_are_left_out_unless_named() {
     let project = project(LIST);
     project.sh("mkdir lockfiles; cp ../lockfiles/shell.lock .; touch lockfiles/x.lock Cargo.lock");
@@ -44,7 +44,7 @@ fn hermetic_s_own_files_are_left_out_unless_named() {
     assert_eq!(listed(&project), "hermetic.toml lockfiles/x.lock");
 }
 
-#[test]
+#[apply(test!)]
 fn inputs_narrow_the_source() {
     let project = project(&format!("{LIST}inputs = ['*.c', 'src/**/*.h', 'docs', '!docs/big', 'absent']"));
     project.sh("mkdir -p src/x docs/big; touch a.c a.h src/b.c src/b.h src/x/c.h docs/d docs/big/e");
@@ -52,7 +52,7 @@ fn inputs_narrow_the_source() {
     assert_eq!(listed(&project), "a.c docs/d src/b.h src/x/c.h");
 }
 
-#[test]
+#[apply(test!)]
 fn a_missing_submodule_is_named() {
     let project = project(LIST);
     project.sh(
@@ -67,7 +67,7 @@ fn a_missing_submodule_is_named() {
         .says("the submodule `vendor/lib` is not checked out");
 }
 
-#[test]
+#[apply(test!)]
 fn lfs_pointers_are_listed() {
     let project = project(LIST);
     let pointer =
@@ -78,7 +78,7 @@ fn lfs_pointers_are_listed() {
     assert_eq!(listed(&project), "c");
 }
 
-#[test]
+#[apply(test!)]
 fn odd_names_work_or_are_named() {
     let project = project(LIST);
     project.write("$(touch x) é,:*", "").write("-rf", "");
@@ -87,7 +87,7 @@ fn odd_names_work_or_are_named() {
     project.hermetic(&["build"]).exits(2).says(r"caf\xE9").says("is not UTF-8");
 }
 
-#[test]
+#[apply(test!)]
 fn a_symlink_is_its_text_and_brings_in_no_other_file() {
     let project = project(
         "[step.a]\nrun = 'readlink link > out; test ! -e link'\noutputs = ['out']\ninputs = ['link']",
@@ -99,7 +99,7 @@ fn a_symlink_is_its_text_and_brings_in_no_other_file() {
     assert_eq!(build(&project, &[]), "a:cached");
 }
 
-#[test]
+#[apply(test!)]
 fn folders_past_the_limit_of_depth_are_refused() {
     let project = project(LIST);
     project.write(&("d/".repeat(210) + "file"), "");

@@ -21,16 +21,16 @@ fn exit_code(mut child: Child) -> Option<i32> {
     child.wait().unwrap().code()
 }
 
-#[test]
+#[apply(test!)]
 fn a_timeout_ends_a_build_whose_output_is_not_read() {
-    let Some(project) = tiny::project("run = 'yes'\ntimeout = 1") else { return };
+    let project = tiny::project("run = 'yes'\ntimeout = 1");
     assert_eq!(exit_code(unread(&project)), Some(1));
 }
 
-#[test]
+#[apply(test!)]
 fn a_signal_ends_a_build_whose_output_is_not_read() {
     let gate = Gate::new();
-    let Some(project) = tiny::project(&format!("run = 'yes & sleep 1; {}'", gate.wait())) else { return };
+    let project = tiny::project(&format!("run = 'yes & sleep 1; {}'", gate.wait()));
     let child = unread(&project);
     gate.holds(1);
     kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
@@ -38,20 +38,20 @@ fn a_signal_ends_a_build_whose_output_is_not_read() {
     gate.holds(0);
 }
 
-#[test]
+#[apply(test!)]
 fn a_slow_reader_loses_nothing() {
-    let Some(project) = tiny::project("run = 'seq 50000; touch made'\ntimeout = '1h'") else { return };
+    let project = tiny::project("run = 'seq 50000; touch made'\ntimeout = '1h'");
     let child = unread(&project);
     std::thread::sleep(std::time::Duration::from_secs(3));
     let stderr = String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap();
     assert_eq!(stderr.lines().filter(|line| line.starts_with("main | ")).count(), 50000);
 }
 
-#[test]
+#[apply(test!)]
 fn a_hangup_ends_a_build_unless_it_is_under_nohup() {
     for (launcher, code) in [("nohup", 0), ("env --default-signal=HUP", 129)] {
         let gate = Gate::new();
-        let Some(project) = tiny::project(&format!("run = '{}; touch made'", gate.wait())) else { return };
+        let project = tiny::project(&format!("run = '{}; touch made'", gate.wait()));
         let mut command = Command::new("env");
         command
             .args(launcher.split(' '))
@@ -69,9 +69,9 @@ fn a_hangup_ends_a_build_unless_it_is_under_nohup() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_wait_names_the_process_that_it_waits_for() {
-    let Some(project) = tiny::project("run = 'touch made'") else { return };
+    let project = tiny::project("run = 'touch made'");
     project.hermetic(&["build"]).succeeds();
     for (held, what) in [("../cache/v1/locks/gate", "the cache"), ("hermetic-out", "the output folder")] {
         let lock = File::open(project.path(held)).unwrap();
@@ -85,10 +85,10 @@ fn a_wait_names_the_process_that_it_waits_for() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn builds_with_different_caches_publish_one_at_a_time() {
     let step = "run = 'mkdir made; for i in $(seq 200); do echo >made/{{v}}$i; done'\n[options]\nv = 'a'";
-    let Some(project) = tiny::project(step) else { return };
+    let project = tiny::project(step);
     for _ in 0..12 {
         let start = |v| {
             Started::new(&mut project.command(&[
@@ -107,11 +107,11 @@ fn builds_with_different_caches_publish_one_at_a_time() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn builds_that_fail_together_each_report_their_own_failure() {
     let step =
         "run = 'for i in $(seq 200); do echo >$i; done; echo {{v}} | tee v; exit 1'\n[options]\nv = 'a'";
-    let Some(project) = tiny::project(step) else { return };
+    let project = tiny::project(step);
     for _ in 0..10 {
         let start = |v| (v, Started::new(&mut project.command(&["build", "--set", &format!("v={v}")])));
         for (v, started) in ["a", "b", "c"].map(start) {
@@ -122,12 +122,10 @@ fn builds_that_fail_together_each_report_their_own_failure() {
     assert_eq!(project.hermetic(&["shell", "--failed", "--", "cat", "v"]).succeeds().stdout, log);
 }
 
-#[test]
+#[apply(test!)]
 fn log_shows_the_run_that_was_cut_short() {
     for signal in [Signal::TERM, Signal::KILL] {
-        let (gate, Some(project)) = (Gate::new(), tiny::project("run = 'echo old; touch made'")) else {
-            return;
-        };
+        let (gate, project) = (Gate::new(), tiny::project("run = 'echo old; touch made'"));
         project.hermetic(&["build"]).succeeds();
         tiny::set_step(&project, &format!("run = 'echo new; {}; touch made'", gate.wait()));
         let started = Started::new(&mut project.command(&["build"]));
@@ -139,10 +137,10 @@ fn log_shows_the_run_that_was_cut_short() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn log_does_not_pass_an_earlier_run_off_as_this_one() {
     let steps = "needs = ['first']\nrun = 'echo {{v}}; touch made'\n[step.first]\nrun = 'test -e a'\n[options]\nv = 'a'";
-    let Some(project) = tiny::project(steps) else { return };
+    let project = tiny::project(steps);
     project.write("a", "").hermetic(&["build"]).succeeds();
     project.hermetic(&["build", "--set", "v=b"]).succeeds();
     project.hermetic(&["log", "main"]).prints("b").says("other inputs");

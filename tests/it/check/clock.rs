@@ -8,7 +8,7 @@ fn passes(lock: &str, run: &str) {
     assert!(took_effect(&output.json()["jobs"][0], "clock"), "{}", output.stdout);
 }
 
-#[test]
+#[apply(test!)]
 fn make_and_tar_see_file_times_that_agree_with_the_clock() {
     passes(
         "shell",
@@ -23,14 +23,14 @@ fn make_and_tar_see_file_times_that_agree_with_the_clock() {
     );
 }
 
-#[test]
+#[apply(test!)]
 fn a_time_that_is_set_reads_back_wherever_it_lies() {
     let now = jiff::Timestamp::now().as_second();
     let [soon, shifted] = [10, 410].map(|days| now + days * 86_400);
     passes("shell", &format!("touch -d @{soon} a; touch -d @{shifted} b; stat -c %Y a b > out"));
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn pythons_timed_waits_end_and_its_bytecode_stays_fresh() {
     passes(
@@ -48,14 +48,14 @@ time.sleep(0.01)'"#,
     );
 }
 
-#[test]
+#[apply(test!)]
 fn a_step_that_minds_the_library_is_checked_without_it() {
     let project = one_step("shell", "echo \"$LD_PRELOAD\" > out");
     let output = project.hermetic(&["check"]).succeeds();
     output.prints("not varied: clock: the step behaves differently under a preloaded library");
 }
 
-#[test]
+#[apply(test!)]
 fn the_seconds_that_escape_the_library_are_still_the_clock() {
     let project = one_step("shell", "env -u LD_PRELOAD date +%s%N > out");
     let verdict = project.hermetic(&["check", "--json"]).exits(3).json();

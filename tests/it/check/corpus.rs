@@ -4,7 +4,8 @@ use Expect::{Named, Removed, Warned};
 use serde_json::Value;
 
 use super::{each, took_effect};
-use crate::fixture::{Project, cannot_run};
+use crate::fixture::Project;
+use crate::harness::skip;
 
 enum Expect {
     /// hermetic removes the cause. With this line in the step it does not, and `check` blames the clock.
@@ -113,6 +114,7 @@ fn names_every_cause(lock: &str, cases: &[Case]) {
     let steps = cases.iter().map(|(name, expect, planted, _)| {
         (name.to_string(), if let Removed(switch) = expect { *switch } else { "" }, *planted)
     });
+    let mut untested = Vec::new();
     for ((name, expect, ..), job) in cases.iter().zip(check(lock, &Vec::from_iter(steps), 3)) {
         let (causes, warnings) = match *expect {
             Removed(_) => (vec!["clock"], vec![]),
@@ -125,12 +127,15 @@ fn names_every_cause(lock: &str, cases: &[Case]) {
             _ => "clock",
         };
         if !took_effect(&job, needed) {
-            cannot_run(&format!("`{name}` needs a machine where `{needed}` can vary"));
+            untested.push(format!("`{name}` needs a machine where `{needed}` can vary"));
             continue;
         }
         let found = (each(&job["causes"], "cause"), each(&job["warnings"], "kind"));
         assert_eq!(job["reproducible"], causes.is_empty(), "{job:#}");
         assert_eq!(found, (causes, warnings), "{job:#}");
+    }
+    if !untested.is_empty() {
+        skip(&format!("the other cases passed, but {}", untested.join(", and ")));
     }
 }
 
@@ -144,33 +149,33 @@ fn raises_no_alarm(lock: &str, cases: &[Case]) {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn causes_in_scripts_are_named() {
     names_every_cause("shell", SHELL);
 }
 
-#[test]
+#[apply(test!)]
 fn clean_scripts_pass() {
     raises_no_alarm("shell", SHELL);
 }
 
-#[test]
+#[apply(test!)]
 fn causes_in_compiled_code_are_named() {
     names_every_cause("gcc7", COMPILED);
 }
 
-#[test]
+#[apply(test!)]
 fn clean_compiled_code_passes() {
     raises_no_alarm("gcc7", COMPILED);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn causes_in_python_are_named() {
     names_every_cause("py36", PYTHON);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn clean_python_passes() {
     raises_no_alarm("py36", PYTHON);

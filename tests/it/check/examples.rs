@@ -2,7 +2,7 @@
 
 use crate::fixture::{Project, repository};
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn every_example_passes() {
     let folders = std::fs::read_dir(repository("examples")).unwrap().map(|entry| entry.unwrap().path());

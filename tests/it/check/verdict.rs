@@ -20,7 +20,7 @@ run = "cat /in/stamp/*/out > out"
 outputs = ["out"]
 "#;
 
-#[test]
+#[apply(test!)]
 fn names_the_first_job_that_differs_and_not_those_that_inherit_it() {
     let project = Project::new(CHAIN);
     project
@@ -41,7 +41,7 @@ fn names_the_first_job_that_differs_and_not_those_that_inherit_it() {
     assert!(page.contains("first <code>stamp/1</code></h1>"), "{page}");
 }
 
-#[test]
+#[apply(test!)]
 fn a_source_may_hold_what_a_build_on_the_host_left() {
     let project = one_step("shell", "echo made > out");
     project.write("out", "left");
@@ -49,7 +49,7 @@ fn a_source_may_hold_what_a_build_on_the_host_left() {
     project.hermetic(&["check"]).exits(0).prints("one: same\n");
 }
 
-#[test]
+#[apply(test!)]
 fn only_one_job_of_a_matrix_is_narrowed_down() {
     Project::new(&CHAIN.replace("$(date +%F)", "$JOBS"))
         .hermetic(&["check"])
@@ -58,7 +58,7 @@ fn only_one_job_of_a_matrix_is_narrowed_down() {
         .prints("stamp/2: differs\n  cause: not sought");
 }
 
-#[test]
+#[apply(test!)]
 fn takes_the_selection_of_build() {
     let project = Project::new(CHAIN);
     let verdict = project.hermetic(&["check", "stamp", "--only", "n=2", "--json"]).exits(3).json();
@@ -70,7 +70,7 @@ fn takes_the_selection_of_build() {
     project.hermetic(&["check", "stmap"]).exits(2).says("did you mean `stamp`?");
 }
 
-#[test]
+#[apply(test!)]
 fn reads_no_result_and_leaves_none() {
     let project = one_step("shell", "echo running >&2; echo $JOBS $(date +%Y) > out");
     project.hermetic(&["check"]).exits(3);
@@ -82,19 +82,19 @@ fn reads_no_result_and_leaves_none() {
     assert_eq!(project.read("hermetic-out/one/out"), built);
 }
 
-#[test]
+#[apply(test!)]
 fn a_step_that_fails_plainly_is_a_failed_step() {
     one_step("shell", "exit 7").hermetic(&["check"]).exits(1);
 }
 
-#[test]
+#[apply(test!)]
 fn a_step_that_fails_only_when_varied_shows_its_log() {
     let project = one_step("shell", "[ $$ -lt 1000 ] || { echo id too long; exit 7; }; : > out");
     let output = project.hermetic(&["check"]).exits(3);
     output.prints("one: fails when varied").prints("cause: process ids").says("id too long");
 }
 
-#[test]
+#[apply(test!)]
 fn a_host_specific_step_gets_no_warning() {
     let manifest = "lock = 'shell.lock'\n[step.one]\nrun = ': > out'\noutputs = ['out']\nenv = { CFLAGS = '-march=native' }\n";
     let project = Project::new(manifest);
@@ -103,7 +103,7 @@ fn a_host_specific_step_gets_no_warning() {
     assert!(!project.hermetic(&["check"]).succeeds().stdout.contains("warning"));
 }
 
-#[test]
+#[apply(test!)]
 fn a_variation_that_the_step_cannot_see_is_not_claimed() {
     let project = one_step("shell", ": > out");
     project.write("hermetic.toml", project.read("hermetic.toml") + "env = { PATH = '/nowhere' }\n");
@@ -112,10 +112,10 @@ fn a_variation_that_the_step_cannot_see_is_not_claimed() {
     assert!(took_effect(job, "process-ids") && !took_effect(job, "kernel"), "{job:#}");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn an_engine_varies_what_it_can_and_says_what_it_cannot() {
-    let Some(docker) = Runtime::Docker.runner() else { return };
+    let docker = Runtime::Docker.runner();
     docker
         .hermetic(&one_step("shell", "date +%Y > out; uname -r >> out"), &["check"])
         .exits(3)

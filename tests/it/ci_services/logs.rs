@@ -26,7 +26,7 @@ fn build(project: &Project, service: &str) -> Output {
     run(command.env(service, "true").env("GITHUB_STEP_SUMMARY", project.outside("summary.md")))
 }
 
-#[test]
+#[apply(test!)]
 fn jobs_that_run_at_once_get_groups_that_do_not_mix() {
     let project = Project::new(OVERLAPPING);
     for (service, start, end) in [
@@ -57,7 +57,7 @@ fn jobs_that_run_at_once_get_groups_that_do_not_mix() {
     assert!(summary.contains(&project.sh("sha256sum hermetic-out/receipt.json").stdout[..64]));
 }
 
-#[test]
+#[apply(test!)]
 fn a_steps_text_stays_text() {
     let project = Project::new(COMMAND_LIKE);
     let log = build(&project, "GITHUB_ACTIONS").exits(1).says("fails | ::error::x").stderr;
@@ -71,7 +71,7 @@ fn a_steps_text_stays_text() {
     assert!(error.contains("```") && error.lines().skip(1).all(|line| line.starts_with("    ")), "{error}");
 }
 
-#[test]
+#[apply(test!)]
 fn a_summary_that_cannot_be_written_is_only_a_warning() {
     let project = Project::new(&crate::native::manifest("true"));
     project.hermetic(&["build", "--summary", "absent/summary.md"]).succeeds().says("warning: cannot write");

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::fixture::{BINARY, Output, Project, have, repository, run};
+use crate::fixture::{BINARY, Output, Project, repository, run};
+use crate::harness::need;
 use crate::native::manifest;
 
 /// A runner that says it restricts user namespaces, and whose `sudo` only takes a note.
@@ -34,7 +35,7 @@ fn step(project: &Project, name: &str, variables: &[(&str, &str)]) -> Output {
 
 const LIFTED: &str = "sudo -n sysctl -w kernel.apparmor_restrict_unprivileged_userns=0";
 
-#[test]
+#[apply(test!)]
 fn the_action_lifts_the_restriction_only_where_it_may() {
     let project = runner();
     for (input, environment, lifts) in [
@@ -55,11 +56,9 @@ fn the_action_lifts_the_restriction_only_where_it_may() {
     );
 }
 
-#[test]
+#[apply(test!)]
 fn with_the_actions_results_a_new_runner_needs_no_toolchain() {
-    if !have(&["jq"]) {
-        return;
-    }
+    need(&["jq"]);
     let (first, second) = (runner(), runner());
     let variables = [
         ("INPUT_JOBS", "it"),
@@ -87,7 +86,7 @@ fn with_the_actions_results_a_new_runner_needs_no_toolchain() {
     step(&first, "build", &variables).exits(1);
 }
 
-#[test]
+#[apply(test!)]
 fn the_gitlab_job_keeps_its_results_out_of_the_source() {
     #[derive(serde::Deserialize)]
     struct Job {

@@ -34,7 +34,7 @@ fn kept_after_a_failure(runner: &Runner) {
     assert_eq!(report(runner, project.write("run", "b")), "ab\n");
 }
 
-#[test]
+#[apply(test!)]
 fn a_result_from_a_full_folder_is_marked_and_checks_and_audits_run_with_an_empty_one() {
     let project = probe(COUNT, "caches = ['/ccache']");
     for (run, marked) in [("a", false), ("b", true)] {
@@ -46,7 +46,7 @@ fn a_result_from_a_full_folder_is_marked_and_checks_and_audits_run_with_an_empty
     project.hermetic(&["check"]).succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn jobs_and_checkouts_have_folders_of_their_own() {
     let keys = "caches = ['/ccache']\nmatrix.way = ['x', 'y']";
     let (first, mut second) = (probe(COUNT, keys), probe(COUNT, keys));
@@ -59,7 +59,7 @@ fn jobs_and_checkouts_have_folders_of_their_own() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_second_build_waits_for_the_folder_and_a_kill_frees_it() {
     let sleep = unique_sleep();
     let project = probe(&format!("{COUNT}; grep -q b run || {sleep}"), "caches = ['/ccache']");
@@ -73,7 +73,7 @@ fn a_second_build_waits_for_the_folder_and_a_kill_frees_it() {
     assert_eq!(project.read(REPORT), "ab\n");
 }
 
-#[test]
+#[apply(test!)]
 fn only_the_set_of_paths_is_in_the_action() {
     let id = |keys: &str| {
         probe("", keys).hermetic(&["build", "--json"]).succeeds().json()["jobs"][0]["action_id"].clone()
@@ -83,7 +83,7 @@ fn only_the_set_of_paths_is_in_the_action() {
     assert_eq!((id("caches = []"), id("caches = ['/b/', '/./a']")), (none, two));
 }
 
-#[test]
+#[apply(test!)]
 fn a_path_that_cannot_serve_is_refused_with_the_reason() {
     for (paths, cause) in [
         ("'ccache'", "needs an absolute path"),

@@ -1,26 +1,16 @@
 //! Limits on memory and processes fail a step that meets them, and change no other.
 
 use super::{REPORT, Runner, Runtime, on_every_runtime, probe};
-use crate::fixture::cannot_run;
+use crate::harness::need_root;
 
 on_every_runtime!(memory, processes);
 
 /// Holds 100 MB: `tail` keeps a line until it ends.
 const HUNGRY: &str = "head -c 100000000 /dev/zero | tail -n 1 >/dev/null";
 
-fn may_limit() -> bool {
-    let is_root = rustix::process::geteuid().is_root();
-    if !is_root {
-        cannot_run("making cgroups needs root");
-    }
-    is_root
-}
-
 /// The step's own status is 0, which must not get its result cached.
 fn memory(runner: &Runner) {
-    if !may_limit() {
-        return;
-    }
+    need_root("making cgroups");
     let project = probe(&format!("{HUNGRY} && echo fed || echo starved"), "");
     runner
         .hermetic(&project, &["build", "--max-memory", "48M"])
@@ -37,9 +27,7 @@ fn memory(runner: &Runner) {
 }
 
 fn processes(runner: &Runner) {
-    if !may_limit() {
-        return;
-    }
+    need_root("making cgroups");
     // Each `timeout` waits for its child, and does not try again as a shell would.
     let nested = |depth: usize| probe(&format!("{} true || true", "timeout 600 ".repeat(depth)), "");
     runner.hermetic(&nested(26), &["build", "--max-processes", "30"]).succeeds();
@@ -49,11 +37,9 @@ fn processes(runner: &Runner) {
         .says("a limit of 30 processes");
 }
 
-#[test]
+#[apply(test!)]
 fn without_a_limit_of_its_own_a_step_killed_for_memory_is_told_so() {
-    if !may_limit() {
-        return;
-    }
+    need_root("making cgroups");
     // A limited build beside it stands in for a full machine: the kernel has one count for both.
     let sleep = super::unique_sleep();
     let waiting = probe(&sleep, "");
@@ -65,9 +51,9 @@ fn without_a_limit_of_its_own_a_step_killed_for_memory_is_told_so() {
     crate::fixture::Output::from(build.wait_with_output().unwrap()).exits(1).says("for lack of memory");
 }
 
-#[test]
+#[apply(test!)]
 fn a_machine_without_cgroups_refuses_a_limit() {
-    let (project, native) = (probe("", ""), Runtime::Native.runner().unwrap());
+    let (project, native) = (probe("", ""), Runtime::Native.runner());
     let build = native.command(&project, &["build", "--max-memory", "1G"]);
     crate::native::wrapped(
         crate::native::OWN_NAMESPACE,

@@ -11,7 +11,7 @@ mod service;
 mod shell;
 mod view;
 
-pub use runtimes::{Runner, Runtime, eventually, find_process, is_running, unique_sleep};
+pub use runtimes::{Runner, Runtime, eventually, find_process, is_running, need_docker, unique_sleep};
 pub use service::Service;
 
 use crate::fixture::Project;
@@ -24,11 +24,9 @@ macro_rules! on_every_runtime {
         })+
     };
     (@each $test:ident: $($name:ident $runtime:ident),+) => {
-        $(#[test]
+        $(#[apply(test!)]
         fn $name() {
-            if let Some(runner) = crate::conformance::Runtime::$runtime.runner() {
-                super::$test(&runner);
-            }
+            super::$test(&crate::conformance::Runtime::$runtime.runner());
         })+
     };
 }

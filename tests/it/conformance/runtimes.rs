@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use rustix::process::Pid;
 
 use super::Service;
-use crate::fixture::{Output, Project, cannot_run, have, run};
+use crate::fixture::{Output, Project, run};
+use crate::harness::{need, skip};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Runtime {
@@ -22,26 +23,26 @@ pub enum Runtime {
 }
 
 impl Runtime {
-    /// `None`, after `cannot_run`, if this machine lacks it.
-    pub fn runner(self) -> Option<Runner> {
-        static PODMAN: OnceLock<Option<Service>> = OnceLock::new();
+    /// Skips the test if this machine lacks the runtime.
+    pub fn runner(self) -> Runner {
+        static PODMAN: OnceLock<Service> = OnceLock::new();
         match self {
-            Self::Native => Some(Runner { flag: "native", env: None }),
-            Self::NativeCopy => {
-                Some(Runner { flag: "native", env: Some(("HERMETIC_SOURCE_MODE", "copy".into())) })
+            Self::Native => Runner { flag: "native", env: None },
+            Self::NativeCopy => Runner { flag: "native", env: Some(("HERMETIC_SOURCE_MODE", "copy".into())) },
+            Self::Docker => {
+                need_docker();
+                Runner { flag: "docker", env: None }
             }
-            Self::Docker if !have(&["docker"]) => None,
-            Self::Docker if run(Command::new("docker").arg("version")).code == Some(0) => {
-                Some(Runner { flag: "docker", env: None })
-            }
-            Self::Podman if let Some(service) = PODMAN.get_or_init(Service::podman) => {
-                Some(Runner::on(service))
-            }
-            Self::Docker | Self::Podman => {
-                cannot_run(&format!("no {self:?} engine answers"));
-                None
-            }
+            Self::Podman => Runner::on(PODMAN.get_or_init(Service::podman)),
         }
+    }
+}
+
+/// Skips the test unless the machine's own engine answers.
+pub fn need_docker() {
+    need(&["docker"]);
+    if run(Command::new("docker").arg("version")).code != Some(0) {
+        skip("no Docker engine answers");
     }
 }
 

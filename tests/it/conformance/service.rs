@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use super::eventually;
-use crate::fixture::{Output, cannot_run, have, run};
+use crate::fixture::{Output, run};
+use crate::harness::{log, need, need_root};
 
 /// The engine lives in namespaces of its own, which end with all their processes and mounts when
 /// stdin closes: when the guard is dropped, or this program ends in any way.
@@ -43,11 +44,11 @@ impl Service {
     /// The user and group of `rootless_podman`.
     pub const NOBODY: u32 = 65534;
 
-    pub fn podman() -> Option<Self> {
+    pub fn podman() -> Self {
         Self::start(&["podman", "runc"], "", PODMAN, &[])
     }
 
-    pub fn rootless_podman() -> Option<Self> {
+    pub fn rootless_podman() -> Self {
         let start = format!(
             r#"echo {id}:3000000:65536 >ids; mount --bind ids /etc/subuid; mount --bind ids /etc/subgid
             chown {id}:{id} own; export HOME="$PWD/own" XDG_RUNTIME_DIR="$PWD/own"
@@ -59,18 +60,14 @@ impl Service {
 
     /// `programs` are scripts to put on its `PATH`, by name. It has a network of its own, since
     /// even with no bridge it would remove that of the machine's engine.
-    pub fn dockerd(programs: &[(&str, &str)]) -> Option<Self> {
+    pub fn dockerd(programs: &[(&str, &str)]) -> Self {
         Self::start(&["dockerd"], "--net", DOCKERD, programs)
     }
 
-    fn start(needed: &[&str], namespaces: &str, start: &str, programs: &[(&str, &str)]) -> Option<Self> {
-        if !have(needed) || !have(&["docker", "unshare"]) {
-            return None;
-        }
-        if !rustix::process::geteuid().is_root() {
-            cannot_run("starting a container engine needs root");
-            return None;
-        }
+    fn start(needed: &[&str], namespaces: &str, start: &str, programs: &[(&str, &str)]) -> Self {
+        need(needed);
+        need(&["docker", "unshare"]);
+        need_root("starting a container engine");
         // Sockets and Podman's run folder need short paths.
         let dir = tempfile::Builder::new().prefix("engine").tempdir_in("/tmp").unwrap().keep();
         let open = |path: PathBuf, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
@@ -96,7 +93,7 @@ impl Service {
             service.socket().exists() && service.try_docker(&["ps"]).code == Some(0)
         });
         open(service.socket(), 0o666);
-        Some(service)
+        service
     }
 
     fn socket(&self) -> PathBuf {
@@ -136,10 +133,11 @@ impl Service {
 impl Drop for Service {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!(
-                "--- the engine's log\n{}",
-                fs::read_to_string(self.dir.join("log")).unwrap_or_default()
-            );
+            let text = fs::read_to_string(self.dir.join("log")).unwrap_or_default();
+            log(&format!(
+                "--- the engine's log
+{text}"
+            ));
         }
         drop(self.keeper.wait());
     }

@@ -4,7 +4,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
 use super::{Runner, on_every_runtime, probe};
-use crate::fixture::{BINARY, have};
+use crate::fixture::BINARY;
+use crate::harness::need;
 
 on_every_runtime!(streams_and_status, terminal);
 
@@ -23,9 +24,7 @@ fn streams_and_status(runner: &Runner) {
 }
 
 fn terminal(runner: &Runner) {
-    if !have(&["script"]) {
-        return;
-    }
+    need(&["script"]);
     let project = probe("", "");
     // The first byte printed is one that an engine's client could take for the start of a frame.
     let inside = r#"trap 'echo interrupted; exit 9' INT; printf '\1'; echo size $(stty size </dev/tty)

@@ -115,7 +115,7 @@ fn same_as_native(runner: &Runner) {
         find /opt /bin/ /usr ! -type d -printf '%p %y %m %U:%G %s %l\n' -type f -printf '%p %Ts\n' | sort | sha256sum"#,
         "",
     );
-    let native = report(&Runtime::Native.runner().unwrap(), &project);
+    let native = report(&Runtime::Native.runner(), &project);
     assert!(native.contains("localhost"), "{native}");
     run(&mut runner.command(&project, &["build", "--no-cache"])).succeeds();
     assert_eq!(project.read(REPORT), native);

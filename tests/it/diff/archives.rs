@@ -5,7 +5,8 @@ use std::io::{Cursor, Write};
 use zip::write::SimpleFileOptions;
 
 use super::{causes, differences};
-use crate::fixture::{Project, have};
+use crate::fixture::Project;
+use crate::harness::need;
 
 pub fn zip_of(options: SimpleFileOptions, members: &[(&str, &[u8])]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
@@ -33,7 +34,7 @@ fn between(a: impl AsRef<[u8]>, b: impl AsRef<[u8]>) -> Vec<String> {
     causes(Project::empty().write("a", a).write("b", b), "a", "b")
 }
 
-#[test]
+#[apply(test!)]
 fn finds_one_line_under_every_compression() {
     type Compress = fn(&[u8]) -> Vec<u8>;
     let compressors: [Compress; 4] = [
@@ -57,7 +58,7 @@ fn finds_one_line_under_every_compression() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn tells_apart_a_zips_times_modes_order_members_and_compression() {
     let plain = SimpleFileOptions::default();
     let text = "some text ".repeat(50);
@@ -84,7 +85,7 @@ fn tells_apart_a_zips_times_modes_order_members_and_compression() {
     );
 }
 
-#[test]
+#[apply(test!)]
 fn members_with_one_size_and_one_crc_still_differ() {
     // Any data followed by its own CRC has the same CRC.
     let [a, b] = [b"first", b"other"].map(|data| [&data[..], &crc32fast::hash(data).to_le_bytes()].concat());
@@ -93,7 +94,7 @@ fn members_with_one_size_and_one_crc_still_differ() {
     assert!(between(a, b)[0].starts_with("content: x > "));
 }
 
-#[test]
+#[apply(test!)]
 fn a_change_to_any_byte_is_reported() {
     let project = Project::empty();
     let inner = gzip(&tar_of("x", b"content"));
@@ -114,11 +115,9 @@ fn a_change_to_any_byte_is_reported() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn reads_the_headers_of_real_tar_gzip_and_ar() {
-    if !have(&["tar", "gzip", "ar"]) {
-        return;
-    }
+    need(&["tar", "gzip", "ar"]);
     let project = Project::empty();
     project.sh("echo text > x; touch -d @1500000000 x
         tar cf a.tar x; gzip -c x > a.gz; ar rcU a.a x
@@ -133,11 +132,9 @@ fn reads_the_headers_of_real_tar_gzip_and_ar() {
         .prints("- 2017-07-14 02:40:00 UTC\n  + 2020-09-13 12:26:40 UTC");
 }
 
-#[test]
+#[apply(test!)]
 fn reads_the_time_and_the_path_in_bytecode() {
-    if !have(&["python3"]) {
-        return;
-    }
+    need(&["python3"]);
     let project = Project::empty();
     project.sh(r#"unset SOURCE_DATE_EPOCH; echo 'x = 1' > m.py
         compile() { python3 -c "import py_compile; py_compile.compile('m.py', '$1', '$2')"; }

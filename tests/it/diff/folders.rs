@@ -2,7 +2,7 @@
 
 use crate::fixture::Project;
 
-#[test]
+#[apply(test!)]
 fn lists_contents_modes_links_and_missing_entries_but_not_times() {
     let project = Project::empty();
     project.sh("umask 022; mkdir -p a/sub; echo 1 > 'a/sub/é x'; echo run > a/tool; ln -s tool a/link
@@ -20,7 +20,7 @@ fn lists_contents_modes_links_and_missing_entries_but_not_times() {
     );
 }
 
-#[test]
+#[apply(test!)]
 fn bad_arguments_are_named() {
     let project = Project::empty();
     project.write("folder/file", "").sh("mkfifo pipe");

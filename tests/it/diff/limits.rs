@@ -4,7 +4,7 @@ use super::archives::gzip;
 use super::differences;
 use crate::fixture::Project;
 
-#[test]
+#[apply(test!)]
 fn nesting_stops_at_sixteen() {
     let nested = |depth| {
         let project = Project::empty();
@@ -17,7 +17,7 @@ fn nesting_stops_at_sixteen() {
     nested(17).prints("nested deeper than the limit of 16");
 }
 
-#[test]
+#[apply(test!)]
 fn expansion_stops_at_its_limit() {
     let project = Project::empty();
     // Frames add up: 8 GiB from a file of under a megabyte, were it all expanded.
@@ -28,7 +28,7 @@ fn expansion_stops_at_its_limit() {
     project.hermetic(&["diff", "a", "b"]).exits(3).prints("it expands to more than");
 }
 
-#[test]
+#[apply(test!)]
 fn a_damaged_archive_is_compared_as_bytes() {
     let project = Project::empty();
     let whole = gzip("some text\n".repeat(1000).as_bytes());
@@ -36,7 +36,7 @@ fn a_damaged_archive_is_compared_as_bytes() {
     project.hermetic(&["diff", "a", "b"]).exits(3).prints("compared as plain bytes, since it is damaged");
 }
 
-#[test]
+#[apply(test!)]
 fn lists_are_cut_short() {
     let project = Project::empty();
     for name in ["a", "b"] {

@@ -21,7 +21,7 @@ fn built_twice() -> Project {
     project
 }
 
-#[test]
+#[apply(test!)]
 fn names_the_inputs_and_descends_into_artifacts_whose_hash_holds() {
     let project = built_twice();
     let diff = |cache: &str| {
@@ -39,7 +39,7 @@ fn names_the_inputs_and_descends_into_artifacts_whose_hash_holds() {
     diff("").prints(inside);
 }
 
-#[test]
+#[apply(test!)]
 fn receipts_are_the_same_only_if_their_bytes_are() {
     let project = built_twice();
     project.hermetic(&["diff", "../a/receipt.json", "../a/receipt.json"]).succeeds();

@@ -2,7 +2,7 @@
 
 use crate::fixture::Project;
 
-#[test]
+#[apply(test!)]
 fn the_page_is_self_contained_and_escaped() {
     let project = Project::empty();
     let name = "<img src=x>\".txt";
@@ -17,7 +17,7 @@ fn the_page_is_self_contained_and_escaped() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn control_characters_do_not_reach_the_terminal() {
     let project = Project::empty();
     project.write("a/x\x1b[2J\nthe same", "\x1b[31m\u{202e}1\n").write("b/x\x1b[2J\nthe same", "\u{9b}2\n");

@@ -3,7 +3,7 @@
 use super::{causes, differences};
 use crate::fixture::Project;
 
-#[test]
+#[apply(test!)]
 fn equal_files_exit_with_zero() {
     let project = Project::empty();
     project.write("a", "same\n").write("b", "same\n");
@@ -11,7 +11,7 @@ fn equal_files_exit_with_zero() {
     assert_eq!(project.hermetic(&["diff", "a", "b", "--json"]).succeeds().json()["same"], true);
 }
 
-#[test]
+#[apply(test!)]
 fn shows_each_changed_line_with_its_number_and_kind() {
     let project = Project::empty();
     let filler = "filler\n".repeat(100_000);
@@ -26,7 +26,7 @@ fn shows_each_changed_line_with_its_number_and_kind() {
     );
 }
 
-#[test]
+#[apply(test!)]
 fn shows_differences_that_the_eye_would_miss() {
     let project = Project::empty();
     project.write("unix", "x\n").write("dos", "x\r\n").write("bare", "x").write("empty", "");
@@ -37,14 +37,14 @@ fn shows_differences_that_the_eye_would_miss() {
     project.hermetic(&["diff", "acute", "grave"]).exits(3).prints("- caf\\xe9\n  + caf\\xe8");
 }
 
-#[test]
+#[apply(test!)]
 fn shuffled_lines_are_an_order() {
     let project = Project::empty();
     project.write("a", "head\nx\ny\nz\n").write("b", "head\nz\nx\ny\n");
     assert_eq!(causes(&project, "a", "b"), ["order: order of the lines from line 2"]);
 }
 
-#[test]
+#[apply(test!)]
 fn finds_places_far_apart_in_a_large_file() {
     let project = Project::empty();
     let mut bytes = vec![0; 20 << 20];

@@ -45,20 +45,20 @@ fn takes_over_where_native_is_denied(engine: &Service) {
     assert!(!engine.docker(&["images"]).contains("draft"));
 }
 
-#[test]
+#[apply(test!)]
 fn docker_takes_over_where_native_is_denied() {
-    dockerd().iter().for_each(takes_over_where_native_is_denied);
+    takes_over_where_native_is_denied(&dockerd());
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn podman_takes_over_where_native_is_denied() {
-    Service::podman().iter().for_each(takes_over_where_native_is_denied);
+    takes_over_where_native_is_denied(&Service::podman());
 }
 
-#[test]
+#[apply(test!)]
 fn with_no_engine_the_error_gives_the_remedy() {
-    let Some(project) = tiny::project("run = 'touch made'") else { return };
+    let project = tiny::project("run = 'touch made'");
     let nowhere = format!("unix://{}", project.outside("no.sock").display());
     let build =
         |address: &str| run(project.command(&["build", "--runtime", "docker"]).env("DOCKER_HOST", address));
@@ -66,9 +66,9 @@ fn with_no_engine_the_error_gives_the_remedy() {
     build("fd://").exits(4).says("only unix:// and plain tcp://");
 }
 
-#[test]
+#[apply(test!)]
 fn a_cache_hit_contacts_no_daemon() {
-    let (Some(engine), Some(project)) = (dockerd(), tiny::project("run = 'touch made'")) else { return };
+    let (engine, project) = (dockerd(), tiny::project("run = 'touch made'"));
     let build =
         |address: &str| run(project.command(&["build", "--runtime", "docker"]).env("DOCKER_HOST", address));
     build(&engine.address()).succeeds();

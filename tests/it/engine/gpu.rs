@@ -20,8 +20,8 @@ if grep -q NVIDIA_VISIBLE_DEVICES=GPU-known "$config"; then
 fi
 "#;
 
-fn project() -> Option<Project> {
-    let project = tiny::project(STEP)?;
+fn project() -> Project {
+    let project = tiny::project(STEP);
     let library = project.outside("driver/libcuda.so.1");
     let edits = serde_json::json!({
         "env": ["DRIVER=stand-in"],
@@ -31,7 +31,7 @@ fn project() -> Option<Project> {
     let devices = [serde_json::json!({ "name": "0", "containerEdits": edits })];
     let spec = serde_json::json!({ "cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices });
     project.write("../driver/gpu.json", spec.to_string()).write("../driver/libcuda.so.1", "library\n");
-    Some(project)
+    project
 }
 
 fn build(engine: &Service, project: &Project) -> Output {
@@ -55,20 +55,20 @@ fn name_the_gpu(project: &Project, uuid: &str) {
 }
 
 fn devices_and_driver_files_are_passed(engine: &Service) {
-    project().iter().for_each(|project| assert_arrives(engine, project));
+    assert_arrives(engine, &project());
 }
 
-#[test]
+#[apply(test!)]
 fn podman_is_sent_no_request_to_ignore() {
-    let (Some(engine), Some(project)) = (Service::podman(), project()) else { return };
+    let (engine, project) = (Service::podman(), project());
     name_the_gpu(&project, "GPU-known");
     assert_arrives(&engine, &project);
 }
 
-#[test]
+#[apply(test!)]
 fn a_request_is_proved_from_inside() {
     let hook = [("nvidia-container-runtime-hook", HOOK)];
-    let (Some(engine), Some(project)) = (Service::dockerd(&hook), project()) else { return };
+    let (engine, project) = (Service::dockerd(&hook), project());
     name_the_gpu(&project, "GPU-known");
     assert_arrives(&engine, &project);
 
@@ -78,7 +78,7 @@ fn a_request_is_proved_from_inside() {
 }
 
 /// Where NVIDIA's runtime is the default, it reads the variables that this `runc` writes down.
-#[test]
+#[apply(test!)]
 fn a_variable_brings_no_gpu() {
     let runc = r#"#!/bin/sh
 for word; do
@@ -90,9 +90,7 @@ PATH=${PATH#*:} exec runc "$@"
     let seen = tempfile::NamedTempFile::new().unwrap();
     let runc = runc.replace("$SEEN", seen.path().to_str().unwrap());
     let step = "env = { NVIDIA_VISIBLE_DEVICES = 'all' }\nrun = 'echo $NVIDIA_VISIBLE_DEVICES > made'";
-    let (Some(engine), Some(project)) = (Service::dockerd(&[("runc", &runc)]), tiny::project(step)) else {
-        return;
-    };
+    let (engine, project) = (Service::dockerd(&[("runc", &runc)]), tiny::project(step));
     build(&engine, &project).succeeds();
     assert_eq!(project.read("hermetic-out/main/made"), "all\n");
     let seen = std::fs::read_to_string(seen).unwrap();

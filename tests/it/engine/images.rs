@@ -15,7 +15,7 @@ fn tags(engine: &Service) -> String {
 }
 
 fn loaded_once_and_never_trusted_by_tag(engine: &Service) {
-    let Some(project) = tiny::project("run = 'test ! -e /planted; echo made > made'") else { return };
+    let project = tiny::project("run = 'test ! -e /planted; echo made > made'");
     let runner = Runner::on(engine);
     let mut shell = runner.command(&project, &["shell", "--", "true"]);
     let together: Vec<_> = (0..4).map(|_| shell.stderr(Stdio::piped()).spawn().unwrap()).collect();

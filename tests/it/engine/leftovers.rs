@@ -50,7 +50,7 @@ impl Waiting {
 }
 
 fn nothing_is_left(engine: &Service) {
-    let Some(project) = tiny::project("run = 'touch made'") else { return };
+    let project = tiny::project("run = 'touch made'");
     let runner = Runner::on(engine);
     runner.hermetic(&project, &["build"]).succeeds();
     tiny::set_step(&project, "run = 'false'");
@@ -70,7 +70,7 @@ fn nothing_is_left(engine: &Service) {
 }
 
 fn the_dead_are_swept_and_the_living_spared(engine: &Service) {
-    let Some(project) = tiny::project("") else { return };
+    let project = tiny::project("");
     let living = Waiting::start(engine, &project);
     let of_the_living = engine.leftovers();
 
@@ -90,28 +90,28 @@ fn the_dead_are_swept_and_the_living_spared(engine: &Service) {
 }
 
 fn a_killed_container_is_no_failed_step(engine: &Service) {
-    let Some(project) = tiny::project("") else { return };
+    let project = tiny::project("");
     let waiting = Waiting::start(engine, &project);
     engine.docker(&["kill", engine.docker(&["ps", "--quiet"]).trim()]);
     waiting.output().exits(4).says("ended from outside");
     assert_eq!(engine.leftovers(), "");
 }
 
-#[test]
+#[apply(test!)]
 fn an_engine_that_dies_is_no_failed_step() {
     for signal in ["TERM", "KILL"] {
-        let (Some(engine), Some(project)) = (dockerd(), tiny::project("")) else { return };
+        let (engine, project) = (dockerd(), tiny::project(""));
         let waiting = Waiting::start(&engine, &project);
         engine.signal_dockerd(signal);
         waiting.output().exits(4).says("engine");
     }
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn nothing_is_left_after_a_kill_at_any_moment() {
-    for engine in [dockerd(), Service::podman()].iter().flatten() {
-        let Some(project) = tiny::project("run = 'touch made'") else { return };
+    for engine in &[dockerd(), Service::podman()] {
+        let project = tiny::project("run = 'touch made'");
         let mut build = Runner::on(engine).command(&project, &["build", "--no-cache"]);
         // Later and later, until a build gets to its end.
         for delay in (0..).step_by(15).map(Duration::from_millis) {
@@ -127,11 +127,11 @@ fn nothing_is_left_after_a_kill_at_any_moment() {
     }
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn a_silent_step_is_not_cut_off() {
     std::thread::scope(|scope| {
-        for runner in [Runtime::Docker, Runtime::Podman].into_iter().filter_map(Runtime::runner) {
+        for runner in [Runtime::Docker, Runtime::Podman].map(Runtime::runner) {
             scope.spawn(move || {
                 let project = Project::new("lock = 'shell.lock'\n[step.main]\nrun = 'sleep 310; echo awake | tee made'\noutputs = ['made']");
                 runner.hermetic(&project, &["build"]).succeeds().says("awake");

@@ -14,20 +14,20 @@ use crate::conformance::Service;
 macro_rules! on_own_engines {
     ($($test:ident),+ $(,)?) => {
         $(mod $test {
-            #[test]
+            #[apply(test!)]
             fn docker() {
-                crate::engine::dockerd().iter().for_each(super::$test);
+                super::$test(&crate::engine::dockerd());
             }
 
-            #[test]
+            #[apply(test!)]
             fn podman() {
-                crate::conformance::Service::podman().iter().for_each(super::$test);
+                super::$test(&crate::conformance::Service::podman());
             }
         })+
     };
 }
 use on_own_engines;
 
-fn dockerd() -> Option<Service> {
+fn dockerd() -> Service {
     Service::dockerd(&[])
 }

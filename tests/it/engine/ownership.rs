@@ -7,19 +7,19 @@ use super::{dockerd, tiny};
 use crate::conformance::{Runner, Service};
 use crate::fixture::{BINARY, run};
 
-#[test]
+#[apply(test!)]
 fn with_an_engine_that_runs_as_root() {
-    dockerd().iter().for_each(all_belongs_to_the_caller);
+    all_belongs_to_the_caller(&dockerd());
 }
 
-#[test]
+#[apply(test!)]
 fn with_a_rootless_engine() {
-    Service::rootless_podman().iter().for_each(all_belongs_to_the_caller);
+    all_belongs_to_the_caller(&Service::rootless_podman());
 }
 
 fn all_belongs_to_the_caller(engine: &Service) {
     let script = "mkdir -p made/closed; id -u > made/closed/file; chmod 500 made/closed";
-    let Some(project) = tiny::project("") else { return };
+    let project = tiny::project("");
     let nobody = Service::NOBODY;
     std::fs::copy(BINARY, project.outside("hermetic")).unwrap();
     for (ending, code) in [("chmod 0 made; false", 1), ("true", 0)] {

@@ -4,25 +4,22 @@ use crate::conformance::Runtime;
 use crate::fixture::Project;
 
 fn one_receipt(example: &str) {
-    let runners = [Runtime::Native, Runtime::Docker, Runtime::Podman].into_iter().filter_map(Runtime::runner);
-    let receipts: Vec<String> = runners
-        .map(|runner| {
-            let project = Project::example(example);
-            runner.hermetic(&project, &["build"]).succeeds();
-            project.read("hermetic-out/receipt.json")
-        })
-        .collect();
-    for receipt in &receipts[1..] {
-        assert_eq!(receipt, &receipts[0]);
-    }
+    let receipt = |runtime: Runtime| {
+        let (runner, project) = (runtime.runner(), Project::example(example));
+        runner.hermetic(&project, &["build"]).succeeds();
+        project.read("hermetic-out/receipt.json")
+    };
+    let native = receipt(Runtime::Native);
+    assert_eq!(receipt(Runtime::Docker), native);
+    assert_eq!(receipt(Runtime::Podman), native);
 }
 
-#[test]
+#[apply(test!)]
 fn hello() {
     one_receipt("hello");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn cuda10() {
     one_receipt("cuda10");

@@ -1,12 +1,11 @@
 //! Projects on a toolchain of one program, which an engine loads in no time.
 
-use crate::fixture::{Project, have};
+use crate::fixture::Project;
+use crate::harness::need;
 
 /// A project with an empty cache whose one step, `main`, has these `keys`.
-pub fn project(keys: &str) -> Option<Project> {
-    if !have(&["busybox"]) {
-        return None;
-    }
+pub fn project(keys: &str) -> Project {
+    need(&["busybox"]);
     let project = Project::empty();
     project.sh(r#"
         mkdir -p ../image/root/bin; cd ../image
@@ -20,7 +19,7 @@ pub fn project(keys: &str) -> Option<Project> {
         echo 'image = "docker-archive:tiny.tar"' > ../tiny.toml"#);
     project.hermetic(&["lock", "../tiny.toml", "-o", "../tiny.lock"]).succeeds();
     set_step(&project, keys);
-    Some(project)
+    project
 }
 
 pub fn set_step(project: &Project, keys: &str) {

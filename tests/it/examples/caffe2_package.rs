@@ -3,7 +3,7 @@
 use super::{build, gpu_code, listing};
 use crate::fixture::Project;
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_package_is_made_from_the_pinned_commits() {
     let project = Project::example("caffe2-package");

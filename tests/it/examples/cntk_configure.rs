@@ -26,7 +26,7 @@ fn at_home(project: &Project, args: &[&str]) -> Output {
     run(project.command(args).env("HOME", project.outside("home"))).succeeds()
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn it_finds_what_the_lock_has() {
     let project = tempted();
@@ -43,7 +43,7 @@ fn it_finds_what_the_lock_has() {
     );
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn it_finds_nothing_in_a_lock_that_has_nothing() {
     let project = tempted();

@@ -3,7 +3,7 @@
 use super::{append, build, listing};
 use crate::fixture::Project;
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn each_python_imports_its_wheel() {
     let project = Project::example("cntk-wheels");
@@ -23,7 +23,7 @@ fn each_python_imports_its_wheel() {
     }
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_gpu_variant_has_its_own_name_and_the_optional_library() {
     let project = Project::example("cntk-wheels");
@@ -36,7 +36,7 @@ fn the_gpu_variant_has_its_own_name_and_the_optional_library() {
     );
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn only_a_required_library_must_be_there() {
     let project = Project::example("cntk-wheels");
@@ -47,7 +47,7 @@ fn only_a_required_library_must_be_there() {
     project.hermetic(&["build", "core"]).exits(1).says("no file that matches `libs/libgomp.so.1`");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn a_windows_program_links_to_the_dll() {
     let project = Project::example("cntk-wheels");

@@ -80,7 +80,7 @@ fn uses_every_variant(blas: &str, banner: &str) -> Project {
     project
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_openblas_variants_work_and_an_edit_rebuilds_only_what_it_reaches() {
     let project = uses_every_variant("openblas", "OpenBLAS 0.3.7");
@@ -90,13 +90,13 @@ fn the_openblas_variants_work_and_an_edit_rebuilds_only_what_it_reaches() {
     assert_eq!(built, ["kernels/cpu", "kernels/cuda10", "kernels/cuda12"]);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_mkl_variants_work() {
     uses_every_variant("mkl", "Math Kernel Library Version 2023.2");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn a_failing_wheel_gets_three_clean_tries() {
     let project = Project::example("paddle-matrix");

@@ -38,18 +38,18 @@ fn follow_examples(names: &[&str]) {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn the_small_examples_pages_are_true() {
     follow_examples(&["hello", "cuda10"]);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_large_examples_pages_are_true() {
     follow_examples(&["torch-libs", "paddle-matrix", "cntk-wheels", "caffe2-package", "cntk-configure"]);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_guide_leads_from_a_script_to_a_verified_release() {
     let project = Project::example("cntk-wheels");

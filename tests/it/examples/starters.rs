@@ -3,7 +3,7 @@
 use super::{append, build, gpu_code};
 use crate::fixture::Project;
 
-#[test]
+#[apply(test!)]
 fn hello_greets() {
     let project = Project::example("hello");
     assert_eq!(build(&project, &[]), ["hello"]);
@@ -12,7 +12,7 @@ fn hello_greets() {
     assert!(build(&project, &[]).is_empty());
 }
 
-#[test]
+#[apply(test!)]
 fn cuda10_makes_a_program_that_compiles_other_kernels() {
     let project = Project::example("cuda10");
     build(&project, &["--lock", "cuda10.lock"]);
@@ -28,7 +28,7 @@ fn cuda10_makes_a_program_that_compiles_other_kernels() {
         .prints(".entry clear(");
 }
 
-#[test]
+#[apply(test!)]
 fn cuda12_makes_a_program_that_holds_its_kernel_and_asks_for_a_gpu() {
     let project = Project::example("cuda12");
     assert_eq!(build(&project, &[]), ["saxpy"]);

@@ -5,7 +5,7 @@ use crate::fixture::Project;
 
 const DESCEND: &str = "hermetic-out/collect/bin/descend";
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_libraries_are_built_in_order_and_collected() {
     let project = Project::example("torch-libs");
@@ -21,7 +21,7 @@ fn the_libraries_are_built_in_order_and_collected() {
     assert_eq!(build(&project, &[]), ["optim", "collect"]);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_options_reach_the_build_and_the_receipt() {
     let project = Project::example("torch-libs");

@@ -10,9 +10,9 @@ fn seen(project: &Project) -> String {
     project.read("hermetic-out/it/seen")
 }
 
-#[test]
+#[apply(test!)]
 fn the_services_result_is_taken_unless_this_machine_must_vouch_for_it() {
-    let Some(casd) = cluster(&[]) else { return };
+    let casd = cluster(&[]);
     let [first, second] = [(); 2].map(|()| client(&casd, &manifest(NONCE)));
     build(&first, &casd, &[]).succeeds();
     assert_eq!(build(&second, &casd, &["--json"]).succeeds().json()["jobs"][0]["status"], "cached");
@@ -38,7 +38,7 @@ fn the_services_result_is_taken_unless_this_machine_must_vouch_for_it() {
 }
 
 /// The runner mounts a CDI file only for jobs with the property `inject=gpu`, which makes a pool of them.
-#[test]
+#[apply(test!)]
 fn gpu_jobs_go_to_their_pool_and_no_host_bound_job_is_cached() {
     let project = Project::new(&format!(
         "lock = 'shell.lock'
@@ -57,7 +57,7 @@ fn gpu_jobs_go_to_their_pool_and_no_host_bound_job_is_cached() {
             {"deviceNodes": [{"path": "/dev/nvidia7", "hostPath": "/dev/zero"}]}}]}"#,
     );
     let pool = format!("--runner-arg=--ro-bind-mount=gpu:{}:/etc/cdi", project.outside("cdi").display());
-    let Some(casd) = cluster(&[&pool]) else { return };
+    let casd = cluster(&[&pool]);
     configure(&project, &casd.url, "worker-cache = '/cache'");
     build(&project, &casd, &["gpu"]).exits(4).says("the step needs a GPU").says("--gpu-platform");
 

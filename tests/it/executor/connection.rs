@@ -4,9 +4,9 @@ use super::{Gate, NONCE, client, cluster, eventually, spawn};
 use crate::fixture::Output;
 use crate::native::manifest;
 
-#[test]
+#[apply(test!)]
 fn a_lost_connection_resumes_the_upload_the_wait_and_the_download() {
-    let Some(casd) = cluster(&[]) else { return };
+    let casd = cluster(&[]);
     let gate = Gate::new();
     let script = format!("{}; {NONCE}; head -c 40000000 /dev/zero", gate.script());
     // A service may not merge such a job with one that runs, so a second submission would show.
@@ -25,9 +25,9 @@ fn a_lost_connection_resumes_the_upload_the_wait_and_the_download() {
     assert!(casd.relay.take_bytes()[1] < 60_000_000, "the download started over");
 }
 
-#[test]
+#[apply(test!)]
 fn a_lost_blob_is_sent_again_and_a_forgotten_job_is_submitted_again() {
-    let Some(mut casd) = cluster(&[]) else { return };
+    let mut casd = cluster(&[]);
     let gates = [Gate::new(), Gate::new()];
     let steps = format!(
         "lock = 'shell.lock'

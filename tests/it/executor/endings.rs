@@ -6,9 +6,9 @@ use super::{Gate, NONCE, build, client, cluster, eventually, spawn};
 use crate::fixture::Output;
 use crate::native::manifest;
 
-#[test]
+#[apply(test!)]
 fn failures_read_as_local_ones_and_every_try_runs() {
-    let Some(casd) = cluster(&[]) else { return };
+    let casd = cluster(&[]);
     let steps = format!(
         "lock = 'shell.lock'
          [step.exits]
@@ -37,9 +37,9 @@ fn failures_read_as_local_ones_and_every_try_runs() {
     assert_ne!(first.stdout, second.stdout);
 }
 
-#[test]
+#[apply(test!)]
 fn ctrl_c_ends_the_job_on_the_worker() {
-    let Some(casd) = cluster(&[]) else { return };
+    let casd = cluster(&[]);
     let gate = Gate::new();
     let project = client(&casd, &manifest(&gate.script()));
     let mut running = spawn(&project, &casd);

@@ -16,14 +16,15 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::casd::Casd;
-use crate::fixture::{Output, Project, have, lasting_cache, run};
+use crate::fixture::{Output, Project, lasting_cache, run};
+use crate::harness::need;
 
 /// It prints something new each time that it really runs.
 const NONCE: &str = "cat /proc/sys/kernel/random/uuid";
 
 /// A server whose workers have the tests' lasting cache at `/cache`.
-fn cluster(more: &[&str]) -> Option<Casd> {
-    have(&["buildbox-run", "bwrap"]).then_some(())?;
+fn cluster(more: &[&str]) -> Casd {
+    need(&["buildbox-run", "bwrap"]);
     let path = std::env::var_os("PATH").unwrap();
     let runner = std::env::split_paths(&path).map(|dir| dir.join("buildbox-run")).find(|file| file.is_file());
     fs::create_dir_all(lasting_cache()).unwrap();

@@ -43,18 +43,18 @@ fn sent(casd: &Casd) -> u64 {
 }
 
 /// With no cache there, the worker has only what was uploaded.
-#[test]
+#[apply(test!)]
 fn hello_has_the_same_receipt_from_a_bare_worker() {
-    let Some(casd) = cluster(&[]) else { return };
+    let casd = cluster(&[]);
     let project = Project::example("hello");
     configure(&project, &casd.url, "");
     build(&project, &casd, &[]).succeeds().says("hello | ");
     equals_a_local_build(&project);
 }
 
-#[test]
+#[apply(test!)]
 fn a_matrix_has_the_same_receipt_and_its_inputs_go_up_once() {
-    let Some(casd) = cluster(&[]) else { return };
+    let casd = cluster(&[]);
     let project = client(&casd, MATRIX);
     project.write("data/sub/é and space", "one\n").write("data/tool", "#!/bin/sh\necho tool\n");
     project.write("data/large", vec![7; 3 << 20]).sh("chmod +x data/tool; ln -s /dev/null data/away");

@@ -5,7 +5,8 @@ use std::process::{Child, Command};
 
 use super::{NONCE, cluster, configure, eventually};
 use crate::casd::{Casd, Relay};
-use crate::fixture::{Project, have, run};
+use crate::fixture::{Project, run};
+use crate::harness::need;
 use crate::native::manifest;
 
 const TOKEN: &str = "s3cret-t0ken";
@@ -54,12 +55,10 @@ impl Drop for Front {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn an_executor_and_a_cache_are_reached_over_tls_with_a_login() {
-    if !have(&["nginx", "openssl"]) {
-        return;
-    }
-    let Some(casd) = cluster(&["--local-server-instance=team/main"]) else { return };
+    need(&["nginx", "openssl"]);
+    let casd = cluster(&["--local-server-instance=team/main"]);
     let project = Project::new(&manifest(NONCE));
     project.hermetic(&["fetch"]).succeeds();
     let _front = Front::start(&project, &casd);

@@ -5,7 +5,7 @@ use crate::casd::{Casd, Relay};
 use crate::fixture::{Project, run};
 use crate::native::manifest;
 
-#[test]
+#[apply(test!)]
 fn bad_flags_are_refused_before_anything_is_contacted() {
     let project = Project::new(&manifest("true"));
     let url = format!("grpc://{}", Relay::to(project.outside("nothing")).host);
@@ -24,9 +24,9 @@ fn bad_flags_are_refused_before_anything_is_contacted() {
     run(project.command(&["build", "--executor="]).env("HERMETIC_EXECUTOR", &url)).succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn a_service_that_is_down_or_only_a_cache_stops_the_build() {
-    let Some(casd) = Casd::start() else { return };
+    let casd = Casd::start();
     let project = client(&casd, &manifest("true"));
     build(&project, &casd, &[]).exits(4).says("it is a cache, and runs no jobs");
     let url = casd.url.clone();
@@ -34,9 +34,9 @@ fn a_service_that_is_down_or_only_a_cache_stops_the_build() {
     project.hermetic(&["build", "--executor", &url]).exits(4).says(&format!("error: executor {url}"));
 }
 
-#[test]
+#[apply(test!)]
 fn a_worker_that_cannot_start_the_program_says_why() {
-    let Some(casd) = cluster(&[]) else { return };
+    let casd = cluster(&[]);
     let project = client(&casd, &manifest("true"));
     configure(&project, &casd.url, "worker-binary = 'absent'");
     build(&project, &casd, &[]).exits(2).says(project.outside("absent").to_str().unwrap());

@@ -15,9 +15,10 @@ use world::World;
 
 use crate::conformance::Service;
 use crate::dice::Dice;
+use crate::harness::log;
 
 fn endure(seed: u8, rounds: usize, engine: Option<&Service>) {
-    let Some(mut world) = World::new(engine) else { return };
+    let mut world = World::new(engine);
     let mut dice = Dice::new(seed);
     // An engine cannot see into the mount namespace that holds the small disk.
     let harms: Vec<Harm> =
@@ -42,29 +43,29 @@ fn endure(seed: u8, rounds: usize, engine: Option<&Service>) {
             );
         }
     }
-    println!("seed {seed}: of {rounds} rounds, the fault struck in {struck:?}");
+    log(&format!("seed {seed}: of {rounds} rounds, the fault struck in {struck:?}"));
     assert!(struck.values().all(|&count| count > 0), "a fault never struck: {struck:?}");
 }
 
-#[test]
+#[apply(test!)]
 fn a_few_rounds() {
     endure(0, 64, None);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn five_hundred_rounds() {
     endure(1, 500, None);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn five_hundred_more() {
     endure(2, 500, None);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn on_an_engine() {
-    Service::dockerd(&[]).iter().for_each(|engine| endure(3, 40, Some(engine)));
+    endure(3, 40, Some(&Service::dockerd(&[])));
 }

@@ -10,7 +10,8 @@ use super::checkout::{self, Checkout, Files};
 use super::evidence::run;
 use crate::conformance::{Service, eventually};
 use crate::dice::Dice;
-use crate::fixture::{Project, have};
+use crate::fixture::Project;
+use crate::harness::need;
 use crate::image::registry::Registry;
 use crate::image::samples::{Layout, busybox_layer};
 use crate::image::server::{Reply, Server};
@@ -28,10 +29,11 @@ pub struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    pub fn new(engine: Option<&'a Service>) -> Option<Self> {
-        let registry = have(&["strace", "unshare", "mount"]).then(Registry::start)??;
+    pub fn new(engine: Option<&'a Service>) -> Self {
+        need(&["strace", "unshare", "mount"]);
+        let registry = Registry::start();
         let project = Project::empty();
-        registry.push(&Layout::new(&project.outside("layout")).only(&[&busybox_layer()?]), "box:1");
+        registry.push(&Layout::new(&project.outside("layout")).only(&[&busybox_layer()]), "box:1");
         fs::remove_dir_all(project.outside("layout")).unwrap();
 
         let cuts = Arc::<Mutex<Vec<usize>>>::default();
@@ -52,15 +54,7 @@ impl<'a> World<'a> {
         project.sh("cp -r . ../twin; mkdir ../shared");
 
         let (checkout, twin) = (Checkout::new(project.dir.clone()), Checkout::new(project.outside("twin")));
-        Some(Self {
-            project,
-            checkout,
-            twin,
-            cuts,
-            pace: Duration::from_millis(300),
-            engine,
-            _registry: registry,
-        })
+        Self { project, checkout, twin, cuts, pace: Duration::from_millis(300), engine, _registry: registry }
     }
 
     /// The folder that holds the checkouts and the caches.

@@ -4,9 +4,10 @@ mod schema;
 
 use std::process::Command;
 
-use crate::fixture::{BINARY, Project, have, run};
+use crate::fixture::{BINARY, Project, run};
+use crate::harness::need;
 
-#[test]
+#[apply(test!)]
 fn bash_completes_commands_flags_and_values() {
     let project = Project::empty();
     project.write("script", project.hermetic(&["completions", "bash"]).succeeds().stdout);
@@ -23,11 +24,9 @@ fn bash_completes_commands_flags_and_values() {
     project.hermetic(&["completions", "csh"]).exits(2).says("bash");
 }
 
-#[test]
+#[apply(test!)]
 fn fish_completes_and_zsh_reads_its_script() {
-    if !have(&["fish", "zsh"]) {
-        return;
-    }
+    need(&["fish", "zsh"]);
     let project = Project::empty();
     for shell in ["fish", "zsh"] {
         project.write(shell, project.hermetic(&["completions", shell]).succeeds().stdout);
@@ -40,11 +39,9 @@ fn fish_completes_and_zsh_reads_its_script() {
         .prints("_hermetic");
 }
 
-#[test]
+#[apply(test!)]
 fn every_command_has_a_man_page_with_its_examples() {
-    if !have(&["groff"]) {
-        return;
-    }
+    need(&["groff"]);
     let project = Project::empty();
     project.hermetic(&["man", "man pages/man1"]).succeeds();
     let page = |name: &str| {
@@ -70,11 +67,9 @@ fn every_command_has_a_man_page_with_its_examples() {
     project.write("file", "").hermetic(&["man", "file"]).exits(2).says("cannot create file");
 }
 
-#[test]
+#[apply(test!)]
 fn a_terminal_gets_colour_unless_no_color_is_set() {
-    if !have(&["script"]) {
-        return;
-    }
+    need(&["script"]);
     let project = Project::empty();
     project.write("hermetic.toml", "lokc = 1\n");
     for args in ["--help", "bulid", "plan", "-C nowhere plan"] {
@@ -90,7 +85,7 @@ fn a_terminal_gets_colour_unless_no_color_is_set() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn log_needs_no_name_where_one_job_is_meant() {
     let project = Project::new("lock = 'shell.lock'\n[step.a]\nrun = 'echo from a'\n");
     let add = |step: &str| {

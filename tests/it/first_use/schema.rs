@@ -5,7 +5,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::fixture::{Project, have, repository};
+use crate::fixture::{Project, repository};
+use crate::harness::need;
 
 /// The parser stops at its first mistake. If that is this key, written last, it took all the rest.
 const STRANGER: &str = "zzzzzz";
@@ -97,7 +98,7 @@ impl Kind {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn each_table_has_the_parsers_keys() {
     for kind in Kind::all() {
         for slot in kind.slots() {
@@ -111,11 +112,9 @@ fn each_table_has_the_parsers_keys() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn each_place_takes_the_values_that_the_parser_takes() {
-    if !have(&["ci-python"]) {
-        return;
-    }
+    need(&["ci-python"]);
     let samples = json!([true, -1, 0, 1, 256, 1.5, "text", "90s", "f".repeat(64), [], {}]);
     for kind in Kind::all() {
         let mut slots = kind.slots();
@@ -134,11 +133,9 @@ fn each_place_takes_the_values_that_the_parser_takes() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn every_example_and_shipped_definition_is_valid() {
-    if !have(&["ci-python"]) {
-        return;
-    }
+    need(&["ci-python"]);
     let list = |folder| fs::read_dir(repository(folder)).unwrap().map(|entry| entry.unwrap().path());
     let manifests = list("examples").filter(|path| path.is_dir()).map(|path| path.join("hermetic.toml"));
     let definitions = list("images").filter(|path| path.extension().is_some_and(|ending| ending == "toml"));

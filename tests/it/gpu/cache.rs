@@ -5,7 +5,7 @@ use super::stand_in::Machine;
 /// It prints something new each time that it really runs.
 const NONCE: &str = "cat /proc/sys/kernel/random/uuid";
 
-#[test]
+#[apply(test!)]
 fn another_driver_or_compute_capability_is_a_miss() {
     let machine = Machine::new(NONCE);
     let first = machine.seen(&[]);
@@ -19,7 +19,7 @@ fn another_driver_or_compute_capability_is_a_miss() {
     assert_ne!(machine.seen(&["--gpus", "0"]), machine.seen(&["--gpus", "1"]));
 }
 
-#[test]
+#[apply(test!)]
 fn the_facts_are_observed_and_the_receipt_is_the_same_without_them() {
     let machine = Machine::new("echo same");
     machine.seen(&[]);
@@ -31,7 +31,7 @@ fn the_facts_are_observed_and_the_receipt_is_the_same_without_them() {
     assert!(observed.contains("560.2") && observed.contains("8.6,7.5"), "{observed}");
 }
 
-#[test]
+#[apply(test!)]
 fn a_driver_too_old_to_tell_the_capability_is_keyed_by_model() {
     let machine = Machine::new(NONCE);
     machine.remove("capability");
@@ -39,7 +39,7 @@ fn a_driver_too_old_to_tell_the_capability_is_keyed_by_model() {
     machine.hermetic(&["doctor"]).prints("driver 550.1; model Stand-in A,Stand-in B");
 }
 
-#[test]
+#[apply(test!)]
 fn with_no_driver_to_ask_a_changed_description_is_a_miss() {
     let machine = Machine::new(NONCE);
     machine.remove("usr/bin/nvidia-smi");

@@ -11,7 +11,7 @@ pub const JSON: &str = r#"{"cdiVersion": "0.6.0", "kind": "example.org/gpu", "de
     "hooks": [{"hookName": "createContainer", "path": "/bin/hook", "args": ["hook", "update-ldcache", "--folder", "/opt/vendor/lib64"]}]
 }}]}"#;
 
-#[test]
+#[apply(test!)]
 fn devices_mounts_variables_and_hooks_arrive_and_the_toolchain_is_unchanged() {
     let machine = Machine::new(&format!(
         "{LOOK}; echo $NVIDIA_VISIBLE_DEVICES; head -c 3 /dev/nvidia1 | wc -c; cat /firmware/nvidia/blob
@@ -28,7 +28,7 @@ fn devices_mounts_variables_and_hooks_arrive_and_the_toolchain_is_unchanged() {
     assert_eq!(machine.seen(&[]), "/firmware* /usr/bin/nvidia*\n");
 }
 
-#[test]
+#[apply(test!)]
 fn a_device_is_chosen_by_its_name_or_its_full_name() {
     let machine = Machine::new("echo /dev/nvidia[0-9]");
     machine.describe("cdi/nvidia.yaml", &format!("\u{feff}{}", YAML.replace('\n', "\r\n")));
@@ -37,7 +37,7 @@ fn a_device_is_chosen_by_its_name_or_its_full_name() {
     machine.refused(&["--gpus", "2"]).says("no GPU `2`").says("nvidia.com/gpu=1");
 }
 
-#[test]
+#[apply(test!)]
 fn json_works_and_a_later_folder_wins() {
     let machine = Machine::new(LOOK);
     machine.remove("usr/bin/nvidia-smi");
@@ -46,7 +46,7 @@ fn json_works_and_a_later_folder_wins() {
     assert_eq!(machine.seen(&[]), "/dev/nvidia7\nstand-in libcuda 550.1\n");
 }
 
-#[test]
+#[apply(test!)]
 fn a_file_left_stale_by_a_driver_upgrade_fails_before_the_step() {
     let machine = Machine::new(":");
     machine.describe("cdi/nvidia.yaml", YAML);
@@ -58,7 +58,7 @@ fn a_file_left_stale_by_a_driver_upgrade_fails_before_the_step() {
         .says("nvidia-ctk cdi generate");
 }
 
-#[test]
+#[apply(test!)]
 fn a_file_that_cannot_be_honoured_is_named() {
     let machine = Machine::new(":");
     for (text, cause) in [

@@ -2,7 +2,7 @@
 
 use super::stand_in::{LOOK, Machine};
 
-#[test]
+#[apply(test!)]
 fn the_driver_is_found_under_usr_and_under_usr_local_nvidia() {
     let machine = Machine::new(&format!("{LOOK}; command -v nvidia-smi"));
     let expected = |version| {
@@ -18,7 +18,7 @@ fn the_driver_is_found_under_usr_and_under_usr_local_nvidia() {
     machine.hermetic(&["doctor"]).prints("compute capability 8.6,7.5; driver 560.2");
 }
 
-#[test]
+#[apply(test!)]
 fn an_index_or_a_uuid_gives_that_cards_node_alone() {
     let machine = Machine::new("echo /dev/nvidia[0-9]");
     assert_eq!(machine.seen(&["--gpus", "0"]), "/dev/nvidia1\n");
@@ -26,7 +26,7 @@ fn an_index_or_a_uuid_gives_that_cards_node_alone() {
     machine.refused(&["--gpus", "5"]).says("no GPU `5`").says("GPU-aaaa");
 }
 
-#[test]
+#[apply(test!)]
 fn each_missing_part_is_an_error_before_anything_runs() {
     let machine = Machine::new(":");
     machine.remove("usr/lib64/libcuda.so.550.1");
@@ -44,7 +44,7 @@ fn each_missing_part_is_an_error_before_anything_runs() {
     machine.refused(&[]).says("no GPU was found");
 }
 
-#[test]
+#[apply(test!)]
 fn a_step_that_does_not_ask_gets_no_gpu_whatever_its_variables_say() {
     let machine = Machine::new(":");
     let script = "echo /dev/nvidia* /.hermetic/gpu* /sys/bus* /proc/driver/* \"[$LD_LIBRARY_PATH]\"";

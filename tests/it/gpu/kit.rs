@@ -3,14 +3,13 @@
 use std::process::Command;
 
 use super::stand_in::Machine;
-use crate::fixture::{BINARY, have, repository, run};
+use crate::fixture::{BINARY, repository, run};
+use crate::harness::need;
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn it_works_offline_and_passes_no_gpu_that_computes_nothing() {
-    if !have(&["strip", "unshare"]) {
-        return;
-    }
+    need(&["strip", "unshare"]);
     let Machine { project } = Machine::new(":");
     let mut prepare = Command::new(repository("ci/gpu-check"));
     prepare.args(["prepare", "--binary", BINARY, "kit.tar.gz"]).current_dir(&project.dir);

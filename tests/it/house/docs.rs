@@ -18,7 +18,7 @@ fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     fence.captures_iter(page).map(|found| found.get(1).unwrap().as_str()).collect()
 }
 
-#[test]
+#[apply(test!)]
 fn the_readme_works() {
     let project = Project::new("");
     project.sh(&format!(
@@ -28,7 +28,7 @@ fn the_readme_works() {
     follow(&project, "README.md");
 }
 
-#[test]
+#[apply(test!)]
 fn every_command_line_is_one_that_hermetic_takes() {
     let (project, command) =
         (Project::empty(), Regex::new(r"(?m)^(?:\$ )? *hermetic ([^|>#&;\n]*)").unwrap());
@@ -48,7 +48,7 @@ fn every_command_line_is_one_that_hermetic_takes() {
     assert!(count > 20);
 }
 
-#[test]
+#[apply(test!)]
 fn every_manifest_of_the_reference_plans() {
     for page in ["README.md", "docs/manifest.md"] {
         for manifest in blocks(&std::fs::read_to_string(repository(page)).unwrap(), "toml") {
@@ -57,7 +57,7 @@ fn every_manifest_of_the_reference_plans() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn every_link_leads_somewhere() {
     let link = Regex::new(r"\]\(([^):#]*)(?:#([^)]*))?\)").unwrap();
     let anchor = |heading: &str| {

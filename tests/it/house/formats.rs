@@ -11,7 +11,7 @@ const UPSTREAM: &str = r#"
     cd ..; mkdir top; echo data > top/file; touch top/left-out
     tar -cf data.tar --format=ustar --mtime=@0 --owner=0 --group=0 --numeric-owner --mode=644 top/file top/left-out"#;
 
-#[test]
+#[apply(test!)]
 fn a_project_of_version_1_builds_to_its_receipt() {
     let project = Project::new("");
     let stored = |name: &str| fs::read_to_string(repository("tests/it").join(name)).unwrap();

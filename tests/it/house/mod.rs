@@ -1,7 +1,8 @@
-//! The repository itself: its modules, its docs, and the formats that it has promised to keep.
+//! The repository itself: its modules, its docs, its test harness, and the formats that it has promised to keep.
 
 mod docs;
 mod formats;
+mod harness;
 mod modules;
 
 use std::path::PathBuf;

@@ -33,7 +33,7 @@ fn uses() -> BTreeMap<String, BTreeSet<String>> {
     uses
 }
 
-#[test]
+#[apply(test!)]
 fn no_module_uses_a_later_group() {
     let (groups, uses) = (groups(), uses());
     assert!(uses["build"].contains("exec") && groups["build"] > groups["exec"]);
@@ -43,7 +43,7 @@ fn no_module_uses_a_later_group() {
     assert!(!uses["build"].contains("resolve"), "a build must never ask for the latest of anything");
 }
 
-#[test]
+#[apply(test!)]
 fn no_modules_form_a_cycle() {
     let mut left = uses();
     while let Some(free) = left.keys().find(|name| left[*name].iter().all(|used| !left.contains_key(used))) {

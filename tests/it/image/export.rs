@@ -9,17 +9,17 @@ use crate::fixture::{Project, repository, run};
 const EXPORT: &[&str] = &["image", "export", "t.lock", "-o", "t.tar"];
 
 /// A project whose `t.lock` adds a link and a variable to busybox.
-fn toolchain() -> Option<Project> {
-    let (image, project) = (busybox()?, Project::empty());
+fn toolchain() -> Project {
+    let (image, project) = (busybox(), Project::empty());
     project.sh(&format!("cp -r '{}' image", image.trim_start_matches("oci:").trim_end_matches(":latest")));
     project.write("t.toml", "image = 'oci:image'\nenv.ADDED = 'a b'\nlinks.'/opt/tools' = '/bin'\n");
     project.hermetic(&["lock", "t.toml", "-o", "t.lock"]).succeeds();
-    Some(project)
+    project
 }
 
-#[test]
+#[apply(test!)]
 fn the_archive_is_the_same_from_any_cache_user_and_umask() {
-    let Some(project) = toolchain() else { return };
+    let project = toolchain();
     let hash = || digest(&std::fs::read(project.path("t.tar")).unwrap());
     let first = (project.hermetic(EXPORT).succeeds().stdout, hash());
     project.sh("rm t.tar; sleep 1");
@@ -29,9 +29,9 @@ fn the_archive_is_the_same_from_any_cache_user_and_umask() {
     assert_eq!((printed, hash()), first);
 }
 
-#[test]
+#[apply(test!)]
 fn docker_loads_and_runs_the_archive() {
-    let (Some(project), Some(name)) = (toolchain(), EngineImage::new("export")) else { return };
+    let (project, name) = (toolchain(), EngineImage::new("export"));
     run(project.command(EXPORT).args(["--name", &name.0])).succeeds();
     let script = "/opt/tools/echo $FROM_IMAGE $ADDED";
     project
@@ -39,9 +39,9 @@ fn docker_loads_and_runs_the_archive() {
         .prints("yes a b");
 }
 
-#[test]
+#[apply(test!)]
 fn a_pushed_toolchain_locks_again_to_the_same_root() {
-    let (Some(project), Some(registry)) = (toolchain(), Registry::start()) else { return };
+    let (project, registry) = (toolchain(), Registry::start());
     let exported = project.hermetic(EXPORT).succeeds().stdout;
     let pushed =
         run(&mut command(&project, &["image", "push", "t.lock", &registry.name("kept:1")])).succeeds().stdout;
@@ -59,7 +59,7 @@ fn a_pushed_toolchain_locks_again_to_the_same_root() {
     }
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn an_exported_conda_toolchain_builds_the_same_artifacts() {
     let project = Project::example("hello");
@@ -83,9 +83,9 @@ fn an_exported_conda_toolchain_builds_the_same_artifacts() {
     assert!(!original.is_empty() && original == kept);
 }
 
-#[test]
+#[apply(test!)]
 fn a_bad_request_is_refused_and_leaves_the_old_archive() {
-    let Some(project) = toolchain() else { return };
+    let project = toolchain();
     project.write("t.tar", "old").sh("rm -r image");
     empty_cache(&project);
     project.hermetic(EXPORT).exits(2).says("cannot open");

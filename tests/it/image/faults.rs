@@ -16,11 +16,11 @@ pub struct Published {
 }
 
 impl Published {
-    pub fn on(registry: Option<Registry>) -> Option<Self> {
-        let (registry, base, dir) = (registry?, busybox_layer()?, tempfile::tempdir().unwrap());
+    pub fn on(registry: Registry) -> Self {
+        let (base, dir) = (busybox_layer(), tempfile::tempdir().unwrap());
         let layout = Layout::new(dir.path());
         let manifest = registry.push(&layout.only(&[&base]), "box:1");
-        Some(Self { registry, manifest, layer: named(&layout.layer(&base)) })
+        Self { registry, manifest, layer: named(&layout.layer(&base)) }
     }
 
     /// A project that pins the image at `host`.
@@ -48,9 +48,9 @@ fn cut(mut reply: Reply, size: usize) -> Reply {
     reply
 }
 
-#[test]
+#[apply(test!)]
 fn a_connection_that_keeps_dropping_mid_layer_resumes() {
-    let Some(image) = Published::on(Registry::start()) else { return };
+    let image = Published::on(Registry::start());
     let server = image.behind(&image.layer, |request, _, host| cut(request.forward(host), 150_000));
     pull(&image.at(&server.host)).succeeds().prints(&image.manifest);
     let requests = server.requests(&image.layer);
@@ -60,9 +60,9 @@ fn a_connection_that_keeps_dropping_mid_layer_resumes() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_server_that_ignores_ranges_is_read_from_the_start() {
-    let Some(image) = Published::on(Registry::start()) else { return };
+    let image = Published::on(Registry::start());
     let server = image.behind(&image.layer, |request, before, host| {
         let mut whole = request.clone();
         whole.headers.remove("range");
@@ -72,9 +72,9 @@ fn a_server_that_ignores_ranges_is_read_from_the_start() {
     assert_eq!(server.requests(&image.layer).len(), 2);
 }
 
-#[test]
+#[apply(test!)]
 fn retries_are_bounded() {
-    let Some(image) = Published::on(Registry::start()) else { return };
+    let image = Published::on(Registry::start());
     let dropping = image.behind(&image.layer, |request, _, host| cut(request.forward(host), 0));
     pull(&image.at(&dropping.host)).exits(4).says("keeps dropping").says(&image.layer);
     let limiting = image.behind("manifests", |_, _, _| Reply::new(429, "").header("Retry-After", "0"));
@@ -88,9 +88,9 @@ fn retries_are_bounded() {
     pull(&image.at(&circling.host)).exits(4).says("redirects more than 10 times");
 }
 
-#[test]
+#[apply(test!)]
 fn a_busy_registry_is_asked_again() {
-    let Some(image) = Published::on(Registry::start()) else { return };
+    let image = Published::on(Registry::start());
     let server = image.behind("/box/", |request, before, host| match before % 3 {
         0 => Reply::new(429, "").header("Retry-After", "0"),
         1 => Reply::new(503, ""),
@@ -99,9 +99,9 @@ fn a_busy_registry_is_asked_again() {
     pull(&image.at(&server.host)).succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn a_corrupt_blob_is_refused_and_not_kept() {
-    let Some(image) = Published::on(Registry::start()) else { return };
+    let image = Published::on(Registry::start());
     let project = image.at(&image.registry.host);
     for blob in [&image.manifest, &image.layer] {
         let good = std::fs::read(image.registry.blob(blob)).unwrap();
@@ -117,18 +117,18 @@ fn a_corrupt_blob_is_refused_and_not_kept() {
     pull(&project).succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn a_mirror_with_wrong_bytes_is_passed_over_with_a_notice() {
-    let Some(image) = Published::on(Registry::start()) else { return };
+    let image = Published::on(Registry::start());
     let mirror = image.behind(&image.layer, |_, _, _| Reply::new(200, vec![0; 8 << 20]));
     let project = image.at(&image.registry.host);
     configure(&project, &format!("registry.mirrors.{:?} = [{:?}]", image.registry.host, mirror.host));
     pull(&project).succeeds().says("far longer than the pinned");
 }
 
-#[test]
+#[apply(test!)]
 fn many_processes_fetch_a_layer_once() {
-    let Some(image) = Published::on(Registry::start()) else { return };
+    let image = Published::on(Registry::start());
     let server = image.behind(&image.layer, |request, _, host| {
         std::thread::sleep(std::time::Duration::from_millis(500));
         request.forward(host)
@@ -142,9 +142,9 @@ fn many_processes_fetch_a_layer_once() {
     assert_eq!(server.requests(&image.layer).len(), 1);
 }
 
-#[test]
+#[apply(test!)]
 fn a_failed_upload_starts_again_and_nothing_is_sent_twice() {
-    let Some(image) = Published::on(Registry::start()) else { return };
+    let image = Published::on(Registry::start());
     let server = image.behind("digest=", |request, before, host| match before {
         0 => Reply::new(502, ""),
         _ => request.forward(host),
@@ -157,18 +157,18 @@ fn a_failed_upload_starts_again_and_nothing_is_sent_twice() {
     pull(&pinned(&image.registry.name("copy"), &image.manifest)).succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn tls_is_verified_against_the_trust_store() {
-    let Some(image) = Published::on(Registry::with_tls()) else { return };
+    let image = Published::on(Registry::with_tls());
     let project = image.at(&image.registry.host);
     pull(&project).exits(4).says("certificate").says("SSL_CERT_FILE");
     run(command(&project, PULL).env("SSL_CERT_FILE", image.registry.certificate())).succeeds();
 }
 
 /// The name exists only behind the test's proxy, so this shows too that proxy variables are obeyed.
-#[test]
+#[apply(test!)]
 fn plain_http_beyond_loopback_needs_permission() {
-    let Some(image) = Published::on(Registry::start()) else { return };
+    let image = Published::on(Registry::start());
     let host = image.registry.host.clone();
     let proxy = Server::start(move |request| match &*request.method {
         "CONNECT" => Reply::new(403, ""),

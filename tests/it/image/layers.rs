@@ -6,14 +6,15 @@ use tar::EntryType;
 
 use super::samples::{Layer, Layout, busybox_layer, named};
 use super::{command, empty_cache, listing, lock, root, stored, without_root};
-use crate::fixture::{Project, have, run};
+use crate::fixture::{Project, run};
+use crate::harness::need;
 
 /// Locks an image of busybox and then `layers`.
-fn assemble(layers: &[&Layer]) -> Option<(Project, crate::fixture::Output)> {
-    let (project, base) = (Project::empty(), busybox_layer()?);
+fn assemble(layers: &[&Layer]) -> (Project, crate::fixture::Output) {
+    let (project, base) = (Project::empty(), busybox_layer());
     let image = Layout::new(&project.path("image")).only(&[&[&base], layers].concat());
     let output = lock(&project, &image, &[]);
-    Some((project, output))
+    (project, output)
 }
 
 fn names(project: &Project) -> String {
@@ -21,11 +22,9 @@ fn names(project: &Project) -> String {
     run(Command::new("sh").args(["-c", script]).current_dir(root(project))).stdout.trim().to_owned()
 }
 
-#[test]
+#[apply(test!)]
 fn whiteouts_and_links_give_the_tree_that_umoci_gives() {
-    if !have(&["umoci"]) {
-        return;
-    }
+    need(&["umoci"]);
     let mut lower = Layer::default().dir("t");
     for folder in ["gone", "opaque", "opaque/sub", "late", "late/sub", "to-file", "to-link", "real", "again"]
     {
@@ -67,7 +66,7 @@ fn whiteouts_and_links_give_the_tree_that_umoci_gives() {
         .file("t/.wh.own", "")
         .file("t/.wh.again", "");
     let upper = Layer::default().file("t/.wh.first", "").dir("t/again").file("./t/again/new", "12");
-    let Some((project, output)) = assemble(&[&lower, &middle, &upper]) else { return };
+    let (project, output) = assemble(&[&lower, &middle, &upper]);
     output.succeeds();
     project.sh("umoci unpack --rootless --image image:latest bundle");
     assert_eq!(listing(&root(&project).join("t")), listing(&project.path("bundle/rootfs/t")));
@@ -75,29 +74,29 @@ fn whiteouts_and_links_give_the_tree_that_umoci_gives() {
     assert!(names(&project).contains("late late/sub late/sub/new opaque opaque/new own"));
 }
 
-#[test]
+#[apply(test!)]
 fn whiteouts_do_not_follow_a_link_that_replaced_their_folder() {
     let lower = Layer::default().file("t/lib/x", "old").file("t/usr/x", "kept");
     let upper =
         Layer::default().symlink("t/lib", "usr").file("t/lib/.wh.x", "").file("t/lib/.wh..wh..opq", "");
-    let Some((project, output)) = assemble(&[&lower, &upper]) else { return };
+    let (project, output) = assemble(&[&lower, &upper]);
     output.succeeds();
     assert_eq!(names(&project), "lib usr usr/x");
 }
 
-#[test]
+#[apply(test!)]
 fn hard_links_of_aufs_keep_their_content() {
     let layer = Layer::default()
         .dir(".wh..wh.plnk")
         .file(".wh..wh.plnk/1.2", "x")
         .hard_link("t/a", ".wh..wh.plnk/1.2");
-    let Some((project, output)) = assemble(&[&layer]) else { return };
+    let (project, output) = assemble(&[&layer]);
     output.succeeds();
     assert_eq!(std::fs::read(root(&project).join("t/a")).unwrap(), b"x");
     assert!(!root(&project).join(".wh..wh.plnk").exists());
 }
 
-#[test]
+#[apply(test!)]
 fn the_tree_is_the_same_without_root() {
     let lower = Layer::default()
         .entry(EntryType::Directory, "t/closed", 0, "", b"")
@@ -111,7 +110,7 @@ fn the_tree_is_the_same_without_root() {
         .file("t/closed/new", "")
         .file("t/closed/.wh.gone", "")
         .hard_link("t/s", "t/closed/shadow");
-    let Some((project, output)) = assemble(&[&lower, &upper]) else { return };
+    let (project, output) = assemble(&[&lower, &upper]);
     output.succeeds();
     let ours = listing(&root(&project).join("t"));
     assert_eq!(names(&project), "closed closed/new closed/shadow s su");
@@ -122,7 +121,7 @@ fn the_tree_is_the_same_without_root() {
     assert_eq!(listing(&root(&project).join("t")), ours);
 }
 
-#[test]
+#[apply(test!)]
 fn no_layer_reaches_outside_the_root() {
     let outside = tempfile::tempdir().unwrap();
     let path = outside.path().to_str().unwrap();
@@ -135,7 +134,7 @@ fn no_layer_reaches_outside_the_root() {
         .file("b/.wh..wh..opq", "")
         .file("a/new", "")
         .file("b/mine", "x");
-    let Some((project, output)) = assemble(&[&links, &through]) else { return };
+    let (project, output) = assemble(&[&links, &through]);
     output.succeeds();
     drop(project);
 
@@ -146,14 +145,14 @@ fn no_layer_reaches_outside_the_root() {
         (Layer::default().file("t/.wh...", ""), "names no file"),
         (Layer::default().symlink("loop", "loop").file("loop/x", ""), "symbolic links"),
     ] {
-        assemble(&[&links, &layer]).unwrap().1.exits(2).says(complaint);
+        assemble(&[&links, &layer]).1.exits(2).says(complaint);
     }
     assert_eq!(listing(outside.path()), before);
 }
 
-#[test]
+#[apply(test!)]
 fn every_compression_gives_one_tree() {
-    let Some(base) = busybox_layer() else { return };
+    let base = busybox_layer();
     let trees = ["gzip", "zstd", ""].map(|compression| {
         let project = Project::empty();
         let layout = Layout { compression, ..Layout::new(&project.path("image")) };
@@ -163,9 +162,9 @@ fn every_compression_gives_one_tree() {
     assert!(trees[0].contains("./bin/busybox f 755") && trees.iter().all(|tree| *tree == trees[0]));
 }
 
-#[test]
+#[apply(test!)]
 fn a_layer_damaged_in_the_cache_is_noticed_and_replaced() {
-    let Some(base) = busybox_layer() else { return };
+    let base = busybox_layer();
     let project = Project::empty();
     let layout = Layout { compression: "", ..Layout::new(&project.path("image")) };
     lock(&project, &layout.only(&[&base]), &[]).succeeds();

@@ -4,19 +4,17 @@ use std::process::Command;
 
 use super::samples::{ARCHITECTURE, Layer, Layout, busybox, busybox_layer, named};
 use super::{empty_cache, listing, lock, locked_digest, pull, root};
-use crate::fixture::{Project, cannot_run, have, run};
+use crate::conformance::need_docker;
+use crate::fixture::{Project, run};
+use crate::harness::need;
 
 /// A name in the machine's engine, removed when dropped.
 pub struct EngineImage(pub String);
 
 impl EngineImage {
-    pub fn new(purpose: &str) -> Option<Self> {
-        have(&["docker"]).then_some(())?;
-        if run(Command::new("docker").arg("version")).code != Some(0) {
-            cannot_run("no Docker engine answers");
-            return None;
-        }
-        Some(Self(format!("hermetic-test/{purpose}:{}", std::process::id())))
+    pub fn new(purpose: &str) -> Self {
+        need_docker();
+        Self(format!("hermetic-test/{purpose}:{}", std::process::id()))
     }
 }
 
@@ -26,9 +24,10 @@ impl Drop for EngineImage {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn every_form_of_one_image_gives_one_root() {
-    let (Some(image), true) = (busybox(), have(&["skopeo"])) else { return };
+    need(&["skopeo"]);
+    let image = busybox();
     let files = Project::empty();
     files.sh(&format!(
         "skopeo --insecure-policy copy '{image}' oci-archive:oci.tar:v1
@@ -51,11 +50,10 @@ fn every_form_of_one_image_gives_one_root() {
     assert_eq!(locked("docker-archive:DIR/base.tar"), old);
 }
 
-#[test]
+#[apply(test!)]
 fn an_image_of_the_engine_is_locked_and_read_again() {
-    let (Some(image), Some(name), true) = (busybox(), EngineImage::new("local"), have(&["skopeo"])) else {
-        return;
-    };
+    need(&["skopeo"]);
+    let (image, name) = (busybox(), EngineImage::new("local"));
     let (project, reference) = (Project::empty(), format!("docker-daemon:{}", name.0));
     project.sh(&format!(
         "skopeo --insecure-policy copy '{image}' docker-archive:a.tar:{}; docker load -i a.tar",
@@ -74,9 +72,10 @@ fn an_image_of_the_engine_is_locked_and_read_again() {
     assert_ne!(failed.code, Some(0));
 }
 
-#[test]
+#[apply(test!)]
 fn the_cache_suffices_and_a_changed_archive_is_refused() {
-    let (Some(base), true) = (busybox_layer(), have(&["skopeo"])) else { return };
+    need(&["skopeo"]);
+    let base = busybox_layer();
     let project = Project::empty();
     let save = |version: &str| {
         let image =
@@ -92,9 +91,9 @@ fn the_cache_suffices_and_a_changed_archive_is_refused() {
     pull(&project).exits(3).says(&digest).says("lock --update");
 }
 
-#[test]
+#[apply(test!)]
 fn a_layout_says_what_it_holds() {
-    let Some(base) = busybox_layer() else { return };
+    let base = busybox_layer();
     let project = Project::empty();
     let layout = Layout::new(&project.path("image"));
     let foreign = Layout { architecture: "s390x", ..Layout::new(&layout.dir) }.image(&[&base], &[]);
@@ -111,7 +110,7 @@ fn a_layout_says_what_it_holds() {
     lock(&project, "oci:image:stable", &[]).exits(3).says(&layer).says(&super::samples::digest(b"other"));
 }
 
-#[test]
+#[apply(test!)]
 fn an_image_past_a_limit_is_refused() {
     let project = Project::empty();
     let layout = Layout { compression: "", ..Layout::new(&project.path("image")) };

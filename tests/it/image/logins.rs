@@ -21,9 +21,9 @@ fn log_in(project: &Project, host: &str, password: &str) {
         .write("docker/config.json", json!({ "auths": { host: { "auth": encoded(password) } } }).to_string());
 }
 
-#[test]
+#[apply(test!)]
 fn a_docker_or_podman_login_opens_a_private_registry() {
-    let Some(image) = Published::on(Registry::with_password()) else { return };
+    let image = Published::on(Registry::with_password());
     let host = &image.registry.host;
     let project = image.at(host);
     pull(&project).exits(4).says(&format!("docker login {host}"));
@@ -39,9 +39,9 @@ fn a_docker_or_podman_login_opens_a_private_registry() {
         .succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn a_credential_helper_is_asked_once() {
-    let Some(image) = Published::on(Registry::with_password()) else { return };
+    let image = Published::on(Registry::with_password());
     let host = &image.registry.host;
     let project = image.at(host);
     let answer = json!({ "Username": USER, "Secret": PASSWORD });
@@ -79,9 +79,9 @@ fn with_tokens(image: &Published) -> (Server, Server) {
     (tokens, front)
 }
 
-#[test]
+#[apply(test!)]
 fn tokens_are_fetched_and_renewed() {
-    let Some(image) = Published::on(Registry::start()) else { return };
+    let image = Published::on(Registry::start());
     let (tokens, front) = with_tokens(&image);
     let project = image.at(&front.host);
     let last_request = || {
@@ -104,9 +104,9 @@ fn tokens_are_fetched_and_renewed() {
     assert!(form.starts_with("grant_type=refresh_token&refresh_token=a%26b&"), "{form}");
 }
 
-#[test]
+#[apply(test!)]
 fn a_redirect_to_another_server_carries_no_login() {
-    let Some(image) = Published::on(Registry::with_password()) else { return };
+    let image = Published::on(Registry::with_password());
     let layer = std::fs::read(image.registry.blob(&image.layer)).unwrap();
     let storage = Server::start(move |request| match &*request.target {
         "/moved?signature=sealed" => Reply::new(302, "").header("Location", "/layer"),
@@ -127,9 +127,9 @@ fn a_redirect_to_another_server_carries_no_login() {
     assert!(requests.len() == 2 && requests.iter().all(|request| request.header("authorization").is_none()));
 }
 
-#[test]
+#[apply(test!)]
 fn a_mirror_never_gets_the_registrys_login() {
-    let Some(image) = Published::on(Registry::with_password()) else { return };
+    let image = Published::on(Registry::with_password());
     let mirror = Server::start(|_| Reply::new(401, "").header("WWW-Authenticate", r#"Basic realm="mirror""#));
     let host = &image.registry.host;
     let project = image.at(host);

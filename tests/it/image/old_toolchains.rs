@@ -5,7 +5,7 @@ use super::samples::nvcc;
 use super::{command, configure, empty_cache, locked_digest};
 use crate::fixture::{Project, repository, run};
 
-#[test]
+#[apply(test!)]
 fn the_gcc5_lock_is_what_its_definition_gives_offline() {
     let project = Project::empty();
     project.write("gcc5.toml", std::fs::read(repository("images/gcc5.toml")).unwrap());
@@ -18,12 +18,10 @@ fn the_gcc5_lock_is_what_its_definition_gives_offline() {
 }
 
 /// The steps of docs/private-cuda-image.md.
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn a_private_copy_of_a_cuda_image_locks_builds_and_outlives_its_registry() {
-    let (Some(private), Some(spare), Some(image)) = (Registry::start(), Registry::start(), nvcc()) else {
-        return;
-    };
+    let (private, spare, image) = (Registry::start(), Registry::start(), nvcc());
     let (name, digest) = (private.name("cuda:10.0-devel"), private.push(&image, "cuda:10.0-devel"));
     let project = Project::empty();
     let definition = std::fs::read_to_string(repository("images/cuda10-nvcc.toml")).unwrap();

@@ -5,9 +5,9 @@ use super::samples::{Layer, Layout, busybox, busybox_layer, named};
 use super::{command, configure, empty_cache, lock, locked_digest, pinned, pull};
 use crate::fixture::{Project, run};
 
-#[test]
+#[apply(test!)]
 fn a_moved_tag_changes_nothing_until_an_update() {
-    let (Some(registry), Some(base)) = (Registry::start(), busybox_layer()) else { return };
+    let (registry, base) = (Registry::start(), busybox_layer());
     let (project, name) = (Project::empty(), registry.name("tools/box:1"));
     let publish = |version: &str, flags: &[&str]| {
         let image =
@@ -27,9 +27,9 @@ fn a_moved_tag_changes_nothing_until_an_update() {
     lock(&project, &registry.name("tools/box:2"), &[]).exits(2).says("manifest unknown");
 }
 
-#[test]
+#[apply(test!)]
 fn an_index_is_resolved_to_this_platform() {
-    let (Some(registry), Some(base)) = (Registry::start(), busybox_layer()) else { return };
+    let (registry, base) = (Registry::start(), busybox_layer());
     let project = Project::empty();
     let layout = Layout::new(&project.path("image"));
     let ours = layout.image(&[&base], &[]);
@@ -46,11 +46,9 @@ fn an_index_is_resolved_to_this_platform() {
     pull(&offline).exits(2).says("pins an index");
 }
 
-#[test]
+#[apply(test!)]
 fn a_mirror_serves_a_deleted_image_and_without_one_the_error_names_the_digest() {
-    let (Some(publisher), Some(team), Some(image)) = (Registry::start(), Registry::start(), busybox()) else {
-        return;
-    };
+    let (publisher, team, image) = (Registry::start(), Registry::start(), busybox());
     let digest = publisher.push(&image, "vendor/box:1");
     let project = Project::empty();
     lock(&project, &publisher.name("vendor/box:1"), &[]).succeeds();
@@ -66,9 +64,9 @@ fn a_mirror_serves_a_deleted_image_and_without_one_the_error_names_the_digest() 
     pull(&project).succeeds().prints(&digest);
 }
 
-#[test]
+#[apply(test!)]
 fn offline_needs_a_digest_and_then_the_cache() {
-    let (Some(registry), Some(image)) = (Registry::start(), busybox()) else { return };
+    let (registry, image) = (Registry::start(), busybox());
     let (name, digest) = (registry.name("box:1"), registry.push(&image, "box:1"));
     lock(&Project::empty(), &name, &["--offline"]).exits(4).says("@sha256:");
     let project = pinned(&name, &digest);
@@ -79,7 +77,7 @@ fn offline_needs_a_digest_and_then_the_cache() {
     project.hermetic(&export).succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn a_mistake_in_the_configuration_is_pointed_at() {
     let project = pinned("127.0.0.1:1/box", &super::samples::digest(b""));
     configure(&project, "\u{feff}[registry]\r\nplain_http = []\r\n");

@@ -5,7 +5,8 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use crate::fixture::{have, run};
+use crate::fixture::run;
+use crate::harness::need;
 
 pub const USER: &str = "builder";
 pub const PASSWORD: &str = "open:sesame";
@@ -19,13 +20,12 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// `None`, after saying so, if its programs are not installed.
-    pub fn start() -> Option<Self> {
+    pub fn start() -> Self {
         Self::launch(|_| String::new())
     }
 
     /// Admits only `USER` with `PASSWORD`.
-    pub fn with_password() -> Option<Self> {
+    pub fn with_password() -> Self {
         Self::launch(|dir| {
             fs::write(dir.join("htpasswd"), format!("{USER}:{PASSWORD_HASH}\n")).unwrap();
             "auth: { htpasswd: { realm: test, path: htpasswd } }".into()
@@ -33,8 +33,8 @@ impl Registry {
     }
 
     /// Speaks TLS, with a certificate that only `certificate` vouches for.
-    pub fn with_tls() -> Option<Self> {
-        have(&["openssl"]).then_some(())?;
+    pub fn with_tls() -> Self {
+        need(&["openssl"]);
         Self::launch(|dir| {
             let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem \
                 -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
@@ -43,8 +43,8 @@ impl Registry {
         })
     }
 
-    fn launch(more: impl FnOnce(&Path) -> String) -> Option<Self> {
-        have(&["docker-registry", "skopeo"]).then_some(())?;
+    fn launch(more: impl FnOnce(&Path) -> String) -> Self {
+        need(&["docker-registry", "skopeo"]);
         let dir = tempfile::tempdir().unwrap();
         let (data, more) = (dir.path().join("data"), more(dir.path()));
         let config = format!(
@@ -59,7 +59,7 @@ impl Registry {
             .find_map(|line| Some(line.split_once("listening on ")?.1.split(['"', ',']).next()?.to_owned()));
         registry.host = host.expect("the registry ended before it listened");
         std::thread::spawn(move || log.count());
-        Some(registry)
+        registry
     }
 
     pub fn certificate(&self) -> PathBuf {

@@ -1,4 +1,4 @@
-//! Images for tests. Each function gives an `oci:DIR:TAG` reference, or `None` after saying what is missing.
+//! Images for tests. Each function gives an `oci:DIR:TAG` reference.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -9,33 +9,34 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tar::EntryType;
 
-use crate::fixture::{cannot_run, have, lasting_cache, repository, run};
+use crate::fixture::{lasting_cache, repository, run};
+use crate::harness::{need, skip};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 /// A static busybox in /bin, with `FROM_IMAGE=yes` among its variables; 2 MB.
-pub fn busybox() -> Option<String> {
-    let layer = busybox_layer()?;
-    Some(kept("busybox-1", |layout, _| layout.image(&[&layer], &["PATH=/bin", "FROM_IMAGE=yes"])))
+pub fn busybox() -> String {
+    let layer = busybox_layer();
+    kept("busybox-1", |layout, _| layout.image(&[&layer], &["PATH=/bin", "FROM_IMAGE=yes"]))
 }
 
 /// Debian bullseye with apt and nothing more; 120 MB.
-pub fn bullseye() -> Option<String> {
-    have(&["mmdebstrap"]).then_some(())?;
-    Some(kept("bullseye-1", |layout, work| {
+pub fn bullseye() -> String {
+    need(&["mmdebstrap"]);
+    kept("bullseye-1", |layout, work| {
         run(Command::new("mmdebstrap").args(["--variant=apt", "bullseye", "base.tar"]).current_dir(work))
             .succeeds();
         layout.image(&[&Layer(fs::read(work.join("base.tar")).unwrap())], &[])
-    }))
+    })
 }
 
 /// The shape of NVIDIA's images: bullseye with gcc 10 and make, then nvcc 11.2 under /usr/local/cuda.
 /// The first call downloads 700 MB.
-pub fn nvcc() -> Option<String> {
-    have(&["mmdebstrap", "dpkg-deb"]).then_some(())?;
-    Some(kept("nvcc-1", |layout, work| {
+pub fn nvcc() -> String {
+    need(&["mmdebstrap", "dpkg-deb"]);
+    kept("nvcc-1", |layout, work| {
         run(Command::new("sh").arg(repository("tests/it/image/nvcc-layers.sh")).current_dir(work)).succeeds();
         let [system, cuda] = ["system.tar", "cuda.tar"].map(|name| Layer(fs::read(work.join(name)).unwrap()));
         let env = [
@@ -46,21 +47,20 @@ pub fn nvcc() -> Option<String> {
             "NVIDIA_DRIVER_CAPABILITIES=compute,utility",
         ];
         layout.image(&[&system, &cuda], &env)
-    }))
+    })
 }
 
-pub fn busybox_layer() -> Option<Layer> {
-    have(&["busybox"]).then_some(())?;
+pub fn busybox_layer() -> Layer {
+    need(&["busybox"]);
     let path = run(Command::new("sh").args(["-c", "command -v busybox"])).stdout;
     let binary = fs::read(path.trim()).unwrap();
     if run(Command::new("ldd").arg(path.trim())).stdout.contains("libc.so") {
-        cannot_run("`busybox` is not static; install busybox-static");
-        return None;
+        skip("`busybox` is not static; install busybox-static");
     }
     let applets = run(Command::new("busybox").arg("--list")).stdout;
     let layer = Layer::default().dir("bin").entry(EntryType::Regular, "bin/busybox", 0o755, "", &binary);
     let applets = applets.lines().filter(|name| *name != "busybox");
-    Some(applets.fold(layer, |layer, name| layer.symlink(&format!("bin/{name}"), "busybox")))
+    applets.fold(layer, |layer, name| layer.symlink(&format!("bin/{name}"), "busybox"))
 }
 
 /// Made by the first process that wants it, while the others wait.

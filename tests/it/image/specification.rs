@@ -21,9 +21,9 @@ fn edited(layout: &Layout, descriptor: &Value, edit: impl FnOnce(&mut Value)) ->
     layout.blob(descriptor["mediaType"].as_str().unwrap(), content.to_string().as_bytes())
 }
 
-#[test]
+#[apply(test!)]
 fn artifacts_and_unknown_types_in_an_index_are_passed_over() {
-    let Some(base) = busybox_layer() else { return };
+    let base = busybox_layer();
     let project = Project::empty();
     let layout = Layout::new(&project.path("image"));
     let image = layout.image(&[&base], &[]);
@@ -38,9 +38,9 @@ fn artifacts_and_unknown_types_in_an_index_are_passed_over() {
     assert_eq!(locked_digest(&project), named(&image));
 }
 
-#[test]
+#[apply(test!)]
 fn an_image_that_contradicts_itself_or_is_none_is_refused() {
-    let Some(base) = busybox_layer() else { return };
+    let base = busybox_layer();
     let project = Project::empty();
     let layout = Layout::new(&project.path("image"));
     let image = layout.image(&[&base], &[]);
@@ -67,9 +67,9 @@ fn an_image_that_contradicts_itself_or_is_none_is_refused() {
     lock(&project, "oci:image", &[]).exits(2).says("unknown version \"2.0.0\"");
 }
 
-#[test]
+#[apply(test!)]
 fn a_registrys_warnings_error_codes_and_stated_digests_are_heeded() {
-    let Some(image) = Published::on(Registry::start()) else { return };
+    let image = Published::on(Registry::start());
     let warning = "299 - \"this repository ends in May\"";
     let server = image.behind("/manifests/", move |request, count, host| match count {
         0 => Reply::new(404, r#"{"errors":[{"code":"NAME_UNKNOWN"}]}"#),

@@ -59,26 +59,23 @@ echo compiled $(ccache --print-stats | sed -n 's/^cache_miss\t//p') of 3
 }
 
 fn with_gcc(runtime: Runtime) {
-    runtime
-        .runner()
-        .iter()
-        .for_each(|runner| same_bytes_as_a_clean_build(runner, "gcc.lock", "g++", "cc", ""));
+    same_bytes_as_a_clean_build(&runtime.runner(), "gcc.lock", "g++", "cc", "");
 }
 
-#[test]
+#[apply(test!)]
 fn gcc() {
     with_gcc(Runtime::Native);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn gcc_on_docker() {
     with_gcc(Runtime::Docker);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn nvcc() {
     let kernel = "__global__ void NAME_kernel(int *out) { *out = VALUE; }";
-    same_bytes_as_a_clean_build(&Runtime::Native.runner().unwrap(), "nvcc.lock", "nvcc", "cu", kernel);
+    same_bytes_as_a_clean_build(&Runtime::Native.runner(), "nvcc.lock", "nvcc", "cu", kernel);
 }

@@ -1,8 +1,9 @@
 //! What a step does not inherit from its caller, and what the kernel refuses it.
 
 use super::{build, seen, step, wrapped};
+use crate::harness::skip;
 
-#[test]
+#[apply(test!)]
 fn the_callers_descriptors_signals_and_limits_stay_outside() {
     let project = step("ls /proc/self/fd; grep -E '^Sig(Blk|Ign)' /proc/self/status; ulimit -s; umask");
     let plain = seen(&project, "");
@@ -13,7 +14,7 @@ fn the_callers_descriptors_signals_and_limits_stay_outside() {
 }
 
 /// It only asks whether a file could be written, and writes none.
-#[test]
+#[apply(test!)]
 fn nothing_of_the_machine_is_writable_or_exposed_in_proc_and_sys() {
     let project = step(
         "find /proc /sys -path '/proc/[0-9]*' -prune -o -type f -writable -exec test -f {} \\; -print
@@ -27,7 +28,7 @@ fn nothing_of_the_machine_is_writable_or_exposed_in_proc_and_sys() {
     );
 }
 
-#[test]
+#[apply(test!)]
 fn refused_calls_fail_so_that_programs_carry_on() {
     let project = step("./calls");
     project.write("calls.c", include_str!("calls.c")).sh("cc -static -pthread -o calls calls.c");
@@ -37,7 +38,7 @@ fn refused_calls_fail_so_that_programs_carry_on() {
     );
 }
 
-#[test]
+#[apply(test!)]
 #[cfg(target_arch = "x86_64")]
 fn a_32_bit_program_runs_under_the_same_filter() {
     let project = step("./old || echo $?");
@@ -48,7 +49,7 @@ fn a_32_bit_program_runs_under_the_same_filter() {
         .write("old.s", format!(".globl _start\n_start: {code}\n"))
         .sh("cc -m32 -nostdlib -static -o old old.s");
     if std::process::Command::new(project.path("old")).status().is_err() {
-        return crate::fixture::cannot_run("this kernel runs no 32-bit programs");
+        skip("this kernel runs no 32-bit programs");
     }
     assert_eq!(seen(&project, ""), "1\n");
 }

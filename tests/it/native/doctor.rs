@@ -4,14 +4,15 @@ use serde_json::Value;
 
 use super::denial::NO_NAMESPACES;
 use super::{OWN_NAMESPACE, wrapped};
-use crate::fixture::{Output, Project, have, run};
+use crate::fixture::{Output, Project, run};
+use crate::harness::need;
 
 #[track_caller]
 pub fn check(report: &Output, name: &str) -> Value {
     report.json()["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap().clone()
 }
 
-#[test]
+#[apply(test!)]
 fn it_names_the_runtime_and_each_lack_with_its_remedy() {
     let project = Project::empty();
     project.hermetic(&["doctor"]).succeeds().prints("Builds use the native runtime");
@@ -28,11 +29,9 @@ fn it_names_the_runtime_and_each_lack_with_its_remedy() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn it_exits_4_where_no_runtime_works() {
-    if !have(&["unshare"]) {
-        return;
-    }
+    need(&["unshare"]);
     let project = Project::empty();
     let mut command = project.command(&["doctor", "--json"]);
     command.env("DOCKER_HOST", format!("unix://{}", project.outside("no.sock").display()));
@@ -41,7 +40,7 @@ fn it_exits_4_where_no_runtime_works() {
     assert_eq!(check(&report, "engine")["status"], "missing");
 }
 
-#[test]
+#[apply(test!)]
 fn it_exits_4_where_the_cache_cannot_be_made() {
     let project = Project::empty();
     project

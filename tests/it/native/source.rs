@@ -3,7 +3,8 @@
 use std::fs;
 
 use super::{OWN_NAMESPACE, build, seen, step, wrapped};
-use crate::fixture::{Project, have, run};
+use crate::fixture::{Project, run};
+use crate::harness::need;
 
 const NAMES: [&str; 9] = ["m.c", "Z.c", "a b.c", "é.c", "10.c", "9.c", "_.c", "k.c", "b.c"];
 
@@ -22,13 +23,13 @@ fn sorted_under(top: &str) -> String {
     paths.join("\n") + "\n"
 }
 
-#[test]
+#[apply(test!)]
 fn folders_list_in_byte_order_also_after_a_write() {
     let project = with_files("echo more >>lib/k.c; find lib -type f");
     assert_eq!(seen(&project, "overlay"), sorted_under("lib"));
 }
 
-#[test]
+#[apply(test!)]
 fn the_outputs_of_a_needed_step_list_in_byte_order() {
     let project = with_files("");
     project.write(
@@ -41,7 +42,7 @@ fn the_outputs_of_a_needed_step_list_in_byte_order() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_copy_shows_what_an_overlay_shows() {
     let project = with_files(
         "stat -f -c %T /src >&2
@@ -60,7 +61,7 @@ fn a_copy_shows_what_an_overlay_shows() {
     assert_eq!(project.read("lib/deep/k.c"), "k.c");
 }
 
-#[test]
+#[apply(test!)]
 fn renaming_a_source_folder_gets_a_hint_whose_cure_works() {
     let project = with_files("./rename lib moved; cat moved/k.c");
     project.write(
@@ -72,11 +73,9 @@ fn renaming_a_source_folder_gets_a_hint_whose_cure_works() {
     assert_eq!(seen(&project, "copy"), "k.c");
 }
 
-#[test]
+#[apply(test!)]
 fn a_cache_on_an_overlay_gets_a_copy_and_a_notice() {
-    if !have(&["unshare", "mount"]) {
-        return;
-    }
+    need(&["unshare", "mount"]);
     let project = with_files("cat lib/k.c");
     let in_container = |mode| {
         let script = "cd ..; top=$(mktemp -d -p .); mkdir $top/upper $top/work
@@ -93,12 +92,12 @@ fn a_cache_on_an_overlay_gets_a_copy_and_a_notice() {
     in_container("overlay").exits(4).says("/src cannot be an overlay");
 }
 
-#[test]
+#[apply(test!)]
 fn an_unknown_source_mode_is_refused() {
     run(build(&step(":")).env("HERMETIC_SOURCE_MODE", "bind")).exits(2).says("`overlay` or `copy`");
 }
 
-#[test]
+#[apply(test!)]
 fn a_failed_steps_files_can_be_opened_again_in_the_mode_that_it_had() {
     for (mode, later) in [("overlay", "copy"), ("copy", "overlay")] {
         let project = with_files("rm -r lib/deep; echo changed >lib/k.c; touch /tmp/left; exit 1");
@@ -109,11 +108,9 @@ fn a_failed_steps_files_can_be_opened_again_in_the_mode_that_it_had() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_copy_on_tmpfs_lists_in_byte_order() {
-    if !have(&["unshare", "mount"]) {
-        return;
-    }
+    need(&["unshare", "mount"]);
     let project = with_files(":");
     let on_tmpfs = r#"mkdir ../ram; mount -t tmpfs none ../ram; cp -a ../cache/v1 ../ram
         HERMETIC_CACHE=$PWD/../ram exec "$@""#;

@@ -81,7 +81,7 @@ fn resize(terminal: &File, rows: u16, columns: u16) {
     tcsetwinsize(terminal, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
 }
 
-#[test]
+#[apply(test!)]
 fn a_shell_has_its_own_terminal_with_size_and_job_control() {
     let project = step(":");
     let mut session = Session::open(&project);
@@ -103,7 +103,7 @@ fn a_shell_has_its_own_terminal_with_size_and_job_control() {
     assert!(session.is_cooked());
 }
 
-#[test]
+#[apply(test!)]
 fn the_terminal_is_restored_when_hermetic_is_told_to_stop() {
     let project = step(":");
     let mut session = Session::open(&project);

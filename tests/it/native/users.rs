@@ -4,13 +4,14 @@ use std::fs;
 use std::process::Command;
 
 use super::{seen, step, wrapped};
-use crate::fixture::{BINARY, have, repository};
+use crate::fixture::{BINARY, repository};
+use crate::harness::{need, need_root};
 
 const VIEW: &str = "id; stat -c '%n %a %u:%g' / /bin/sh /src /src/lib /src/lib/a /tmp $HOME /dev/shm
     grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status; ls -f lib; rm -r lib; mkdir lib; ls -A lib
     mkdir -p locked/in /tmp/locked/in; chmod 0 locked /tmp/locked; touch locked/x 2>/dev/null || echo refused";
 
-#[test]
+#[apply(test!)]
 fn an_unprivileged_user_sees_what_root_sees() {
     let project = step(VIEW);
     project.write("lib/b", "").write("lib/a", "").write("lib/c", "");
@@ -19,10 +20,8 @@ fn an_unprivileged_user_sees_what_root_sees() {
         first.contains("CapBnd:\t0000000000000000\n") && first.ends_with("a\nb\nc\nrefused\n"),
         "{first}"
     );
-    // Any other caller has just been that user.
-    if !rustix::process::geteuid().is_root() || !have(&["setpriv"]) {
-        return;
-    }
+    need_root("building as two users");
+    need(&["setpriv"]);
 
     // The user can read neither the repository nor the shared cache, so gets copies of what is needed.
     let lock = fs::read_to_string(repository("lockfiles/shell.lock")).unwrap();

@@ -1,15 +1,14 @@
 //! Checksums that a rewrite would make stale.
 
 use super::build;
-use crate::fixture::{Project, have};
+use crate::fixture::Project;
+use crate::harness::need;
 
 const ARCHIVE: &str = "echo a > a; tar -czf a.tgz a\n";
 
-#[test]
+#[apply(test!)]
 fn a_checksum_in_another_output_fails_the_step() {
-    if !have(&["tar", "gzip", "openssl", "zip"]) {
-        return;
-    }
+    need(&["tar", "gzip", "openssl", "zip"]);
     for (script, holder, algorithm) in [
         ("sha256sum a.tgz > ../in/sums", "sums", "SHA-256"),
         ("md5sum --tag a.tgz | tr a-f A-F > ../in/sums", "sums", "MD5"),
@@ -24,20 +23,16 @@ fn a_checksum_in_another_output_fails_the_step() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn so_does_the_checksum_of_a_member() {
-    if !have(&["tar", "gzip"]) {
-        return;
-    }
+    need(&["tar", "gzip"]);
     let (_, output) = build(&format!("{ARCHIVE}sha256sum a.tgz > ../in/sums; tar -cf ../in/b.tar a.tgz"));
     output.exits(1).says("checksum that `out/b.tar!/a.tgz` had before");
 }
 
-#[test]
+#[apply(test!)]
 fn a_checksum_in_the_same_archive_pins_the_member() {
-    if !have(&["tar", "gzip"]) {
-        return;
-    }
+    need(&["tar", "gzip"]);
     let (project, output) =
         build(&format!("{ARCHIVE}sha256sum a.tgz > sums; tar -cf ../in/b.tar sums a.tgz"));
     output
@@ -46,7 +41,7 @@ fn a_checksum_in_the_same_archive_pins_the_member() {
     project.sh("tar -xvf out/b.tar; sha256sum -c sums").prints("a.tgz\nsums\n");
 }
 
-#[test]
+#[apply(test!)]
 fn a_later_step_can_hold_the_checksum() {
     let project = Project::new(
         r#"lock = "shell.lock"

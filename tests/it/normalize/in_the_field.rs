@@ -34,7 +34,7 @@ FILE=/in/on/077/{output}\n{check}\ncp $FILE again'''",
     assert!(made("on/002") == read("check/again"), "a second pass changed it");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn a_wheel_that_follows_umask_and_folder_order() {
     only_normalised_ones_agree(
@@ -55,7 +55,7 @@ cd site; p/tool; python -c 'import p.a'; cd ..",
     );
 }
 
-#[test]
+#[apply(test!)]
 fn a_tarball_that_takes_the_clock() {
     only_normalised_ones_agree(
         "shell",
@@ -66,7 +66,7 @@ list p | tar -cf p.tar --no-recursion -T -; age p.tar; gzip p.tar",
     );
 }
 
-#[test]
+#[apply(test!)]
 fn a_static_library_that_holds_times_and_owners() {
     only_normalised_ones_agree(
         "gcc7",

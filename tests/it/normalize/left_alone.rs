@@ -1,13 +1,11 @@
 //! Files that must not change, and the notice that says why.
 
 use super::build;
-use crate::fixture::have;
+use crate::harness::need;
 
-#[test]
+#[apply(test!)]
 fn signed_damaged_and_look_alike_files_pass_with_a_notice() {
-    if !have(&["zip", "tar", "gzip", "ar", "python3"]) {
-        return;
-    }
+    need(&["zip", "tar", "gzip", "ar", "python3"]);
     let (project, output) = build(
         r#"
         mkdir META-INF p.dist-info; seq 999 > a; touch META-INF/KEY.SF p.dist-info/RECORD.jws _gpgorigin
@@ -45,11 +43,9 @@ fn signed_damaged_and_look_alike_files_pass_with_a_notice() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_signed_member_stays_while_its_archive_is_rewritten() {
-    if !have(&["tar", "gzip"]) {
-        return;
-    }
+    need(&["tar", "gzip"]);
     let (project, output) =
         build(r#"n=$(printf 'a\033b'); touch $n $n.gz.sig; gzip $n; tar -cf ../in/t.tar *"#);
     output.succeeds().says(r"`out/t.tar!/a\u{1b}b.gz` was left as it is");
@@ -57,11 +53,9 @@ fn a_signed_member_stays_while_its_archive_is_rewritten() {
         .sh("if cmp -s in/t.tar out/t.tar; then exit 1; fi; mkdir x; tar -xf out/t.tar -C x; diff -r work x");
 }
 
-#[test]
+#[apply(test!)]
 fn a_step_can_switch_it_off() {
-    if !have(&["tar"]) {
-        return;
-    }
+    need(&["tar"]);
     let (project, output) = build("touch a; tar -cf ../in/t.tar a");
     output.succeeds();
     assert_ne!(project.sh("cksum < in/t.tar").stdout, project.sh("cksum < out/t.tar").stdout);

@@ -1,7 +1,7 @@
 //! `ar` archives: they must still link or install.
 
 use super::same_either_way;
-use crate::fixture::have;
+use crate::harness::need;
 
 /// Both objects define `pick`, so the program's result shows their order.
 const OBJECTS: &str = r#"
@@ -10,21 +10,17 @@ echo 'int pick(void); int main(void) { return pick(); }' > main.c
 cc -c z*.c a.c; age .
 "#;
 
-#[test]
+#[apply(test!)]
 fn gnu_and_thin_libraries_link() {
-    if !have(&["cc", "ar"]) {
-        return;
-    }
+    need(&["cc", "ar"]);
     let script = "ar qcsU ../in/gnu.a z*.o a.o; ar qcsUT thin.a z*.o a.o; mv thin.a ../in";
     same_either_way(&[OBJECTS, script].concat())
         .sh("cp out/*.a work; cd work; for library in gnu.a thin.a; do cc main.c $library; ./a.out; done");
 }
 
-#[test]
+#[apply(test!)]
 fn bsd_and_import_libraries_keep_their_symbols() {
-    if !have(&["cc", "llvm-ar", "llvm-dlltool", "llvm-nm"]) {
-        return;
-    }
+    need(&["cc", "llvm-ar", "llvm-dlltool", "llvm-nm"]);
     // LLVM leaves an import object's time at zero, where Microsoft's tools fill it in.
     let script = r#"
         llvm-ar --format=bsd qcsU ../in/bsd.a z*.o a.o
@@ -38,11 +34,9 @@ fn bsd_and_import_libraries_keep_their_symbols() {
         .prints("pick in z_first_with_a_long_name.o");
 }
 
-#[test]
+#[apply(test!)]
 fn dpkg_reads_a_package() {
-    if !have(&["dpkg-deb", "md5sum"]) {
-        return;
-    }
+    need(&["dpkg-deb", "md5sum"]);
     let project = same_either_way(
         r#"
         mkdir -p p/DEBIAN p/usr/bin; chmod 755 p/DEBIAN; echo 'echo ran' > p/usr/bin/tool; chmod +x p/usr/bin/tool

@@ -1,7 +1,8 @@
 //! Compiled Python stays valid, and a wheel's RECORD stays right.
 
 use super::same_either_way;
-use crate::fixture::{Project, have};
+use crate::fixture::Project;
+use crate::harness::need;
 
 /// Python says which files it takes code from. `stale` is edited, to the same size, once compiled.
 fn compiled_files_stay_as_valid_as_they_were(lock: &str) {
@@ -33,7 +34,7 @@ PYTHONPATH=/in/pack/p.zip python -c 'import sys; sys.path.remove(""); import sta
     assert_eq!(packed(&first), packed(&project.read("hermetic-out/SHA256SUMS")));
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn python_2_7_to_3_12() {
     for lock in ["py27", "py34", "py35", "py36", "py312"] {
@@ -41,11 +42,9 @@ fn python_2_7_to_3_12() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_record_follows_the_members_that_were_rewritten() {
-    if !have(&["python3", "gzip"]) {
-        return;
-    }
+    need(&["python3", "gzip"]);
     let project = same_either_way(
         r#"
         mkdir p p-1.dist-info; echo x > 'p/a,"b"'; echo y > p/y.py; touch p-1.dist-info/METADATA; age .

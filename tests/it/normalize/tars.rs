@@ -1,7 +1,7 @@
 //! Tars in every dialect and compression, and plain gzip.
 
 use super::{build, same_either_way};
-use crate::fixture::have;
+use crate::harness::need;
 
 const TREE: &str = r#"
 long=$(printf 'n%.0s' $(seq 90))
@@ -20,11 +20,9 @@ for tar in out/*; do
 done
 "#;
 
-#[test]
+#[apply(test!)]
 fn every_compression() {
-    if !have(&["tar", "gzip", "bzip2", "xz", "zstd"]) {
-        return;
-    }
+    need(&["tar", "gzip", "bzip2", "xz", "zstd"]);
     let script = r#"
         pack --format=v7 -f ../in/v7.tar; pack -f t.tar
         gzip -$THREADS -c t.tar > ../in/t.tgz; bzip2 -$THREADS -c t.tar > ../in/t.tar.bz2
@@ -33,11 +31,9 @@ fn every_compression() {
     same_either_way(&[TREE, script].concat()).sh(CHECK);
 }
 
-#[test]
+#[apply(test!)]
 fn long_names_and_sparse_files_in_every_dialect() {
-    if !have(&["tar", "python3"]) {
-        return;
-    }
+    need(&["tar", "python3"]);
     let script = r#"
         mkdir t/$long; echo split > t/$long/$long
         mkdir -p t/$long/é/$long; echo deep > t/$long/é/$long/$long; ln -s $long/$long t/far
@@ -54,11 +50,9 @@ fn long_names_and_sparse_files_in_every_dialect() {
         done");
 }
 
-#[test]
+#[apply(test!)]
 fn what_has_a_meaning_is_kept() {
-    if !have(&["tar", "git"]) {
-        return;
-    }
+    need(&["tar", "git"]);
     let (project, output) = build(
         r#"
         mkdir tmp real; chmod 1777 tmp; touch suid plain a; chmod 4750 suid; chmod 400 plain
@@ -79,22 +73,18 @@ fn what_has_a_meaning_is_kept() {
     project.sh("test $(git get-tar-commit-id < out/git.tar) = $(git -C work rev-parse HEAD)");
 }
 
-#[test]
+#[apply(test!)]
 fn plain_gzip_loses_only_its_times() {
-    if !have(&["gzip"]) {
-        return;
-    }
+    need(&["gzip"]);
     let project =
         same_either_way("seq 999 > a; echo b > b; age .; gzip -9c a > ../in/a.gz; gzip -c a b > ../in/ab.gz");
     project.sh("cat work/a work/a work/b > all; gzip -dc out/a.gz out/ab.gz | cmp - all");
     project.sh("test $(cmp -l in/a.gz out/a.gz | wc -l) -le 4");
 }
 
-#[test]
+#[apply(test!)]
 fn archives_inside_archives() {
-    if !have(&["tar", "gzip", "zip", "unzip", "ar"]) {
-        return;
-    }
+    need(&["tar", "gzip", "zip", "unzip", "ar"]);
     let project = same_either_way(
         "echo core > core; age .; ar qcU lib.a core; age .; tar -czf inner.tgz lib.a; age .
         zip -q middle.zip inner.tgz; age .; tar -czf ../in/outer.tgz middle.zip",

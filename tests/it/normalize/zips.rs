@@ -1,13 +1,11 @@
 //! Zips, jars and their relatives.
 
 use super::{build, same_either_way};
-use crate::fixture::have;
+use crate::harness::need;
 
-#[test]
+#[apply(test!)]
 fn a_zip_keeps_its_content_links_comments_and_odd_names() {
-    if !have(&["zip", "unzip", "python3"]) {
-        return;
-    }
+    need(&["zip", "unzip", "python3"]);
     let project = same_either_way(
         r#"
         mkdir -p t/empty t/sub; seq 5000 > 't/sub/a b é'; echo latin > "t/$(printf 'caf\351')"
@@ -28,11 +26,9 @@ fn a_zip_keeps_its_content_links_comments_and_odd_names() {
     "#);
 }
 
-#[test]
+#[apply(test!)]
 fn members_whose_place_has_a_meaning_keep_it() {
-    if !have(&["zip", "unzip", "python3"]) {
-        return;
-    }
+    need(&["zip", "unzip", "python3"]);
     let (project, output) = build(
         r#"
         mkdir -p META-INF BOOT-INF/lib; echo application/epub+zip > mimetype
@@ -63,11 +59,9 @@ fn members_whose_place_has_a_meaning_keep_it() {
     project.sh("test $(wc -c < in/aligned.zip) = $(wc -c < out/aligned.zip)");
 }
 
-#[test]
+#[apply(test!)]
 fn a_zip_behind_a_script_or_a_program_still_runs() {
-    if !have(&["zip", "unzip", "unzipsfx", "python3"]) {
-        return;
-    }
+    need(&["zip", "unzip", "unzipsfx", "python3"]);
     let project = same_either_way(
         r#"
         mkdir app; echo 'import lib' > app/__main__.py; echo 'print("ran")' > app/lib.py; age app
@@ -80,11 +74,9 @@ fn a_zip_behind_a_script_or_a_program_still_runs() {
     project.sh("out/tool; out/joined; out/sfx -p lib.py").prints("ran\nran\nprint(\"ran\")");
 }
 
-#[test]
+#[apply(test!)]
 fn java_runs_a_jar() {
-    if !have(&["jar", "javac", "java"]) {
-        return;
-    }
+    need(&["jar", "javac", "java"]);
     let project = same_either_way(
         r#"
         echo 'class M { public static void main(String[] a) { System.out.print("ran"); } }' > M.java

@@ -70,9 +70,9 @@ fn assert_holds(files: &Files, name: &str, kernel: u32, and_not: u32) {
     assert!(holds(kernel) && !holds(and_not), "{name} holds the wrong kernel");
 }
 
-#[test]
+#[apply(test!)]
 fn nvcc_12_4_in_brief() {
-    let Some(native) = Runtime::Native.runner() else { return };
+    let native = Runtime::Native.runner();
     let script = "make -j$WIDTH out/program; out/program | sort > out/ran";
     let [narrow, wide] = narrow_and_wide(&native, "cuda12.lock", true, script);
     assert_eq!(differing(&narrow, &wide), [""; 0]);
@@ -85,7 +85,7 @@ fn nvcc_12_4_in_brief() {
 }
 
 fn in_full(lock: &str) {
-    let (Some(native), Some(docker)) = (Runtime::Native.runner(), Runtime::Docker.runner()) else { return };
+    let (native, docker) = (Runtime::Native.runner(), Runtime::Docker.runner());
     let [narrow, wide] = narrow_and_wide(&native, lock, true, EVERYTHING);
     assert_eq!(differing(&narrow, &wide), [""; 0]);
     let ran = "program 7003 7004\none-step 7006\nrewritten 7009 7010\nfrom-cmake 7011\n";
@@ -115,10 +115,10 @@ fn test_lock(name: &str) -> String {
     repository("tests/it/nvcc/toolchains").join(name).into_os_string().into_string().unwrap()
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn nvcc_11_2() {
-    let Some(image) = crate::image::samples::nvcc() else { return };
+    let image = crate::image::samples::nvcc();
     let project = Project::new("");
     let tools = r#"tools = ["cmake", "ninja", "python=3.12", "setuptools"]"#;
     project.write("t.toml", format!("image = {image:?}\n[conda]\n{tools}\n"));
@@ -126,13 +126,13 @@ fn nvcc_11_2() {
     in_full(project.path("t.lock").to_str().unwrap());
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn nvcc_12_4() {
     in_full(&test_lock("nvcc12.4.lock"));
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn nvcc_13_0() {
     in_full(&test_lock("nvcc13.0.lock"));

@@ -1,11 +1,12 @@
 //! Programs that are not NVIDIA's must not notice the library.
 
 use super::stand_in::{project, report};
-use crate::fixture::{Project, cannot_run, have, repository};
+use crate::fixture::{Project, repository};
+use crate::harness::{need, skip};
 
 const UNTOUCHED: &str = "id real, time real, signals 2\n";
 
-#[test]
+#[apply(test!)]
 fn it_is_there_only_where_an_nvcc_may_be() {
     let step = |name, keys| {
         format!("[step.{name}]\nrun = 'echo ${{LD_PRELOAD:+on}} > seen'\noutputs = ['seen']\n{keys}\n")
@@ -33,14 +34,14 @@ fn it_is_there_only_where_an_nvcc_may_be() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn static_and_sanitized_programs_run() {
     let script = "export ASAN_OPTIONS=detect_leaks=0
 for flags in -static -fsanitize=address -fsanitize=undefined; do gcc $flags stand-in.c -o other; ./other; done";
     assert_eq!(report(&project("cuda12.lock", script)), UNTOUCHED.repeat(3));
 }
 
-#[test]
+#[apply(test!)]
 fn the_users_own_preloaded_library_works() {
     let project = project("gcc7.lock", "cp other nvcc; id -u; ./nvcc");
     project.write("mine.c", "int geteuid(void) { return 4242; }");
@@ -50,13 +51,11 @@ fn the_users_own_preloaded_library_works() {
     assert!(report.starts_with("4242\nid 1"), "{report}");
 }
 
-#[test]
+#[apply(test!)]
 fn musl_and_32_bit_programs_run_without_a_warning() {
-    if !have(&["musl-gcc"]) {
-        return;
-    }
+    need(&["musl-gcc"]);
     if !std::path::Path::new("/lib32/ld-linux.so.2").exists() {
-        return cannot_run("the 32-bit glibc is not installed");
+        skip("the 32-bit glibc is not installed");
     }
     let project = project("gcc7.lock", "./musl; ./ld-linux.so.2 --library-path . ./libc.so.6 > /dev/null");
     project.sh("cp /lib32/ld-linux.so.2 /lib32/libc.so.6 /lib/ld-musl-x86_64.so.1 .
@@ -64,7 +63,7 @@ fn musl_and_32_bit_programs_run_without_a_warning() {
     assert_eq!(report(&project), UNTOUCHED);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn it_loads_and_works_under_glibc_2_12() {
     let lock = repository("tests/it/nvcc/toolchains/glibc2.12.lock");

@@ -63,7 +63,7 @@ echo 'int b;' >> a.ii; ./cicc a.ii
 }
 
 /// Calls that differ only in a search folder have one id, as do calls whose hashes collide.
-#[test]
+#[apply(test!)]
 fn calls_with_one_id_take_turns() {
     let report = report(&project(
         "gcc7.lock",
@@ -74,7 +74,7 @@ for one in $all; do wait $one; done; uniq -c ids",
     assert!(report.trim().starts_with("6 ") && report.lines().count() == 1, "{report}");
 }
 
-#[test]
+#[apply(test!)]
 fn an_id_that_cannot_be_locked_stops_the_call() {
     project("gcc7.lock", "cp other nvcc; mkdir /tmp/.hermetic-nvcc; ./nvcc")
         .hermetic(&["build"])

@@ -31,7 +31,7 @@ fn move_main(project: &Project) {
     project.sh(r#"cd "../up stream/lib"; echo two > lib.c; git commit -qam third"#);
 }
 
-#[test]
+#[apply(test!)]
 fn a_tag_is_pinned_with_nested_submodules() {
     let project = with_repositories("v1");
     project.hermetic(&["build"]).exits(2).says("hermetic.lock is stale").says("run `hermetic lock`");
@@ -44,7 +44,7 @@ fn a_tag_is_pinned_with_nested_submodules() {
     assert!(!project.path("third_party").exists());
 }
 
-#[test]
+#[apply(test!)]
 fn a_branch_that_moves_changes_nothing_until_an_update() {
     let project = with_repositories("main");
     project.hermetic(&["lock"]).succeeds();
@@ -61,7 +61,7 @@ fn a_branch_that_moves_changes_nothing_until_an_update() {
     assert!(out.starts_with("v1-1-g") && out.ends_with("two\n"), "{out}");
 }
 
-#[test]
+#[apply(test!)]
 fn a_changed_request_makes_the_lock_stale() {
     let project = with_repositories("v1");
     project.hermetic(&["lock"]).succeeds();
@@ -77,7 +77,7 @@ fn a_changed_request_makes_the_lock_stale() {
     project.hermetic(&["lock"]).exits(2).says("has no branch, tag or commit `v2`");
 }
 
-#[test]
+#[apply(test!)]
 fn an_empty_cache_fetches_the_pinned_commit_from_a_mirror_and_checks_it() {
     let project = with_repositories("main");
     project.write("../locker/hermetic.toml", project.read("hermetic.toml"));
@@ -103,7 +103,7 @@ fn an_empty_cache_fetches_the_pinned_commit_from_a_mirror_and_checks_it() {
     assert!(project.read("hermetic-out/a/out").ends_with("/up stream/lib\n"));
 }
 
-#[test]
+#[apply(test!)]
 fn a_source_may_not_land_on_a_file_of_the_project() {
     let project = with_repositories("v1");
     project.hermetic(&["lock"]).succeeds();
@@ -115,7 +115,7 @@ fn a_source_may_not_land_on_a_file_of_the_project() {
         .says("hermetic.toml:5:6");
 }
 
-#[test]
+#[apply(test!)]
 fn addresses_and_revisions_never_become_options_or_commands() {
     refused("[source.a]\ngit = '--upload-pack=touch x'\n[step.a]\nrun = ':'", "3:7", "is not an address");
     refused("[source.a]\ngit = 'x'\nrev = '--output=x'\n[step.a]\nrun = ':'", "4:7", "is not a branch");
@@ -130,7 +130,7 @@ fn addresses_and_revisions_never_become_options_or_commands() {
     assert!(!marker.exists());
 }
 
-#[test]
+#[apply(test!)]
 fn a_step_can_ask_for_the_project_s_own_commit() {
     let project = project(
         "[step.a]\ngit-info = true\nrun = 'test ! -e .git; echo $GIT_DESCRIBE $GIT_COMMIT > out'\noutputs = ['out']\n[step.b]\nrun = ':'",

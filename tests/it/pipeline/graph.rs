@@ -16,7 +16,7 @@ run = "grep -v '#' main > code"
 outputs = ["code"]
 "#;
 
-#[test]
+#[apply(test!)]
 fn a_job_whose_inputs_came_out_unchanged_is_not_rebuilt() {
     let project = project(CHAIN);
     project.write("main", "one\n");
@@ -28,7 +28,7 @@ fn a_job_whose_inputs_came_out_unchanged_is_not_rebuilt() {
     assert_eq!(project.read("hermetic-out/link/program"), "linked two\n");
 }
 
-#[test]
+#[apply(test!)]
 fn a_receipt_never_mixes_two_revisions() {
     let project =
         project(&format!("{CHAIN}[step.docs]\ninputs = ['text']\nrun = 'true'\noutputs = ['text']"));
@@ -47,7 +47,7 @@ fn a_receipt_never_mixes_two_revisions() {
     assert!(!project.read(RECEIPT).contains("link/program"));
 }
 
-#[test]
+#[apply(test!)]
 fn independent_jobs_run_at_once_and_share_the_cores() {
     let gate = Gate::new();
     let project = project(&format!(
@@ -74,7 +74,7 @@ fn independent_jobs_run_at_once_and_share_the_cores() {
     assert_eq!(jobs(), [cores; 2]);
 }
 
-#[test]
+#[apply(test!)]
 fn keep_going_builds_what_does_not_need_the_failure() {
     let project = project(
         "[step.bad]\nrun = 'false'\n[step.after]\nneeds = ['bad']\nrun = 'true'\n[step.free]\nrun = ':'",
@@ -88,7 +88,7 @@ fn keep_going_builds_what_does_not_need_the_failure() {
     assert_eq!(build(&project, &["free"]), "free:cached");
 }
 
-#[test]
+#[apply(test!)]
 fn each_try_has_a_clean_sandbox_and_its_own_log() {
     let project = project(
         "[step.a]\nretries = 2\nrun = 'ls -A . /tmp $HOME | grep -c litter || true; touch litter /tmp/litter ~/litter; date +%N%s; false'",
@@ -102,7 +102,7 @@ fn each_try_has_a_clean_sandbox_and_its_own_log() {
     project.hermetic(&["log", "a", "--try", "4"]).exits(2).says("was try 3");
 }
 
-#[test]
+#[apply(test!)]
 fn a_step_that_fails_by_chance_succeeds_on_a_later_try() {
     let project = project(
         "[step.a]\nmatrix.n = [1, 2, 3]\nretries = 60\nrun = 'test $((RANDOM % 2)) = 0; touch out'\noutputs = ['out']",
@@ -110,13 +110,13 @@ fn a_step_that_fails_by_chance_succeeds_on_a_later_try() {
     assert_eq!(build(&project, &[]), "a/1:built a/2:built a/3:built");
 }
 
-#[test]
+#[apply(test!)]
 fn a_timeout_is_a_failed_step() {
     let project = project("[step.a]\ntimeout = '1s'\nrun = 'sleep 600'");
     project.hermetic(&["build"]).exits(1).says("step `a` timed out after 1s");
 }
 
-#[test]
+#[apply(test!)]
 fn a_cycle_or_an_unknown_name_is_refused_before_anything_runs() {
     refused("[step.a]\nrun = ':'\nneeds = ['b']\n[step.b]\nrun = ':'\nneeds = ['a']", "7:10", "a -> b -> a");
     refused("[step.core]\nrun = ':'\n[step.b]\nrun = ':'\nneeds = ['cor']", "6:10", "did you mean `core`");

@@ -27,7 +27,7 @@ run = "cd /in; grep -r . . | sort > /src/index"
 outputs = ["index"]
 "#;
 
-#[test]
+#[apply(test!)]
 fn a_job_gets_the_jobs_that_agree_with_it() {
     let project = project(RELEASE);
     assert_eq!(
@@ -40,7 +40,7 @@ fn a_job_gets_the_jobs_that_agree_with_it() {
     );
 }
 
-#[test]
+#[apply(test!)]
 fn only_and_job_names_select_and_add_up_to_the_whole() {
     let project = project(RELEASE);
     assert_eq!(build(&project, &["--only", "cuda=9"]), "core/9:built wheel/36-9:built");
@@ -56,7 +56,7 @@ fn only_and_job_names_select_and_add_up_to_the_whole() {
     project.hermetic(&["build", "--only", "pyton=27"]).exits(2).says("did you mean `python`");
 }
 
-#[test]
+#[apply(test!)]
 fn each_value_can_have_its_lock() {
     let project = project(
         "[step.a]\nmatrix.tools = ['shell', 'gcc7']\nlock = '{{tools}}.lock'\nrun = 'command -v gcc > has || true'\noutputs = ['has']",
@@ -66,7 +66,7 @@ fn each_value_can_have_its_lock() {
     assert_ne!(project.read("hermetic-out/a/gcc7/has"), "");
 }
 
-#[test]
+#[apply(test!)]
 fn options_are_recorded_and_stay_text() {
     let project = project(
         r#"[options]
@@ -92,7 +92,7 @@ outputs = ["out"]"#,
     project.hermetic(&["build", "--set", "typ=Debug"]).exits(2).says("did you mean `type`");
 }
 
-#[test]
+#[apply(test!)]
 fn mistakes_point_at_their_line() {
     refused(
         "[step.a]\nrun = ':'\nmatrix = { x = ['a-b', 'a'], y = ['c', 'b-c'] }",
@@ -118,14 +118,14 @@ fn cube(side: usize) -> String {
     )
 }
 
-#[test]
+#[apply(test!)]
 fn a_matrix_past_the_limit_is_refused() {
     refused(&cube(1000), "2:7", "the limit of 20000");
     let plan = project(&cube(27)).hermetic(&["plan", "--json"]).succeeds().json();
     assert_eq!(plan["jobs"].as_array().unwrap().len(), 19_683);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn a_thousand_jobs_build_and_then_hit_the_cache() {
     let project = project(&cube(10));

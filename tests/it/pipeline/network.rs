@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use crate::build::{build, project};
 use crate::image::server::{Reply, Server};
 
-#[test]
+#[apply(test!)]
 fn a_step_with_a_network_is_held_to_its_pin() {
     let served = Arc::new(Mutex::new("one"));
     let shared = served.clone();

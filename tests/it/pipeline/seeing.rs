@@ -18,7 +18,7 @@ run = "cp /in/core/core packed"
 outputs = ["packed"]
 "#;
 
-#[test]
+#[apply(test!)]
 fn plan_lists_jobs_without_a_cache() {
     let project = project(STEPS);
     let table = project.hermetic(&["plan", "--cache-dir", "/proc/none"]).succeeds().stdout;
@@ -34,7 +34,7 @@ fn plan_lists_jobs_without_a_cache() {
     );
 }
 
-#[test]
+#[apply(test!)]
 fn the_closing_table_has_a_row_for_each_job() {
     let project = project(STEPS);
     project.write("src/a", "abc");
@@ -54,7 +54,7 @@ fn the_closing_table_has_a_row_for_each_job() {
     assert_eq!(output.stdout, "");
 }
 
-#[test]
+#[apply(test!)]
 fn why_names_the_file_the_variable_and_the_package() {
     let project = project(STEPS);
     project.write("src/a", "one").write("src/gone", "");
@@ -77,7 +77,7 @@ fn why_names_the_file_the_variable_and_the_package() {
     assert_eq!(why(&["core", "--json"]).json()["jobs"][0]["status"], "up-to-date");
 }
 
-#[test]
+#[apply(test!)]
 fn log_serves_a_cached_job_in_any_checkout() {
     let project = project(STEPS);
     project.write("src/a", "");
@@ -90,7 +90,7 @@ fn log_serves_a_cached_job_in_any_checkout() {
     project.hermetic(&["log", "pack"]).exits(2).says("such as `pack/a`");
 }
 
-#[test]
+#[apply(test!)]
 fn a_failed_job_keeps_its_log_and_its_files_until_it_succeeds() {
     let project = project("[step.a]\nrun = 'echo half > config.log; rm old; echo checking; grep -q good in'");
     project.write("in", "bad").write("old", "");
@@ -104,7 +104,7 @@ fn a_failed_job_keeps_its_log_and_its_files_until_it_succeeds() {
     project.hermetic(&["shell", "--failed"]).exits(2).says("no such job failed");
 }
 
-#[test]
+#[apply(test!)]
 fn shell_builds_and_mounts_what_the_job_needs() {
     let project = project(STEPS);
     project.write("src/a", "one");

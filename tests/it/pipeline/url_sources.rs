@@ -3,7 +3,8 @@
 use std::fs;
 
 use crate::build::{build, manifest, project};
-use crate::fixture::{Project, have};
+use crate::fixture::Project;
+use crate::harness::need;
 use crate::image::server::{Reply, Server};
 
 const LIST: &str = "[step.a]\nrun = 'find * ! -type d -printf \"%y %m %p\\n\" | sort -k3 > /tmp/out; mv /tmp/out .'\noutputs = ['out']\n";
@@ -28,11 +29,9 @@ fn with_source(project: &Project, server: &Server, file: &str, keys: &str) {
     );
 }
 
-#[test]
+#[apply(test!)]
 fn archives_of_every_kind_give_the_same_files() {
-    if !have(&["zip", "xz", "bzip2", "zstd"]) {
-        return;
-    }
+    need(&["zip", "xz", "bzip2", "zstd"]);
     let project = project("");
     let server = serve(
         &project,
@@ -58,7 +57,7 @@ fn archives_of_every_kind_give_the_same_files() {
     assert_eq!(project.read("hermetic-out/a/out"), "f 644 vendor/lib.zip\n");
 }
 
-#[test]
+#[apply(test!)]
 fn a_wrong_hash_names_both_and_a_mirror_serves_the_right_bytes() {
     let project = project("");
     let server = serve(&project, "tar -czf lib.tgz lib-1.0; cp lib.tgz mirrored");
@@ -85,11 +84,9 @@ fn a_wrong_hash_names_both_and_a_mirror_serves_the_right_bytes() {
     assert_eq!(server.requests("").len(), asked);
 }
 
-#[test]
+#[apply(test!)]
 fn an_archive_cannot_write_outside_its_folder() {
-    if !have(&["python3"]) {
-        return;
-    }
+    need(&["python3"]);
     let project = project("");
     let target = project.outside("target");
     fs::create_dir(&target).unwrap();

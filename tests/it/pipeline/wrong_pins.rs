@@ -16,10 +16,10 @@ fn pin(project: &Project, source: &str) -> String {
 }
 
 /// The commits of `../lib` and the archives `../old.tar` and `../new.tar` hold "old" and "new".
-fn with_two_versions() -> Option<Project> {
-    let project = tiny::project("run = ':'")?;
+fn with_two_versions() -> Project {
+    let project = tiny::project("run = ':'");
     project.sh("git init -q ../lib; cd ../lib; for v in old new; do echo $v >v; git add v; git commit -qm $v; git tag $v; tar -cf ../$v.tar v; done");
-    Some(project)
+    project
 }
 
 /// `new`, with the lines that start with one of `keys` taken from `old`.
@@ -30,9 +30,9 @@ fn mismerge(old: &str, new: &str, keys: &[&str]) -> String {
     old.lines().zip(new.lines()).map(line).collect()
 }
 
-#[test]
+#[apply(test!)]
 fn a_pin_that_contradicts_itself_is_refused_cached_or_not() {
-    let Some(project) = with_two_versions() else { return };
+    let project = with_two_versions();
     let said = |script: &str| project.sh(script).stdout.trim().to_owned();
     let git = |v: &str| format!("git = '../lib'\nrev = '{}'", said(&format!("git -C ../lib rev-parse {v}")));
     let url = |v: &str| {
@@ -58,9 +58,9 @@ fn a_pin_that_contradicts_itself_is_refused_cached_or_not() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_pin_that_was_checked_once_needs_no_server() {
-    let Some(project) = with_two_versions() else { return };
+    let project = with_two_versions();
     let old = pin(&project, "git = '../lib'\nrev = 'old'");
     let new = pin(&project, "git = '../lib'\nrev = 'new'");
     project.sh("rm -rf ../lib");
@@ -70,9 +70,9 @@ fn a_pin_that_was_checked_once_needs_no_server() {
     project.write("hermetic.lock", mismerge(&old, &new, &["tree"])).hermetic(&["build"]).exits(4);
 }
 
-#[test]
+#[apply(test!)]
 fn a_cache_with_no_record_of_a_pin_serves_builds_and_not_audits() {
-    let Some(project) = with_two_versions() else { return };
+    let project = with_two_versions();
     pin(&project, "git = '../lib'");
     project.sh("rm -rf ../lib ../cache/v1/results");
     project.hermetic(&["build"]).succeeds().says("cannot be checked against its pin");
@@ -80,18 +80,18 @@ fn a_cache_with_no_record_of_a_pin_serves_builds_and_not_audits() {
     project.hermetic(&["verify", "--source"]).exits(4);
 }
 
-#[test]
+#[apply(test!)]
 fn the_hash_of_an_annotated_tag_stands_for_its_commit() {
-    let Some(project) = with_two_versions() else { return };
+    let project = with_two_versions();
     let tag = project.sh("cd ../lib; git tag -am v1 v1 old; git rev-parse v1").stdout;
     pin(&project, &format!("git = '../lib'\nrev = '{}'", tag.trim()));
     project.hermetic(&["--cache-dir", "../empty", "build"]).succeeds();
     assert_eq!(project.read(MADE), "old\n");
 }
 
-#[test]
+#[apply(test!)]
 fn names_that_are_not_utf8_reach_the_step_as_they_are() {
-    let Some(project) = tiny::project("run = ':'") else { return };
+    let project = tiny::project("run = ':'");
     project
         .sh(r#"git init -q ../lib; cd ../lib; name=$(printf 'caf\351'); echo text >$name; ln -s $name link
         git add .; git commit -qm one; tar -cf ../lib.tar *"#);
@@ -109,10 +109,10 @@ fn names_that_are_not_utf8_reach_the_step_as_they_are() {
     }
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn a_silent_git_server_is_passed_over_for_its_mirror() {
-    let Some(project) = with_two_versions() else { return };
+    let project = with_two_versions();
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     pin(&project, &format!("git = 'git://{}/lib'\nmirrors = ['../lib']", silent.local_addr().unwrap()));
     build(&project, &[]);

@@ -8,20 +8,24 @@ macro_rules! on_each {
         mod $server {
             use super::*;
 
-            #[test]
+            #[apply(test!)]
             fn a_second_runner_gets_results_and_runs_nothing() {
-                Shared::$server().inspect(second_runner).inspect(large_file);
+                let shared = Shared::$server();
+                second_runner(&shared);
+                large_file(&shared);
             }
 
-            #[test]
+            #[apply(test!)]
             fn a_bad_entry_is_a_miss_and_can_be_mended_or_evicted() {
-                Shared::$server().inspect(bad_entries).inspect(eviction);
+                let shared = Shared::$server();
+                bad_entries(&shared);
+                eviction(&shared);
             }
 
-            #[test]
+            #[apply(test!)]
             #[ignore = "slow: ci/full runs it"]
             fn a_second_runner_gets_all_of_paddle_matrix() {
-                Shared::$server().inspect(paddle_matrix);
+                paddle_matrix(&Shared::$server());
             }
         }
     )*};
@@ -153,9 +157,9 @@ fn paddle_matrix(shared: &Shared) {
     assert_no_toolchain(&second);
 }
 
-#[test]
+#[apply(test!)]
 fn a_folder_can_be_trimmed_by_age() {
-    let shared = Shared::folder().unwrap();
+    let shared = Shared::folder();
     let push = |word| shared.admit(Runner::new(word)).build(&["--push"]);
     push("kept");
     push("dropped");

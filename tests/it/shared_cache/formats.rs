@@ -12,7 +12,7 @@ fn open(runner: Runner, fixture: &str) -> Runner {
     runner
 }
 
-#[test]
+#[apply(test!)]
 fn a_shared_cache() {
     let runner = open(Runner::new(""), "shared");
     let url = format!("file://{}", runner.outside("shared").display());
@@ -25,7 +25,7 @@ fn a_shared_cache() {
     runner.hermetic(&["cache", "evict", KEY, "--shared"]).succeeds().prints("evicted from the shared cache");
 }
 
-#[test]
+#[apply(test!)]
 fn a_cache_folder() {
     let runner = open(Runner::bare(""), "cache");
     runner.hermetic(&["cache", "verify"]).succeeds().prints("1 results");

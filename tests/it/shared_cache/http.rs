@@ -9,9 +9,9 @@ use super::runner::{Runner, sha256};
 use super::servers::Shared;
 use crate::image::server::{Reply, Server};
 
-#[test]
+#[apply(test!)]
 fn an_entry_is_an_action_result_that_names_every_blob() {
-    let Some(nginx) = Shared::nginx() else { return };
+    let nginx = Shared::nginx();
     let key = nginx.admit(Runner::new("w")).build(&["lib", "--push"]).key("lib");
     let result = api::ActionResult::decode(&*nginx.get(&nginx.entry(&key))).unwrap();
     let blob = |digest: &Option<api::Digest>| {
@@ -28,9 +28,9 @@ fn an_entry_is_an_action_result_that_names_every_blob() {
     assert_eq!((sizes.len(), sizes.iter().sum()), (4, 3901_usize));
 }
 
-#[test]
+#[apply(test!)]
 fn what_the_other_side_has_is_not_sent() {
-    let Some(nginx) = Shared::nginx() else { return };
+    let nginx = Shared::nginx();
     let [first, second] = [Runner::new(""), Runner::bare("")].map(|runner| nginx.admit(runner));
     for word in ["one", "two"] {
         first.write("word", word);
@@ -48,9 +48,9 @@ fn what_the_other_side_has_is_not_sent() {
     assert_eq!(log(), before);
 }
 
-#[test]
+#[apply(test!)]
 fn a_server_that_refuses_uploads_gets_one_warning_with_the_remedy() {
-    let Some(nginx) = Shared::nginx() else { return };
+    let nginx = Shared::nginx();
     let runner = Runner::new("w");
     runner.build(&[]);
     let push =
@@ -63,9 +63,9 @@ fn a_server_that_refuses_uploads_gets_one_warning_with_the_remedy() {
     Runner::bare("w").using(&format!("http://{}/moved", nginx.host)).build(&[]).all("pulled");
 }
 
-#[test]
+#[apply(test!)]
 fn busy_answers_and_broken_replies_are_tried_again() {
-    let Some(nginx) = Shared::nginx() else { return };
+    let nginx = Shared::nginx();
     let (host, seen) = (nginx.host.to_string(), std::sync::Mutex::new(std::collections::HashMap::new()));
     let flaky = Server::start(move |request| {
         let name = (request.method.clone(), request.target.clone());
@@ -84,7 +84,7 @@ fn busy_answers_and_broken_replies_are_tried_again() {
     Runner::bare("w").using(&url).build(&["lib"]).all("pulled").quietly();
 }
 
-#[test]
+#[apply(test!)]
 fn an_empty_or_foreign_answer_is_never_a_hit() {
     static STATUS: AtomicUsize = AtomicUsize::new(0);
     let answers = [

@@ -15,9 +15,9 @@ run = "cp /in/lib/words ."
 outputs = ["words"]
 "#;
 
-#[test]
+#[apply(test!)]
 fn it_is_pushed_only_on_request_and_stays_marked() {
-    let shared = Shared::folder().unwrap();
+    let shared = Shared::folder();
     let runner = |word| {
         let runner = shared.admit(Runner::new(word));
         runner.write("hermetic.toml", MANIFEST);

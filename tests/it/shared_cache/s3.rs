@@ -13,9 +13,9 @@ fn signed_in(runner: Runner) -> Runner {
     runner.with("AWS_ACCESS_KEY_ID", USER).with("AWS_SECRET_ACCESS_KEY", SECRET)
 }
 
-#[test]
+#[apply(test!)]
 fn a_wrong_bucket_or_key_is_named_and_a_public_bucket_needs_none() {
-    let Some(minio) = Shared::minio() else { return };
+    let minio = Shared::minio();
     let runner = minio.admit(Runner::new("w"));
     runner.build(&["--push"]).all("pushed");
     runner.build(&["--push", "--remote-cache", &minio.url.replace("bucket", "absent")]).warns("NoSuchBucket");
@@ -36,7 +36,7 @@ fn a_wrong_bucket_or_key_is_named_and_a_public_bucket_needs_none() {
     withheld.using(&minio.url).build(&[]).all("pulled").quietly();
 }
 
-#[test]
+#[apply(test!)]
 fn the_instance_is_asked_for_credentials_only_on_request() {
     let metadata = Server::start(|request| match request.target.rsplit('/').next().unwrap() {
         "role" => Reply::new(
@@ -56,7 +56,7 @@ fn the_instance_is_asked_for_credentials_only_on_request() {
     assert!(s3.requests("").last().unwrap().header("authorization").unwrap().contains("Credential=lent/"));
 }
 
-#[test]
+#[apply(test!)]
 fn an_error_is_cut_down_to_its_code_and_a_redirect_is_not_followed() {
     let elsewhere = Server::start(|_| Reply::new(404, ""));
     let location = format!("http://{}/", elsewhere.host);
@@ -84,7 +84,7 @@ fn an_error_is_cut_down_to_its_code_and_a_redirect_is_not_followed() {
 }
 
 /// S3 may answer 200 to the completion of an upload, and put an error in the body.
-#[test]
+#[apply(test!)]
 fn an_upload_in_parts_that_fails_at_its_end_is_aborted_and_gets_no_entry() {
     let s3 = Server::start(|request| match request.method.as_str() {
         "POST" if request.target.contains("?uploads") => Reply::new(

@@ -9,9 +9,9 @@ use crate::image::server::{Reply, Server};
 
 const SPY: &str = "lock = 'shell.lock'\n[step.spy]\nrun = 'cat /proc/*/environ /proc/*/cmdline | tee seen'\noutputs = ['seen']";
 
-#[test]
+#[apply(test!)]
 fn each_kind_of_login_works_and_is_written_nowhere() {
-    let Some(nginx) = Shared::nginx() else { return };
+    let nginx = Shared::nginx();
     let at = |path: &str| format!("http://{}/{path}", nginx.host);
     let with_password = at("password").replace("://", &format!("://{USER}:{SECRET}%2F%40@"));
     let configured = Runner::new("");
@@ -53,7 +53,7 @@ fn each_kind_of_login_works_and_is_written_nowhere() {
     assert!(!log.contains(SECRET), "{log}");
 }
 
-#[test]
+#[apply(test!)]
 fn a_redirect_to_another_server_carries_no_credential() {
     let other = Server::start(|_| Reply::new(404, ""));
     let location = format!("http://{}/elsewhere", other.host);
@@ -66,7 +66,7 @@ fn a_redirect_to_another_server_carries_no_credential() {
     assert!(followed.contains("GET") && !followed.contains(SECRET), "{followed}");
 }
 
-#[test]
+#[apply(test!)]
 fn a_secret_that_is_mistyped_or_misplaced_is_not_quoted() {
     let server = Server::start(|_| Reply::new(404, ""));
     let (host, url) = (&server.host, "HERMETIC_REMOTE_CACHE");

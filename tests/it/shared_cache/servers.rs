@@ -12,7 +12,8 @@ use prost::Message;
 
 use super::runner::{Runner, sha256};
 use crate::casd::Casd;
-use crate::fixture::{have, run};
+use crate::fixture::run;
+use crate::harness::need;
 
 pub const USER: &str = "builder-identity";
 pub const SECRET: &str = "open-sesame-0451";
@@ -59,15 +60,15 @@ impl Shared {
         Self { url: String::new(), host, kind, process: None, dir: tempfile::tempdir().unwrap() }
     }
 
-    pub fn folder() -> Option<Self> {
+    pub fn folder() -> Self {
         let mut shared = Self::new(Kind::Files);
         fs::create_dir_all(shared.path("data/cache")).unwrap();
         shared.url = format!("file://{}", shared.path("data/cache").display());
-        Some(shared)
+        shared
     }
 
-    pub fn nginx() -> Option<Self> {
-        have(&["nginx"]).then_some(())?;
+    pub fn nginx() -> Self {
+        need(&["nginx"]);
         let mut shared = Self::new(Kind::Files);
         let config = NGINX.replace("HOST", &shared.host.to_string()).replace("SECRET", SECRET);
         fs::write(shared.path("nginx.conf"), config).unwrap();
@@ -76,11 +77,11 @@ impl Shared {
         shared.url = format!("http://{}/cache", shared.host);
         let prefix = shared.path("");
         shared.launch(Command::new("nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(prefix));
-        Some(shared)
+        shared
     }
 
-    pub fn minio() -> Option<Self> {
-        have(&["minio", "curl"]).then_some(())?;
+    pub fn minio() -> Self {
+        need(&["minio", "curl"]);
         let mut shared = Self::new(Kind::S3);
         let mut minio = Command::new("minio");
         minio.args(["server", "data", "--quiet", "--address", &shared.host.to_string()]);
@@ -89,15 +90,15 @@ impl Shared {
         shared.launch(&mut minio);
         shared.wait_until(|shared| run(&mut shared.curl("PUT", "bucket", b"")).code == Some(0));
         shared.url = format!("s3://bucket/cache?endpoint=http://{}", shared.host);
-        Some(shared)
+        shared
     }
 
-    pub fn casd() -> Option<Self> {
-        let casd = Casd::start()?;
+    pub fn casd() -> Self {
+        let casd = Casd::start();
         let url = casd.url.clone();
         let mut shared = Self::new(Kind::Grpc(casd));
         shared.url = url;
-        Some(shared)
+        shared
     }
 
     fn launch(&mut self, command: &mut Command) {

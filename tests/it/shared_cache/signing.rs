@@ -5,7 +5,8 @@ use prost::Message;
 
 use super::runner::Runner;
 use super::servers::Shared;
-use crate::fixture::{Project, have};
+use crate::fixture::Project;
+use crate::harness::need;
 
 struct Office {
     shared: Shared,
@@ -13,14 +14,14 @@ struct Office {
 }
 
 impl Office {
-    fn open() -> Option<Self> {
-        have(&["ssh-keygen"]).then_some(())?;
+    fn open() -> Self {
+        need(&["ssh-keygen"]);
         let keys = Project::empty();
         keys.sh(r#"for key in main stranger; do ssh-keygen -q -t ed25519 -N '' -f $key; done
             echo "ci namespaces=\"hermetic-cache\" $(cat main.pub)" >signers
             echo "ci namespaces=\"git\" $(cat main.pub)" >for-git
             echo "ci $(cat stranger.pub)" >rotated"#);
-        Some(Self { shared: Shared::folder()?, keys })
+        Self { shared: Shared::folder(), keys }
     }
 
     fn file(&self, name: &str) -> String {
@@ -40,9 +41,9 @@ impl Office {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn only_an_entry_that_a_trusted_key_signed_is_used() {
-    let Some(office) = Office::open() else { return };
+    let office = Office::open();
     office.shared.admit(Runner::new("w")).build(&["--push"]).all("pushed");
     office.release("w").build(&[]).all("built").warns("it is not signed");
     office.signing("w", "stranger").build(&["--push", "--no-cache"]).all("pushed");
@@ -55,9 +56,9 @@ fn only_an_entry_that_a_trusted_key_signed_is_used() {
     office.release("w").build(&["--signers", &office.file("for-git")]).all("built").warns("namespaces");
 }
 
-#[test]
+#[apply(test!)]
 fn a_signature_covers_the_key_and_the_outputs() {
-    let Some(office) = Office::open() else { return };
+    let office = Office::open();
     let [good, evil] =
         ["good", "evil"].map(|word| office.signing(word, "main").build(&["lib", "--push"]).key("lib"));
     let forge = |entry: api::ActionResult| {
@@ -86,9 +87,9 @@ fn a_signature_covers_the_key_and_the_outputs() {
     assert_eq!(careless.read("hermetic-out/lib/out/deep/é x"), "good");
 }
 
-#[test]
+#[apply(test!)]
 fn what_was_pulled_is_judged_again_and_is_never_signed() {
-    let Some(office) = Office::open() else { return };
+    let office = Office::open();
     office.shared.admit(Runner::new("w")).build(&["--push"]);
     let main = office.signing("w", "main");
     main.build(&["--push"]).all("pulled");
@@ -101,9 +102,9 @@ fn what_was_pulled_is_judged_again_and_is_never_signed() {
     release.build(&["--remote-cache=", "--signers", &office.file("rotated")]).all("built");
 }
 
-#[test]
+#[apply(test!)]
 fn an_unsigned_result_does_not_linger_in_the_output_folder() {
-    let Some(office) = Office::open() else { return };
+    let office = Office::open();
     office.shared.admit(Runner::new("w")).build(&["--push"]);
     office.signing("w", "main").build(&["app/a", "--push", "--no-cache"]);
     let runner = office.shared.admit(Runner::bare("w"));
@@ -112,9 +113,9 @@ fn an_unsigned_result_does_not_linger_in_the_output_folder() {
     assert!(runner.path("hermetic-out/app/a").exists() && !runner.path("hermetic-out/app/b").exists());
 }
 
-#[test]
+#[apply(test!)]
 fn a_key_in_the_checkout_is_no_source() {
-    let Some(office) = Office::open() else { return };
+    let office = Office::open();
     let runner = office.shared.admit(Runner::new("w")).with("HERMETIC_REMOTE_CACHE_KEY", "key");
     runner
         .write("hermetic.toml", "lock = 'shell.lock'\n[step.it]\nrun = 'test ! -e key'\noutputs = ['word']");

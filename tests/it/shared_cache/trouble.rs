@@ -11,8 +11,7 @@ fn impatient(runner: Runner) -> Runner {
     runner.with("HERMETIC_REMOTE_CACHE_TIMEOUT", "1")
 }
 
-fn frozen_then_down(server: Option<Shared>) {
-    let Some(mut server) = server else { return };
+fn frozen_then_down(mut server: Shared) {
     server.freeze();
     impatient(server.admit(Runner::new("w"))).build(&["--push"]).all("built").warns("silent or too slow");
     let _port = server.stop();
@@ -24,17 +23,17 @@ fn frozen_then_down(server: Option<Shared>) {
         .says("cannot evict");
 }
 
-#[test]
+#[apply(test!)]
 fn nginx_frozen_then_down() {
     frozen_then_down(Shared::nginx());
 }
 
-#[test]
+#[apply(test!)]
 fn minio_frozen_then_down() {
     frozen_then_down(Shared::minio());
 }
 
-#[test]
+#[apply(test!)]
 fn a_grpc_server_that_is_silent_or_down() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let runner = impatient(Runner::new("w")).using(&format!("grpc://{}", silent.local_addr().unwrap()));
@@ -45,7 +44,7 @@ fn a_grpc_server_that_is_silent_or_down() {
     runner.build(&["--push"]).all("built").warns("going on without the shared cache");
 }
 
-#[test]
+#[apply(test!)]
 fn a_folder_that_is_absent_or_hangs() {
     let runner = Runner::new("w");
     let folder = runner.outside("mount");
@@ -56,7 +55,7 @@ fn a_folder_that_is_absent_or_hangs() {
     impatient(runner).build(&[]).all("built").warns("silent or too slow");
 }
 
-#[test]
+#[apply(test!)]
 fn a_server_that_never_stops_dripping() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -72,9 +71,9 @@ fn a_server_that_never_stops_dripping() {
     impatient(Runner::new("w")).using(&url).build(&[]).all("built").warns("silent or too slow");
 }
 
-#[test]
+#[apply(test!)]
 fn a_damaged_local_file_is_not_pushed() {
-    let shared = Shared::folder().unwrap();
+    let shared = Shared::folder();
     let runner = shared.admit(Runner::new("sound"));
     let key = runner.build(&["lib"]).key("lib");
     let hash = super::runner::sha256("sound");
@@ -87,9 +86,9 @@ fn a_damaged_local_file_is_not_pushed() {
     assert_eq!(shared.get(&shared.blob("sound")), b"sound");
 }
 
-#[test]
+#[apply(test!)]
 fn many_damaged_local_files_are_pulled_again_in_one_go() {
-    let shared = Shared::folder().unwrap();
+    let shared = Shared::folder();
     let runner = shared.admit(Runner::new("w"));
     let step = "run = 'for n in $(seq 100); do echo sound $n >$n.txt; done'\noutputs = ['*.txt']";
     runner.write("hermetic.toml", format!("lock = 'shell.lock'\n[step.it]\n{step}"));
@@ -102,7 +101,7 @@ fn many_damaged_local_files_are_pulled_again_in_one_go() {
     assert_eq!(runner.receipt(), receipt);
 }
 
-#[test]
+#[apply(test!)]
 fn a_cache_inside_the_checkout_is_no_source() {
     let runner = Runner::new("w");
     runner.write("hermetic.toml", "lock = 'shell.lock'\n[step.it]\nrun = 'ls -R >seen'\noutputs = ['seen']");
@@ -113,7 +112,7 @@ fn a_cache_inside_the_checkout_is_no_source() {
     runner.build(&["--offline"]).all("pulled");
 }
 
-#[test]
+#[apply(test!)]
 fn a_mistake_is_refused_before_anything_runs() {
     let runner = Runner::bare("w");
     let server = crate::image::server::Server::start(|_| unreachable!());

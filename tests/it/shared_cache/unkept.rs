@@ -28,7 +28,7 @@ fn neither_pushes_nor_evicts(runner: &Runner, cause: &str) {
     runner.hermetic(&["cache", "evict", "lib", "--shared"]).exits(4).says(cause);
 }
 
-#[test]
+#[apply(test!)]
 fn a_login_page_is_sent_no_upload() {
     for status in [301, 302, 303, 307, 308] {
         let (runner, server) = with_server(move |request| {
@@ -39,7 +39,7 @@ fn a_login_page_is_sent_no_upload() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_write_that_is_dropped_is_no_success() {
     neither_pushes_nor_evicts(&with_server(|_| Reply::new(200, "")).0, "did not keep it");
 }

@@ -6,10 +6,10 @@ use crate::image::registry::Registry;
 use crate::image::samples::bullseye;
 use crate::image::{listing, root, without_root};
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn bullseye_with_gcc_9_locks_and_builds_without_root_and_outlives_its_registry() {
-    let (Some(registry), Some(image)) = (Registry::start(), bullseye()) else { return };
+    let (registry, image) = (Registry::start(), bullseye());
     registry.push(&image, "debian:11");
     let project = Project::empty();
     project.sh(&format!("cp -RT '{}' .; rm -rf hermetic-out", repository("examples/hello").display()));

@@ -11,7 +11,7 @@ use crate::fixture::{Project, run};
 use crate::image::samples::digest;
 use crate::image::{listing, root, without_root};
 
-#[test]
+#[apply(test!)]
 fn a_root_of_real_packages_keeps_its_bytes() {
     let project = Project::new("");
     unshare(&project, &["packages", "layers", "roots"]);
@@ -47,13 +47,13 @@ fn for_any_python() -> Package {
         .with(|files| files.file("info/link.json", link.to_string()).file("site-packages/greeter/cli.py", ""))
 }
 
-#[test]
+#[apply(test!)]
 fn packages_are_relocated_placed_and_given_plain_names() {
     let python = Package::new("python", "3.6.15", &[]).with(|files| {
         let old = files.file("info/has_prefix", "/old/place text share/old.txt\n");
         old.file("share/old.txt", "/old/place/x").file("share/both", "from python")
     });
-    let Some(bench) = Bench::new(&[relocatable(), for_any_python()]) else { return };
+    let bench = Bench::new(&[relocatable(), for_any_python()]);
     bench.channel.publish_as_tar_bz2(&python);
     bench.define("[conda]\nbase = ['tool', 'greeter']").hermetic(LOCK).succeeds();
     let script = r"cd /opt/base; find . ! -type d | sort | xargs stat -c '%A %Y %N'
@@ -84,11 +84,9 @@ bin/greet: #!/opt/base/bin/python3.6 import sys from greeter.cli import main if 
     assert_eq!(listing(&root(project)), first);
 }
 
-#[test]
+#[apply(test!)]
 fn two_locks_share_the_files_of_a_package() {
-    let Some(bench) = Bench::new(&["tool", "other"].map(|name| Package::new(name, "1.0", &[]))) else {
-        return;
-    };
+    let bench = Bench::new(&["tool", "other"].map(|name| Package::new(name, "1.0", &[])));
     for packages in ["'tool'", "'tool', 'other'"] {
         bench.define(&format!("[conda]\nbase = [{packages}]")).hermetic(LOCK).succeeds();
     }

@@ -117,14 +117,14 @@ pub struct Bench {
 }
 
 impl Bench {
-    pub fn new(packages: &[Package]) -> Option<Self> {
-        let (image, project, channel) = (busybox()?, Project::empty(), Channel::start());
+    pub fn new(packages: &[Package]) -> Self {
+        let (image, project, channel) = (busybox(), Project::empty(), Channel::start());
         for package in packages {
             channel.publish(package);
         }
         let bench = Self { project, channel, proxy: Server::start(|_| Reply::new(403, "")), image };
         bench.use_mirrors(&[&bench.channel.address()]);
-        Some(bench)
+        bench
     }
 
     pub fn use_mirrors(&self, addresses: &[&str]) {

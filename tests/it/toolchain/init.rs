@@ -28,7 +28,7 @@ fn init(project: &Project, lock: &str) -> Output {
     project.hermetic(&["init"]).succeeds().says(&format!("wrote lockfiles/{lock}.lock"))
 }
 
-#[test]
+#[apply(test!)]
 fn an_empty_folder_gets_a_step_to_edit() {
     let project = folder(&[]);
     init(&project, "shell").says("next: hermetic build");
@@ -36,7 +36,7 @@ fn an_empty_folder_gets_a_step_to_edit() {
     project.hermetic(&["verify", "--rebuild"]).succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn a_make_project_is_built_even_if_an_earlier_build_lies_in_it() {
     let project = folder(&[("Makefile", "app: app.o\n"), ("app.c", MAIN), ("app.o", "old"), ("app", "old")]);
     init(&project, "gcc7").says("a Make project");
@@ -44,14 +44,14 @@ fn a_make_project_is_built_even_if_an_earlier_build_lies_in_it() {
     project.sh("hermetic-out/build/made/app").prints("it runs");
 }
 
-#[test]
+#[apply(test!)]
 fn cuda_sources_get_nvcc() {
     let project = folder(&[("add.cu", KERNEL), ("more/a b.cu", "")]);
     init(&project, "cuda12");
     assert_eq!(artifacts(&project), "add.cu.o more/a b.cu.o");
 }
 
-#[test]
+#[apply(test!)]
 fn each_kind_of_project_gets_its_lock() {
     for (files, lock) in [
         (&["GNUmakefile", "src/a.cu"][..], "cuda12"),
@@ -67,7 +67,7 @@ fn each_kind_of_project_gets_its_lock() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_lock_can_be_named_and_nothing_is_overwritten() {
     let project = folder(&[("CMakeLists.txt", ""), ("lockfiles/gcc7.lock", "mine")]);
     project.hermetic(&["init", "--lock", "gc7"]).exits(2).says("did you mean `gcc7`?");
@@ -82,7 +82,7 @@ fn a_lock_can_be_named_and_nothing_is_overwritten() {
     );
 }
 
-#[test]
+#[apply(test!)]
 fn a_project_can_take_more_of_the_shipped_locks() {
     let project = folder(&[]);
     init(&project, "shell");
@@ -93,7 +93,7 @@ fn a_project_can_take_more_of_the_shipped_locks() {
     assert_eq!(project.read("hermetic.toml"), manifest);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn cmake_projects_build_with_and_without_cuda() {
     let head = "cmake_minimum_required(VERSION 3.18)\nproject(app C)\nadd_executable(app app.c)\n";
@@ -108,7 +108,7 @@ fn cmake_projects_build_with_and_without_cuda() {
     assert_eq!(artifacts(&project), "made/bin/add made/bin/app");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn setuptools_projects_build_on_every_python() {
     let setup = "from setuptools import setup\nsetup(name='demo', version='1', py_modules=['demo'])\n";
@@ -119,7 +119,7 @@ fn setuptools_projects_build_on_every_python() {
     }
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn another_build_back_end_is_added_to_the_toolchain() {
     let settings = "[build-system]\nrequires = ['flit_core>=3,<4']\nbuild-backend = 'flit_core.buildapi'\n\

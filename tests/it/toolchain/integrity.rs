@@ -8,18 +8,18 @@ use crate::image::samples::{Layer, digest};
 use crate::image::{empty_cache, stored};
 
 /// A locked toolchain of one package, an empty cache, and that package's file in the channel.
-fn locked() -> Option<(Bench, std::path::PathBuf)> {
-    let bench = Bench::new(&[])?;
+fn locked() -> (Bench, std::path::PathBuf) {
+    let bench = Bench::new(&[]);
     let file = bench.channel.publish(&Package::new("tool", "1.0", &[]));
     bench.define("[conda]\nbase = ['tool']").hermetic(LOCK).succeeds();
     empty_cache(&bench.project);
     probe(&bench.project, "tool");
-    Some((bench, file))
+    (bench, file)
 }
 
-#[test]
+#[apply(test!)]
 fn wrong_bytes_are_named_with_both_hashes_and_not_kept() {
-    let Some((bench, file)) = locked() else { return };
+    let (bench, file) = locked();
     let good = fs::read(&file).unwrap();
     let bad: Vec<u8> = good.iter().map(|byte| byte ^ 1).collect();
     fs::write(&file, &bad).unwrap();
@@ -31,9 +31,9 @@ fn wrong_bytes_are_named_with_both_hashes_and_not_kept() {
     assert_eq!(bench.sees("tool"), "tool 1.0\n");
 }
 
-#[test]
+#[apply(test!)]
 fn a_package_damaged_in_the_cache_is_never_installed() {
-    let Some((bench, file)) = locked() else { return };
+    let (bench, file) = locked();
     let good = fs::read(file).unwrap();
     let path = stored(&bench.project, &digest(&good));
     fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -43,16 +43,16 @@ fn a_package_damaged_in_the_cache_is_never_installed() {
     assert_eq!(bench.sees("tool"), "tool 1.0\n");
 }
 
-#[test]
+#[apply(test!)]
 fn a_lock_cannot_pass_a_package_off_as_another_version() {
-    let Some((bench, _)) = locked() else { return };
+    let (bench, _) = locked();
     bench.project.write("t.lock", bench.project.read("t.lock").replace("\"1.0\"", "\"9.0\""));
     bench.hermetic(&["build"]).exits(3).says("it holds tool 1.0 0, but the lock calls it tool 9.0 0");
 }
 
-#[test]
+#[apply(test!)]
 fn no_package_writes_or_reads_outside_the_root() {
-    let Some(bench) = Bench::new(&[]) else { return };
+    let bench = Bench::new(&[]);
     let (project, outside) = (&bench.project, bench.project.outside("o"));
     project.write("../o/kept", "mine");
     let (outside, up) = (outside.to_str().unwrap(), "../".repeat(12));

@@ -14,9 +14,9 @@ fn packages() -> [Package; 5] {
     ]
 }
 
-#[test]
+#[apply(test!)]
 fn prefixes_hold_versions_that_cannot_share_one_and_the_last_comes_first() {
-    let Some(bench) = Bench::new(&packages()) else { return };
+    let bench = Bench::new(&packages());
     bench.define("[conda]\nnew = ['tool']\nancient = ['tool=1']").hermetic(LOCK).succeeds();
     assert_eq!(pins(&bench.project, "conda.new"), ["tool 2.0", "zlib 2.1"]);
     assert_eq!(pins(&bench.project, "conda.ancient"), ["tool 1.0", "zlib 1.1"]);
@@ -24,9 +24,9 @@ fn prefixes_hold_versions_that_cannot_share_one_and_the_last_comes_first() {
     assert_eq!(bench.sees("tool; /opt/new/bin/tool; echo $FROM_IMAGE"), "tool 1.0\ntool 2.0\nyes\n");
 }
 
-#[test]
+#[apply(test!)]
 fn locking_again_changes_nothing_without_update() {
-    let Some(bench) = Bench::new(&packages()) else { return };
+    let bench = Bench::new(&packages());
     let Bench { project, channel, .. } = &bench;
     bench.define("[conda]\nbase = ['tool=1']").hermetic(LOCK).succeeds().says("wrote t.lock");
     let (first, asked) = (project.read("t.lock"), channel.server.requests("").len());
@@ -43,9 +43,9 @@ fn locking_again_changes_nothing_without_update() {
     assert_eq!(pins(project, "conda.base"), ["extra 1.0", "tool 1.0", "zlib 1.2"]);
 }
 
-#[test]
+#[apply(test!)]
 fn an_edited_lock_is_stale_until_it_is_locked_again() {
-    let Some(bench) = Bench::new(&packages()) else { return };
+    let bench = Bench::new(&packages());
     let project = &bench.project;
     bench.define("[conda]\nbase = ['tool=1']").hermetic(LOCK).succeeds();
     project.write("t.lock", project.read("t.lock").replace("\"tool=1\"", "\"tool=2\""));
@@ -55,9 +55,9 @@ fn an_edited_lock_is_stale_until_it_is_locked_again() {
     assert_eq!(bench.sees("tool; zlib"), "tool 2.0\nzlib 2.1\n");
 }
 
-#[test]
+#[apply(test!)]
 fn a_failed_check_shows_its_output_and_leaves_the_old_lock() {
-    let Some(bench) = Bench::new(&packages()) else { return };
+    let bench = Bench::new(&packages());
     let failing = "check = 'tool; exit 7'\n[conda]\nbase = ['tool']";
     bench.define(failing).hermetic(LOCK).exits(1).says("check failed (exit status 7)").says("tool 2.0");
     assert!(!bench.project.path("t.lock").exists());
@@ -69,9 +69,9 @@ fn a_failed_check_shows_its_output_and_leaves_the_old_lock() {
     assert_eq!(bench.project.read("t.lock"), good);
 }
 
-#[test]
+#[apply(test!)]
 fn a_conflict_is_explained_in_a_few_lines_however_many_builds_there_are() {
-    let Some(bench) = Bench::new(&packages()) else { return };
+    let bench = Bench::new(&packages());
     for minor in 1..60 {
         bench.channel.publish(&Package::new(
             "tool",
@@ -85,20 +85,20 @@ fn a_conflict_is_explained_in_a_few_lines_however_many_builds_there_are() {
     assert!(refused.stderr.lines().count() < 25, "{}", refused.stderr);
 }
 
-#[test]
+#[apply(test!)]
 fn the_machine_that_the_solver_assumes_comes_from_the_definition() {
-    let Some(bench) = Bench::new(&[Package::new("kernels", "1.0", &["__cuda >=12"])]) else { return };
+    let bench = Bench::new(&[Package::new("kernels", "1.0", &["__cuda >=12"])]);
     bench.define("[conda]\nbase = ['kernels']").hermetic(LOCK).exits(2).says("under [virtual]");
     bench.define("[conda]\nbase = ['kernels']\n[virtual]\ncuda = '12.4'").hermetic(LOCK).succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn activation_is_pinned_and_link_scripts_never_run() {
     let package = Package::new("tool", "1.0", &[])
         .program(".tool-post-link.sh", "touch $PREFIX/linked")
         .with(|files| files.file("etc/conda/activate.d/tool.sh", "export TOOL_HOME=$CONDA_PREFIX/share"))
         .with(|files| files.file("etc/conda/env_vars.d/tool.json", r#"{"TOOL_MODE": "a b"}"#));
-    let Some(bench) = Bench::new(&[package]) else { return };
+    let bench = Bench::new(&[package]);
     bench.define(
         "[conda]\nbase = ['tool']\n[env]\nBOTH = '${TOOL_HOME}:$x'\n[links]\n'/usr/tool' = '/opt/base'",
     );
@@ -107,7 +107,7 @@ fn activation_is_pinned_and_link_scripts_never_run() {
     assert_eq!(bench.sees("echo $BOTH $TOOL_MODE; ls /usr/tool/"), "/opt/base/share:$x a b\nbin\netc\n");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn conda_forge_gives_a_root_with_a_python_that_cannot_share_the_shells_prefix() {
     let project = Project::new("");

@@ -6,10 +6,10 @@ use super::LOCK;
 use super::channel::{Bench, Channel, Package};
 use crate::image::empty_cache;
 
-#[test]
+#[apply(test!)]
 fn mirrors_are_tried_in_order_and_give_one_receipt() {
     let tool = Package::new("tool", "1.0", &[]);
-    let Some(bench) = Bench::new(&[]) else { return };
+    let bench = Bench::new(&[]);
     bench.channel.publish(&tool);
     bench.define("[conda]\nbase = ['tool']").hermetic(LOCK).succeeds();
     bench.sees("tool");
@@ -30,9 +30,9 @@ fn mirrors_are_tried_in_order_and_give_one_receipt() {
     assert!(bench.proxy.requests("").is_empty());
 }
 
-#[test]
+#[apply(test!)]
 fn a_package_that_no_source_has_is_named_with_every_place_that_was_asked() {
-    let Some(bench) = Bench::new(&[]) else { return };
+    let bench = Bench::new(&[]);
     let file = bench.channel.publish(&Package::new("tool", "1.0", &[]));
     bench.define("[conda]\nbase = ['tool']").hermetic(LOCK).succeeds();
     bench.sees("tool");
@@ -45,9 +45,9 @@ fn a_package_that_no_source_has_is_named_with_every_place_that_was_asked() {
     bench.hermetic(&["build"]).exits(4).says(&mirror).says("/conda-forge/linux-64/tool-1.0-0.conda");
 }
 
-#[test]
+#[apply(test!)]
 fn a_channel_with_mirrors_never_takes_its_index_from_the_public_one() {
-    let Some(bench) = Bench::new(&[]) else { return };
+    let bench = Bench::new(&[]);
     fs::remove_file(bench.channel.dir.join("noarch/repodata.json")).unwrap();
     bench.define("[conda]\nbase = ['tool']").hermetic(LOCK).exits(4).says("index of conda-forge/noarch");
     assert!(bench.proxy.requests("").is_empty());

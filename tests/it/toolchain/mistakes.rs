@@ -4,10 +4,10 @@ use super::channel::{Bench, Package};
 use super::{LOCK, from_shipped, probe};
 use crate::fixture::Project;
 
-#[test]
+#[apply(test!)]
 fn a_mistake_in_a_definition_is_pointed_at_with_its_near_miss() {
     let packages = ["3.6", "3.12"].map(|version| Package::new("python", version, &[]));
-    let Some(bench) = Bench::new(&packages) else { return };
+    let bench = Bench::new(&packages);
     for (rest, place, said) in [
         ("chekc = 'true'", "2:1", "did you mean `check`?"),
         ("[cnoda]\nbase = ['python']", "2:2", "did you mean `conda`?"),
@@ -25,14 +25,14 @@ fn a_mistake_in_a_definition_is_pointed_at_with_its_near_miss() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn without_an_image_the_packages_must_make_a_system() {
-    let Some(bench) = Bench::new(&[Package::new("make", "4.4", &[])]) else { return };
+    let bench = Bench::new(&[Package::new("make", "4.4", &[])]);
     bench.project.write("t.toml", "[conda]\nbase = ['make']");
     bench.hermetic(LOCK).exits(2).says("needs the conda package `bash`").says("sysroot_linux-64=2.17");
 }
 
-#[test]
+#[apply(test!)]
 fn a_mistake_in_a_lock_is_pointed_at() {
     let project = from_shipped("shell");
     let good = project.read("t.lock");
@@ -54,7 +54,7 @@ fn a_mistake_in_a_lock_is_pointed_at() {
     project.hermetic(&["build", "--lock", "t.toml"]).exits(2).says("this is not a toolchain lock");
 }
 
-#[test]
+#[apply(test!)]
 fn locking_never_replaces_a_file_that_is_no_lock() {
     let project = Project::empty();
     project.write("t.toml", "[conda]\nbase = ['bash']").write("notes.txt", "mine");
@@ -65,9 +65,9 @@ fn locking_never_replaces_a_file_that_is_no_lock() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn crlf_and_a_bom_change_neither_the_lock_nor_the_receipt() {
-    let Some(bench) = Bench::new(&[Package::new("tool", "1.0", &[])]) else { return };
+    let bench = Bench::new(&[Package::new("tool", "1.0", &[])]);
     let project = &bench.project;
     let resave =
         |name: &str| project.write(name, format!("\u{feff}{}", project.read(name).replace('\n', "\r\n")));

@@ -5,9 +5,9 @@ use super::channel::Bench;
 use crate::fixture::run;
 use crate::image::server::{Reply, Server};
 
-#[test]
+#[apply(test!)]
 fn only_a_step_with_a_network_gets_the_hosts_proxy_and_authorities() {
-    let Some(bench) = Bench::new(&[]) else { return };
+    let bench = Bench::new(&[]);
     let (project, proxy) = (&bench.project, Server::start(|_| Reply::new(200, "through the proxy\n")));
     bench.define("").hermetic(LOCK).succeeds();
     let manifest = r#"lock = 't.lock'

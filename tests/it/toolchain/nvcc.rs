@@ -4,7 +4,7 @@ use super::{LOCK, from_shipped};
 
 const REFUSAL: &str = "the toolchain's nvcc rejects its gcc";
 
-#[test]
+#[apply(test!)]
 fn an_nvcc_that_takes_its_gcc_for_a_later_one_is_refused() {
     let project = from_shipped("cuda12");
     let (definition, lock) = (project.read("t.toml"), project.read("t.lock"));
@@ -14,7 +14,7 @@ fn an_nvcc_that_takes_its_gcc_for_a_later_one_is_refused() {
     assert_eq!(project.read("t.lock"), lock);
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn nvcc_12_4_is_not_locked_with_gcc_14() {
     let project = from_shipped("cuda12");

@@ -112,30 +112,30 @@ fn the_first_index_that_has_a_project_decides(lock: &str) {
     assert!(!project.hermetic(LOCK).exits(2).says("ours==9.0").stderr.contains("cret"));
 }
 
-#[test]
+#[apply(test!)]
 fn python_3_12_takes_each_project_from_the_first_index() {
     the_first_index_that_has_a_project_decides("py312");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn python_2_7_takes_each_project_from_the_first_index() {
     the_first_index_that_has_a_project_decides("py27");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn python_2_7_takes_wheels() {
     wheels_are_pinned_kept_and_installed_the_same_each_time("py27");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn python_3_12_takes_wheels() {
     wheels_are_pinned_kept_and_installed_the_same_each_time("py312");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn each_python_gets_its_own_compiled_wheel_from_the_public_index() {
     for (lock, version, tag) in [("py27", "1.1.1", "-cp27mu-"), ("py312", "2.1.5", "-cp312-")] {

@@ -2,14 +2,15 @@
 
 use std::process::Command;
 
-use crate::fixture::{Project, have, repository, run};
+use crate::fixture::{Project, repository, run};
+use crate::harness::need;
 
 fn copy(project: &Project, names: &[&str]) {
     let sources = names.iter().copied().map(repository);
     run(Command::new("cp").arg("-R").args(sources).arg(&project.dir)).succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn the_crates_are_pinned_for_todays_cargo_files() {
     let project = Project::empty();
     copy(&project, &["hermetic.toml", "hermetic.lock", "Cargo.toml", "Cargo.lock", "lockfiles"]);
@@ -19,12 +20,10 @@ fn the_crates_are_pinned_for_todays_cargo_files() {
     build.exits(4).says("--offline forbids");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_manifest_links_a_small_crate_and_the_embedded_c_for_glibc_2_17() {
-    if !have(&["objdump"]) {
-        return;
-    }
+    need(&["objdump"]);
     let project = Project::new("");
     copy(&project, &["hermetic.toml", "Cargo.lock", "build.rs", "src", "lockfiles"]);
     let package = "[package]\nname = 'hermetic'\nedition = '2024'\n[build-dependencies]\ncc = '1'\n";

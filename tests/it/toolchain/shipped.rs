@@ -13,7 +13,7 @@ fn names(folder: &str) -> Vec<String> {
     names
 }
 
-#[test]
+#[apply(test!)]
 fn every_lock_is_what_its_definition_gives() {
     let mut defined = names("images");
     defined.retain(|name| name != "cuda10-nvcc");
@@ -36,13 +36,13 @@ fn run_on(name: &str, script: &str) -> String {
     seen(&project, project.hermetic(&["build"]))
 }
 
-#[test]
+#[apply(test!)]
 fn the_shell_has_the_usual_tools_and_sorts_utf_8_by_bytes() {
     let script = "printf 'é\\nb\\nZ\\nè\\n' | sort -u | sed 's/^.$/<&>/' | awk '{ printf $0 }'; echo; id -un";
     assert_eq!(run_on("shell", script), "<Z><b><è><é>\nhermetic\n");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn each_python_builds_a_wheel_with_an_extension_and_calls_it() {
     let script = r#"cat >answer.c <<'END'
@@ -67,7 +67,7 @@ PYTHONPATH=/tmp/site python -c 'import answer, ssl, sys; print("%d%d %d" % (sys.
     }
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn mingw_makes_a_windows_library() {
     let script = r#"echo '#include <string>
@@ -76,7 +76,7 @@ fn mingw_makes_a_windows_library() {
     assert_eq!(run_on("mingw", script), "pei-x86-64\n");
 }
 
-#[test]
+#[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn every_checked_lock_passes_its_check() {
     let is_checked = |name: &String| {

@@ -3,8 +3,8 @@
 use crate::engine::tiny;
 use crate::fixture::Project;
 
-fn with_definition(definition: &str, lock: &str, flags: &[&str]) -> Option<Project> {
-    let project = tiny::project("run = ':'")?;
+fn with_definition(definition: &str, lock: &str, flags: &[&str]) -> Project {
+    let project = tiny::project("run = ':'");
     let up = "../".repeat(definition.matches('/').count() + 1);
     project.write(definition, format!("image = 'docker-archive:{up}tiny.tar'\nenv.LEVEL = 'old'\n"));
     project.write(
@@ -13,17 +13,17 @@ fn with_definition(definition: &str, lock: &str, flags: &[&str]) -> Option<Proje
     );
     project.hermetic(&[&["lock", definition], flags].concat()).succeeds();
     project.hermetic(&["build"]).succeeds();
-    Some(project)
+    project
 }
 
-#[test]
+#[apply(test!)]
 fn wherever_the_definition_lies() {
     for (definition, lock, flags) in [
         ("images/t.toml", "lockfiles/t.lock", &[][..]),
         ("t.toml", "t.lock", &[]),
         ("ci/deep/other.toml", "t.lock", &["-o", "t.lock"]),
     ] {
-        let Some(project) = with_definition(definition, lock, flags) else { return };
+        let project = with_definition(definition, lock, flags);
         project.write(
             definition,
             format!("\u{feff}# A remark.\r\n{}", project.read(definition).replace('\n', "\r\n")),
@@ -41,9 +41,9 @@ fn wherever_the_definition_lies() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn a_lock_that_was_edited_itself_is_stale_only_when_the_file_changes_again() {
-    let Some(project) = with_definition("t.toml", "t.lock", &[]) else { return };
+    let project = with_definition("t.toml", "t.lock", &[]);
     project.write("t.lock", project.read("t.lock").replace("\"old\"", "\"own\""));
     project.hermetic(&["lock", "t.lock"]).succeeds();
     project.hermetic(&["build"]).succeeds();
@@ -51,9 +51,9 @@ fn a_lock_that_was_edited_itself_is_stale_only_when_the_file_changes_again() {
     project.hermetic(&["build"]).exits(2).says("t.toml has changed");
 }
 
-#[test]
+#[apply(test!)]
 fn a_broken_definition_is_reported_and_another_programs_file_is_not() {
-    let Some(project) = with_definition("t.toml", "t.lock", &[]) else { return };
+    let project = with_definition("t.toml", "t.lock", &[]);
     project
         .write("t.toml", project.read("t.toml") + "chek = ':'")
         .hermetic(&["build"])

@@ -3,7 +3,8 @@
 use std::fs;
 
 use super::independent;
-use crate::fixture::{BINARY, have};
+use crate::fixture::BINARY;
+use crate::harness::need;
 use crate::shared_cache::runner::MANIFEST;
 
 /// What it sees of the toolchain is in its output.
@@ -13,11 +14,11 @@ run = "stat -Lc '%n %a %Y' /opt/base/bin /opt/base/bin/bash /etc/passwd /src/wor
 outputs = ["seen"]
 "#;
 
-#[test]
+#[apply(test!)]
 fn it_gives_hits_and_the_same_toolchain_wherever_it_is_unpacked() {
     let is_root = rustix::process::geteuid().is_root();
-    if is_root && !have(&["setpriv"]) {
-        return;
+    if is_root {
+        need(&["setpriv"]);
     }
     let first = independent("w");
     first.write("hermetic.toml", format!("{MANIFEST}{LOOK}"));

@@ -4,7 +4,8 @@ use crate::build::gate::{Gate, Started};
 use crate::build::{build, statuses};
 use crate::conformance::{Runner, Runtime};
 use crate::engine::tiny;
-use crate::fixture::{Project, have, run};
+use crate::fixture::{Project, run};
+use crate::harness::need;
 use crate::native::{OWN_NAMESPACE, wrapped};
 
 const MADE: &str = "hermetic-out/main/made";
@@ -13,15 +14,15 @@ const CLEAN_BY_AGE: &str = "find ../cache -mtime +30 ! -type d -delete";
 const GATHER: &str = "{ cat src/*; ls /bin/yes || :; wc -c </etc/hostname; } >made";
 const GATHERED: &str = "ab/bin/yes\n9\n";
 
-fn gathering(before: &str) -> Option<Project> {
-    let project = tiny::project(&format!("run = '{before}; {GATHER}'"))?;
+fn gathering(before: &str) -> Project {
+    let project = tiny::project(&format!("run = '{before}; {GATHER}'"));
     project.write("src/a", "a").write("src/b", "b");
-    Some(project)
+    project
 }
 
-#[test]
+#[apply(test!)]
 fn what_was_damaged_between_builds_is_mended() {
-    let Some(project) = gathering(":") else { return };
+    let project = gathering(":");
     build(&project, &[]);
     for damage in [
         CLEAN_BY_AGE,
@@ -40,9 +41,9 @@ fn what_was_damaged_between_builds_is_mended() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn an_archive_of_the_cache_that_lacks_a_file_is_mended_before_any_step() {
-    let Some(project) = tiny::project("") else { return };
+    let project = tiny::project("");
     project.write("hermetic.toml", "lock = '../tiny.lock'\n[step.main]\nrun = 'ls /bin/yes || echo lost'");
     build(&project, &[]);
     project
@@ -54,11 +55,11 @@ fn an_archive_of_the_cache_that_lacks_a_file_is_mended_before_any_step() {
     );
 }
 
-#[test]
+#[apply(test!)]
 fn a_step_that_lost_files_while_it_ran_is_run_again() {
     for damage in ["rm ../cache/v1/local/sources/*/0/*/files/src/b", "rm ../cache/v1/roots/*/root/bin/yes"] {
         let gate = Gate::new();
-        let Some(project) = gathering(&gate.wait()) else { return };
+        let project = gathering(&gate.wait());
         let mut started = Started::new(&mut project.command(&["build"]));
         gate.holds(1);
         project.sh(damage);
@@ -71,10 +72,10 @@ fn a_step_that_lost_files_while_it_ran_is_run_again() {
     }
 }
 
-#[test]
+#[apply(test!)]
 fn toolchains_that_come_and_go_change_nothing_that_a_step_sees() {
     let (gate, look) = (Gate::new(), "stat -c \"%h %z\" /bin/busybox >>made");
-    let Some(project) = tiny::project(&format!("run = '{look}; {}; {look}'", gate.wait())) else { return };
+    let project = tiny::project(&format!("run = '{look}; {}; {look}'", gate.wait()));
     let lock = |name: &str| {
         project.sh(&format!(
             "{{ cat ../tiny.toml; echo \"links = {{ '/{name}' = '/bin' }}\"; }} >../{name}.toml"
@@ -99,11 +100,12 @@ fn toolchains_that_come_and_go_change_nothing_that_a_step_sees() {
     assert_eq!(project.sh("find ../cache -name busybox").stdout, "");
 }
 
-#[test]
+#[apply(test!)]
 fn a_step_that_hid_a_full_disk_fails() {
     let step =
         "run = '(set +e; head -c 30000000 /dev/zero >/tmp/t 2>&-; cat /tmp/t; rm /tmp/t) | wc -c >made'";
-    let Some(project) = have(&["unshare", "mount"]).then(|| tiny::project(step)).flatten() else { return };
+    need(&["unshare", "mount"]);
+    let project = tiny::project(step);
     let script = r#"mkdir ../small; mount -t tmpfs -o size=20M none ../small; export HERMETIC_CACHE=$PWD/../small
         "$@" || echo "exit $?"; mount -o remount,size=200M ../small; "$@""#;
     let output = wrapped(OWN_NAMESPACE, script, &project.command(&["build"])).succeeds();
@@ -111,9 +113,9 @@ fn a_step_that_hid_a_full_disk_fails() {
     assert_eq!(project.read(MADE), "30000000\n");
 }
 
-#[test]
+#[apply(test!)]
 fn a_step_that_complained_of_a_full_disk_is_not_cached() {
-    let Some(project) = tiny::project("run = 'cat /bin/yes >/dev/full || :; touch made'") else { return };
+    let project = tiny::project("run = 'cat /bin/yes >/dev/full || :; touch made'");
     let shared = format!("file://{}", project.outside("shared").display());
     for _ in 0..2 {
         let output = project.hermetic(&["build", "--json", "--push", "--remote-cache", &shared]);
@@ -122,7 +124,7 @@ fn a_step_that_complained_of_a_full_disk_is_not_cached() {
 }
 
 fn a_copys_result_is_only_for_those_who_copy(copier: &Runner, takes_the_overlays: bool) {
-    let Some(project) = tiny::project("run = 'find src -type f | xargs cat >made'") else { return };
+    let project = tiny::project("run = 'find src -type f | xargs cat >made'");
     "abcdefgh".chars().for_each(|name| _ = project.write(&format!("src/{name}"), name.to_string()));
     let shared = format!("file://{}", project.outside("shared").display());
     let args = ["build", "--json", "--push", "--remote-cache", &shared];
@@ -138,15 +140,12 @@ fn a_copys_result_is_only_for_those_who_copy(copier: &Runner, takes_the_overlays
     assert_eq!(copying(), if takes_the_overlays { "main:cached" } else { "main:built" });
 }
 
-#[test]
+#[apply(test!)]
 fn the_source_modes_have_different_keys() {
-    a_copys_result_is_only_for_those_who_copy(&Runtime::NativeCopy.runner().unwrap(), false);
+    a_copys_result_is_only_for_those_who_copy(&Runtime::NativeCopy.runner(), false);
 }
 
-#[test]
+#[apply(test!)]
 fn an_engines_result_is_not_given_to_the_native_sandbox() {
-    Runtime::Docker
-        .runner()
-        .iter()
-        .for_each(|docker| a_copys_result_is_only_for_those_who_copy(docker, true));
+    a_copys_result_is_only_for_those_who_copy(&Runtime::Docker.runner(), true);
 }

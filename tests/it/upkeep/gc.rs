@@ -19,7 +19,7 @@ fn size(runner: &Runner) -> u64 {
     runner.hermetic(&["cache", "info", "--json"]).succeeds().json()["bytes"].as_u64().unwrap()
 }
 
-#[test]
+#[apply(test!)]
 fn what_was_used_least_recently_goes_first() {
     let runner = Runner::new("");
     runner.write("hermetic.toml", MANIFEST.replace("seq 1000", "head -c 1M /dev/urandom"));
@@ -39,7 +39,7 @@ fn what_was_used_least_recently_goes_first() {
     build("second").all("built");
 }
 
-#[test]
+#[apply(test!)]
 fn a_running_command_keeps_its_toolchain_and_afterwards_all_can_go() {
     let runner = independent("w");
     runner.build(&["--offline"]);
@@ -68,7 +68,7 @@ fn a_running_command_keeps_its_toolchain_and_afterwards_all_can_go() {
     runner.build(&["--offline"]).all("built");
 }
 
-#[test]
+#[apply(test!)]
 fn builds_are_right_while_the_cache_is_emptied_again_and_again() {
     let (collector, ended) = (Runner::new(""), AtomicBool::new(false));
     let work = || {
@@ -95,7 +95,7 @@ fn builds_are_right_while_the_cache_is_emptied_again_and_again() {
     collector.hermetic(&["cache", "verify"]).succeeds();
 }
 
-#[test]
+#[apply(test!)]
 fn nothing_is_removed_outside_the_versioned_folder_or_through_a_link() {
     let runner = Runner::bare("w");
     runner.write("../cache/notes", "mine").write("../other/root/file", "mine");

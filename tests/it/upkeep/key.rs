@@ -7,7 +7,7 @@ fn keys(runner: &Runner, args: &[&str]) -> [String; 2] {
     ["toolchains", "results"].map(|name| printed[name].as_str().unwrap().to_owned())
 }
 
-#[test]
+#[apply(test!)]
 fn keys_are_the_same_on_every_machine_before_and_after_a_build() {
     let [toolchains, results] = keys(&Runner::bare("w"), &[]);
     let other = Runner::new("w");
@@ -20,7 +20,7 @@ fn keys_are_the_same_on_every_machine_before_and_after_a_build() {
     assert_eq!(print(&["key", "--results"]), results + "\n");
 }
 
-#[test]
+#[apply(test!)]
 fn each_key_follows_what_it_names() {
     let runner = Runner::bare("w");
     let first = keys(&runner, &[]);

@@ -4,7 +4,8 @@ use super::independent;
 use crate::build::build;
 use crate::build::gate::{Gate, Started};
 use crate::engine::tiny;
-use crate::fixture::{Project, have};
+use crate::fixture::Project;
+use crate::harness::need;
 use crate::image::configure;
 use crate::native::{OWN_NAMESPACE, wrapped};
 
@@ -14,7 +15,7 @@ fn size(project: &Project) -> u64 {
     project.hermetic(&["cache", "info", "--json"]).succeeds().json()["bytes"].as_u64().unwrap()
 }
 
-#[test]
+#[apply(test!)]
 fn a_folder_that_is_somebody_elses_is_refused_or_left_as_it_is() {
     for file in ["v1/orders/list", "v1/users/registration/list", "v1/tmp/notes", "v1/results/2026.csv"] {
         let project = Project::empty();
@@ -31,9 +32,9 @@ fn a_folder_that_is_somebody_elses_is_refused_or_left_as_it_is() {
     assert_eq!(project.sh("ls home").stdout, "notes\nv1\n");
 }
 
-#[test]
+#[apply(test!)]
 fn the_cache_trims_itself_and_keeps_the_latest() {
-    let Some(project) = tiny::project(TEN_MEGABYTES) else { return };
+    let project = tiny::project(TEN_MEGABYTES);
     configure(&project, "cache.max-size = '40M'");
     for round in 0..8 {
         project.write("round", round.to_string());
@@ -48,10 +49,10 @@ fn the_cache_trims_itself_and_keeps_the_latest() {
     assert_eq!(build(&project, &[]), "main:built");
 }
 
-#[test]
+#[apply(test!)]
 fn trimming_spares_what_this_build_and_running_ones_use() {
     let gate = Gate::new();
-    let Some(project) = tiny::project(&format!("run = 'cp a b; {}; cp a made'", gate.wait())) else { return };
+    let project = tiny::project(&format!("run = 'cp a b; {}; cp a made'", gate.wait()));
     configure(&project, "cache.max-size = '1K'");
     project.write("a", "mine").write("../other/hermetic.toml", "lock = '../tiny.lock'\n[step.it]\nrun = ':'");
     let started = Started::new(&mut project.command(&["build"]));
@@ -62,11 +63,10 @@ fn trimming_spares_what_this_build_and_running_ones_use() {
     assert_eq!(build(&project, &[]), "main:cached");
 }
 
-#[test]
+#[apply(test!)]
 fn gc_frees_a_disk_that_has_no_room_and_no_inode() {
-    let Some(project) = have(&["unshare", "mount"]).then(|| tiny::project(TEN_MEGABYTES)).flatten() else {
-        return;
-    };
+    need(&["unshare", "mount"]);
+    let project = tiny::project(TEN_MEGABYTES);
     let script = r#"mkdir ../small; mount -t tmpfs -o size=40M,nr_inodes=2000 none ../small
         export HERMETIC_CACHE=$PWD/../small/cache; "$1" build; rm -r $HERMETIC_CACHE/v1/locks $HERMETIC_CACHE/v1/users
         (cat /dev/zero >../small/fill; for name in $(seq 2000); do touch ../small/$name || break; done) 2>/dev/null || :
@@ -76,7 +76,7 @@ fn gc_frees_a_disk_that_has_no_room_and_no_inode() {
     assert!(output.stdout.lines().last().unwrap().parse::<u32>().unwrap() < 20, "{}", output.stdout);
 }
 
-#[test]
+#[apply(test!)]
 fn a_failed_step_with_very_deep_folders_is_counted_and_removed() {
     let runner = independent("");
     let nest = "cd /tmp; p=$(printf 'd/%.0s' {1..1500}); head -c 30M /dev/zero >big

@@ -3,7 +3,7 @@
 use super::blob;
 use crate::shared_cache::runner::{Runner, sha256};
 
-#[test]
+#[apply(test!)]
 fn damage_is_named_removed_and_made_anew() {
     let runner = Runner::new("sound");
     let built = runner.build(&[]);
@@ -20,7 +20,7 @@ fn damage_is_named_removed_and_made_anew() {
     assert_eq!(runner.receipt(), receipt);
 }
 
-#[test]
+#[apply(test!)]
 fn evict_forgets_only_what_is_named() {
     let runner = Runner::new("w");
     let key = runner.build(&[]).job("lib")["key"].as_str().unwrap().to_owned();
