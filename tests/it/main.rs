@@ -26,6 +26,7 @@ mod house;
 mod image;
 mod incremental;
 mod live_view;
+mod messages;
 mod native;
 mod normalize;
 mod nvcc;

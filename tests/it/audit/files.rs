@@ -97,9 +97,8 @@ fn one_file_is_found_by_content_unless_it_has_another_artifacts_name() {
 }
 
 #[apply(test!)]
-fn with_nothing_built_the_error_says_so() {
+fn strict_needs_the_source_and_builds_nothing() {
     let project = unbuilt(COPY);
-    hermetic(&project, "verify").exits(2).says("`hermetic build` writes a receipt");
     hermetic(&project, "verify --strict").exits(2).says("need --source");
     assert!(!project.path(MADE).exists());
 }

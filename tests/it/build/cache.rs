@@ -3,7 +3,6 @@
 use std::fs;
 
 use super::{COPIED, COPY, RECEIPT, build, copying, manifest, project};
-use crate::fixture::{Project, repository};
 
 #[apply(test!)]
 fn an_unchanged_step_is_cached_from_any_path_umask_and_mtime() {
@@ -95,14 +94,6 @@ fn no_cache_runs_the_step_and_replaces_its_result() {
     assert_ne!(first, second);
     assert_eq!(build(&project, &[]), "now:cached");
     assert_eq!(project.read("hermetic-out/now/out"), second);
-}
-
-#[apply(test!)]
-fn offline_names_what_has_not_been_fetched() {
-    let project = Project::empty();
-    project.write("hermetic.toml", manifest(COPY)).write("in", "");
-    fs::copy(repository("lockfiles/shell.lock"), project.path("shell.lock")).unwrap();
-    project.hermetic(&["build", "--offline"]).exits(4).says("--offline").says("hermetic fetch");
 }
 
 #[apply(test!)]

@@ -21,26 +21,11 @@ fn a_failed_step_shows_its_log_and_changes_nothing() {
 }
 
 #[apply(test!)]
-fn a_missing_output_points_at_its_pattern_and_names_the_near_file() {
-    let project = project(
-        "[step.wheel]\nrun = 'mkdir -p build/dist; touch build/dist/x.whl junk'\noutputs = ['dist/*.whl']",
-    );
-    project
-        .hermetic(&["build"])
-        .exits(1)
-        .says("made no file that matches `dist/*.whl`")
-        .says("hermetic.toml:4:12")
-        .says("hint: it wrote build/dist/x.whl\n");
-    assert!(!project.path(RECEIPT).exists());
-}
-
-#[apply(test!)]
 fn the_usual_mistakes_get_a_hint() {
     let project = project("");
     project.write(".gitignore", "config.h\n").write("config.h", "").sh("git init -q");
     for (run, hint) in [
         ("echo 'curl: (6) Could not resolve host: example.org'; exit 6", "a step has no network"),
-        ("cmake .", "only the programs of its toolchain"),
         ("mkdir /usr/local/x /opt/x", "a step can write only in /src"),
         ("cat config.h", "`config.h` is in the checkout"),
     ] {

@@ -1,6 +1,6 @@
 //! Mistakes in a manifest, and the ways in which people save one.
 
-use super::{COPY, RECEIPT, build, copying, manifest};
+use super::{RECEIPT, build, copying, manifest};
 use crate::fixture::{Project, repository};
 
 /// `place` is `LINE:COLUMN`, where line 1 names the lock.
@@ -13,27 +13,12 @@ pub fn refused(steps: &str, place: &str, message: &str) {
 
 #[apply(test!)]
 fn a_mistake_points_at_its_line() {
-    refused("[step.a]\nrun = 'true'\nouputs = ['x']", "4:1", "did you mean `outputs`");
     refused("[steps.a]\nrun = 'true'", "2:2", "did you mean `step`");
-    refused("[step.a]\nrun = 'true\n", "3:", "error");
     refused("[step.a]\nrun =\u{a0}'true'", "3:6", "U+00A0 only looks like a space");
-    refused("[step.a]\nrun = “true”", "3:7", "U+201C only looks like a quote");
-    refused("[step.a]\noutputs = []", "2:", "`run`");
-    refused("[step.a]\nrun = 'true'\noutputs = 'x'", "4:11", "sequence");
     refused("[step.a]\nrun = 'true'\noutputs = ['../x']", "4:12", "stay inside");
-    refused("[step.a]\nrun = 'true'\ninputs = ['/etc']", "4:11", "stay inside");
     refused("[step.a]\nrun = 'true'\ntimeout = 'soon'", "4:11", "expected a time");
-    refused("[step.a]\nrun = 'true'\nlock = 'shel.lock'", "4:8", "did you mean `shell.lock`");
     refused("[step.'../a']\nrun = 'true'", "2:7", "cannot name a job's folder");
     refused("[step.SHA256SUMS]\nrun = 'true'", "2:7", "kept for hermetic's own files");
-}
-
-#[apply(test!)]
-fn a_missing_or_newer_manifest_is_explained() {
-    let project = Project::empty();
-    project.hermetic(&["build"]).exits(2).says("`hermetic init` writes one");
-    project.write("hermetic.toml", "version = 2\nnovel = true").hermetic(&["build"]).exits(2).says("upgrade");
-    project.write("hermetic.toml", COPY).hermetic(&["build"]).exits(2).says("has no toolchain");
 }
 
 #[apply(test!)]

@@ -1,7 +1,6 @@
 //! Steps that need each other, run side by side, fail and are tried again.
 
 use crate::build::gate::{Gate, Started};
-use crate::build::mistakes::refused;
 use crate::build::{RECEIPT, build, project, statuses};
 
 const CHAIN: &str = r#"
@@ -108,17 +107,4 @@ fn a_step_that_fails_by_chance_succeeds_on_a_later_try() {
         "[step.a]\nmatrix.n = [1, 2, 3]\nretries = 60\nrun = 'test $((RANDOM % 2)) = 0; touch out'\noutputs = ['out']",
     );
     assert_eq!(build(&project, &[]), "a/1:built a/2:built a/3:built");
-}
-
-#[apply(test!)]
-fn a_timeout_is_a_failed_step() {
-    let project = project("[step.a]\ntimeout = '1s'\nrun = 'sleep 600'");
-    project.hermetic(&["build"]).exits(1).says("step `a` timed out after 1s");
-}
-
-#[apply(test!)]
-fn a_cycle_or_an_unknown_name_is_refused_before_anything_runs() {
-    refused("[step.a]\nrun = ':'\nneeds = ['b']\n[step.b]\nrun = ':'\nneeds = ['a']", "7:10", "a -> b -> a");
-    refused("[step.core]\nrun = ':'\n[step.b]\nrun = ':'\nneeds = ['cor']", "6:10", "did you mean `core`");
-    project(CHAIN).hermetic(&["build", "lnik"]).exits(2).says("did you mean `link`");
 }

@@ -99,7 +99,6 @@ fn mistakes_point_at_their_line() {
         "4:",
         "both named `a-b-c`",
     );
-    refused("[step.a]\nmatrix.python = [1]\nrun = 'echo {{pyton}}'", "4:13", "did you mean `python`");
     refused("[step.a]\nmatrix.python = [3.10]\nrun = ':'", "3:17", "put this number in quotes");
     refused("[step.a]\nmatrix.x = ['$(id)']\nrun = ':'", "3:13", "cannot name a job's folder");
     refused("[step.a]\nmatrix.x = [1]\nrun = 'echo {{x.y}}'", "4:13", "undefined where x is \"1\"");
