@@ -4,6 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use crate::harness::need;
+
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hermetic");
 
 /// A file of this repository.
@@ -55,6 +57,7 @@ impl Project {
             .succeeds();
         drop(fs::remove_dir_all(project.path("hermetic-out")));
         if project.path("setup.sh").exists() {
+            need(&["git"]);
             project.sh("bash setup.sh");
         }
         project

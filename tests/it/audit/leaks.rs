@@ -4,6 +4,7 @@ use super::{COPY, MADE, attest, built, hermetic, trust, unbuilt};
 use crate::build::build;
 use crate::engine::tiny;
 use crate::fixture::{Output, Project, run};
+use crate::harness::need;
 use crate::image::server::{Reply, Server};
 
 const COMMIT: &str = "git init -q; git add -A; git commit -qm one";
@@ -23,6 +24,7 @@ fn is_nowhere_in(project: &Project, paths: &str) {
 
 #[apply(test!)]
 fn a_bundle_of_a_checkout_holds_only_what_is_tracked() {
+    need(&["git"]);
     let project = unbuilt(COPY);
     project.sh(&format!(
         "git init -q ../lib; (cd ../lib; touch f; {COMMIT}); git init -q
@@ -42,6 +44,7 @@ fn a_bundle_of_a_checkout_holds_only_what_is_tracked() {
 
 #[apply(test!)]
 fn a_private_key_is_source_only_if_the_user_says_so() {
+    need(&["git"]);
     let project = unbuilt(LIST);
     project.sh("ssh-keygen -q -N '' -t ed25519 -f key; rm key.pub");
     build(&project, &[]);
@@ -210,6 +213,7 @@ fn a_key_given_in_the_wrong_place_is_not_printed() {
 
 #[apply(test!)]
 fn a_name_cannot_steer_the_terminal() {
+    need(&["git"]);
     let project = unbuilt(COPY);
     let name = r#""$(printf "a\033[2J\nerror: forged")""#;
     let refused = |output: Output| {

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{COPY, MADE, RECEIPT, built, edit_json, hermetic, read_json, sha256, substitute, trust, unbuilt};
 use crate::engine::tiny;
 use crate::fixture::Project;
+use crate::harness::need;
 
 const REBUILD: &str = "verify --rebuild";
 
@@ -147,6 +148,7 @@ fn a_replaced_lock_is_told_and_a_release_cannot_bring_its_own() {
 
 #[apply(test!)]
 fn a_step_with_git_info_rebuilds_from_a_clone_or_a_tarball() {
+    need(&["git"]);
     let project = unbuilt("git-info = true\nrun = 'echo $GIT_COMMIT $GIT_DESCRIBE > made'");
     project.sh("git init -q; git add .; git commit -qm one; git tag v1.0");
     hermetic(&project, "build").succeeds();

@@ -2,9 +2,11 @@
 
 use super::{hermetic, sha256};
 use crate::fixture::Project;
+use crate::harness::need;
 
 /// A built project with conda packages, a pinned archive and a pinned repository.
 pub fn project() -> Project {
+    need(&["git"]);
     let project = Project::new(
         r#"lock = "shell.lock"
         license = "MIT OR Apache-2.0"

@@ -76,6 +76,7 @@ fn an_edit_through_a_mapping_is_seen_on_tmpfs() {
 
 #[apply(test!)]
 fn random_ignore_rules_leave_out_what_git_leaves_out() {
+    need(&["git"]);
     const NAMES: [&str; 9] = ["a", "b.c", "B.o", "{a,b}", "x y", "é", "[a]", "#a", "!a"];
     const PARTS: [&str; 20] = [
         "a",
@@ -136,6 +137,7 @@ fn random_ignore_rules_leave_out_what_git_leaves_out() {
 
 #[apply(test!)]
 fn a_linked_work_tree_has_its_repositorys_excludes() {
+    need(&["git"]);
     let project = tiny::project(LIST);
     project.sh(&format!("touch a; {COMMIT}; echo .env >>.git/info/exclude; git worktree add -q ../linked; touch ../linked/.env"));
     project.hermetic(&["-C", "../linked", "build"]).succeeds();
@@ -144,6 +146,7 @@ fn a_linked_work_tree_has_its_repositorys_excludes() {
 
 #[apply(test!)]
 fn a_sparse_checkout_builds_only_if_it_has_what_is_selected() {
+    need(&["git"]);
     let project = tiny::project(LIST);
     project.sh(&format!("mkdir a b; touch a/f b/f; {COMMIT}; git sparse-checkout set --sparse-index a"));
     build(&project, &[]).exits(2).says("sparse checkout").says("b/f");
@@ -178,6 +181,7 @@ fn the_users_files_stay_source_where_outputs_once_went() {
 
 #[apply(test!)]
 fn a_tracked_file_is_source_in_any_folder_that_hermetic_has_marked() {
+    need(&["git"]);
     let project = tiny::project(LIST);
     build(&project, &["--out", "release"]).succeeds();
     project.hermetic(&["--cache-dir", "store", "cache", "info"]).succeeds();
@@ -190,6 +194,7 @@ fn a_tracked_file_is_source_in_any_folder_that_hermetic_has_marked() {
 
 #[apply(test!)]
 fn any_edit_to_what_is_tracked_is_described_as_dirty() {
+    need(&["git"]);
     let project = tiny::project("git-info = true\nrun = 'echo $GIT_DESCRIBE >made'");
     project.sh(&format!(
         "git init -q ../lib; (cd ../lib; echo a >f; {COMMIT}); echo a >f; git init -q
@@ -218,6 +223,7 @@ fn any_edit_to_what_is_tracked_is_described_as_dirty() {
 
 #[apply(test!)]
 fn the_users_own_filter_runs_in_the_users_locale() {
+    need(&["git"]);
     let project = tiny::project("git-info = true\nrun = 'echo $GIT_DESCRIBE >made'");
     let settings = project.outside("gitconfig");
     project.sh(&format!(

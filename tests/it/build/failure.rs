@@ -22,6 +22,7 @@ fn a_failed_step_shows_its_log_and_changes_nothing() {
 
 #[apply(test!)]
 fn the_usual_mistakes_get_a_hint() {
+    need(&["git"]);
     let project = project("");
     project.write(".gitignore", "config.h\n").write("config.h", "").sh("git init -q");
     for (run, hint) in [

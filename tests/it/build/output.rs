@@ -1,6 +1,7 @@
 //! The output folder.
 
 use super::{COPIED, COPY, RECEIPT, build, copying, manifest, project};
+use crate::harness::need;
 
 #[apply(test!)]
 fn patterns_choose_the_artifacts_and_sha256sum_accepts_them() {
@@ -91,6 +92,7 @@ fn only_hermetic_s_own_files_are_replaced_or_removed() {
 
 #[apply(test!)]
 fn output_folders_stand_side_by_side_and_are_no_source() {
+    need(&["git"]);
     let project = copying("one");
     project.sh("git init -q; git add .; git commit -qm first");
     assert_eq!(build(&project, &["--out", "out, à: 1"]), "copy:built");

@@ -2,6 +2,7 @@
 
 use super::{build, manifest, project};
 use crate::fixture::Project;
+use crate::harness::need;
 
 const LIST: &str = "[step.list]\nrun = 'find . ! -type d -printf \"%P\\n\" | sort > /tmp/list; mv /tmp/list .'\noutputs = ['list']\n";
 
@@ -13,6 +14,7 @@ fn listed(project: &Project) -> String {
 
 #[apply(test!)]
 fn in_git_it_is_what_is_tracked_or_not_ignored() {
+    need(&["git"]);
     let project = project(LIST);
     project.sh(
         "git init -q; printf '*.o\\r\\nbuild/\\r\\n' > .gitignore; mkdir build sub; echo '!kept.o' > sub/.gitignore
@@ -25,6 +27,7 @@ fn in_git_it_is_what_is_tracked_or_not_ignored() {
 
 #[apply(test!)]
 fn a_clone_and_a_tarball_of_it_are_the_same_source() {
+    need(&["git"]);
     let project = project(LIST);
     project.sh(
         "git init -q; mkdir lib empty; echo a > lib/a; ln -s lib/a link; touch run; chmod +x run
@@ -54,6 +57,7 @@ fn inputs_narrow_the_source() {
 
 #[apply(test!)]
 fn a_missing_submodule_is_named() {
+    need(&["git"]);
     let project = project(LIST);
     project.sh(
         "git init -q ../lib; (cd ../lib; touch lib.c; git add .; git commit -qm first)

@@ -11,6 +11,7 @@ use crate::native::manifest;
 
 /// A runner that says it restricts user namespaces, and whose `sudo` only takes a note.
 fn runner() -> Project {
+    need(&["git"]);
     let project = Project::new(&manifest("cat /proc/sys/kernel/random/uuid"));
     project
         .write("../bin/sysctl", "#!/bin/sh\necho 1\n")

@@ -7,6 +7,7 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 
 use super::{REPORT, Runner, on_every_runtime, probe};
 use crate::fixture::{Project, run};
+use crate::harness::need;
 
 on_every_runtime!(
     host_files_and_variables_are_out_of_reach,
@@ -15,6 +16,7 @@ on_every_runtime!(
 );
 
 fn host_files_and_variables_are_out_of_reach(runner: &Runner) {
+    need(&["git"]);
     // The brackets keep `grep` from finding its own arguments.
     let project = probe(
         r#"while read -r path; do

@@ -4,6 +4,7 @@ use std::fs;
 
 use super::{NONCE, build, client, cluster, configure};
 use crate::fixture::Project;
+use crate::harness::need;
 use crate::native::manifest;
 
 fn seen(project: &Project) -> String {
@@ -12,6 +13,7 @@ fn seen(project: &Project) -> String {
 
 #[apply(test!)]
 fn the_services_result_is_taken_unless_this_machine_must_vouch_for_it() {
+    need(&["ssh-keygen"]);
     let casd = cluster(&[]);
     let [first, second] = [(); 2].map(|()| client(&casd, &manifest(NONCE)));
     build(&first, &casd, &[]).succeeds();

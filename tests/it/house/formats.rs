@@ -3,6 +3,7 @@
 use std::fs;
 
 use crate::fixture::{Project, repository};
+use crate::harness::need;
 
 const UPSTREAM: &str = r#"
     export GIT_AUTHOR_DATE='2000-01-01T00:00:00Z' GIT_COMMITTER_DATE='2000-01-01T00:00:00Z'
@@ -13,6 +14,7 @@ const UPSTREAM: &str = r#"
 
 #[apply(test!)]
 fn a_project_of_version_1_builds_to_its_receipt() {
+    need(&["git"]);
     let project = Project::new("");
     let stored = |name: &str| fs::read_to_string(repository("tests/it").join(name)).unwrap();
     project.write("toolchain.lock", stored("toolchain/version-1.lock")).sh(UPSTREAM);

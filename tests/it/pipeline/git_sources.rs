@@ -3,6 +3,7 @@
 use crate::build::mistakes::refused;
 use crate::build::{build, manifest, project};
 use crate::fixture::Project;
+use crate::harness::need;
 
 const LIST: &str = r#"[step.a]
 git-info = "lib"
@@ -16,6 +17,7 @@ fn source(rev: &str) -> String {
 
 /// `lib` is tagged `v1` and has the submodule `mid`, which has `leaf`.
 fn with_repositories(rev: &str) -> Project {
+    need(&["git"]);
     let project = project(&source(rev));
     project.sh(r#"mkdir "../up stream"; cd "../up stream"; inner=
         for name in leaf mid lib; do
@@ -132,6 +134,7 @@ fn addresses_and_revisions_never_become_options_or_commands() {
 
 #[apply(test!)]
 fn a_step_can_ask_for_the_project_s_own_commit() {
+    need(&["git"]);
     let project = project(
         "[step.a]\ngit-info = true\nrun = 'test ! -e .git; echo $GIT_DESCRIBE $GIT_COMMIT > out'\noutputs = ['out']\n[step.b]\nrun = ':'",
     );

@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use crate::build::build;
 use crate::engine::tiny;
 use crate::fixture::Project;
+use crate::harness::need;
 
 const MADE: &str = "hermetic-out/main/made";
 
@@ -17,6 +18,7 @@ fn pin(project: &Project, source: &str) -> String {
 
 /// The commits of `../lib` and the archives `../old.tar` and `../new.tar` hold "old" and "new".
 fn with_two_versions() -> Project {
+    need(&["git"]);
     let project = tiny::project("run = ':'");
     project.sh("git init -q ../lib; cd ../lib; for v in old new; do echo $v >v; git add v; git commit -qm $v; git tag $v; tar -cf ../$v.tar v; done");
     project
@@ -91,6 +93,7 @@ fn the_hash_of_an_annotated_tag_stands_for_its_commit() {
 
 #[apply(test!)]
 fn names_that_are_not_utf8_reach_the_step_as_they_are() {
+    need(&["git"]);
     let project = tiny::project("run = ':'");
     project
         .sh(r#"git init -q ../lib; cd ../lib; name=$(printf 'caf\351'); echo text >$name; ln -s $name link
