@@ -184,6 +184,7 @@ fn a_sources_login_belongs_in_netrc() {
 
 #[apply(test!)]
 fn git_is_not_quoted_with_the_login_that_its_settings_add() {
+    need(&["git"]);
     let server = Server::start(|_| Reply::new(403, ""));
     let project = unbuilt(&format!("{COPY}\n[source.dep]\ngit = 'http://{}/dep'", server.host));
     let mut lock = project.command(&["lock"]);

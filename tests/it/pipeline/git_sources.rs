@@ -122,6 +122,7 @@ fn addresses_and_revisions_never_become_options_or_commands() {
     refused("[source.a]\ngit = '--upload-pack=touch x'\n[step.a]\nrun = ':'", "3:7", "is not an address");
     refused("[source.a]\ngit = 'x'\nrev = '--output=x'\n[step.a]\nrun = ':'", "4:7", "is not a branch");
     refused("[source.a]\ngit = 'x'\nat = '../x'\n[step.a]\nrun = ':'", "4:6", "..");
+    need(&["git"]);
     let project = project("");
     let marker = project.outside("ran");
     for address in [format!("ext::touch {}", marker.display()), format!("x; touch {}", marker.display())] {
