@@ -65,7 +65,7 @@ fn a_full_disk_leaves_the_last_good_output() {
             r#"export HERMETIC_CACHE=../cache HERMETIC_CONFIG=../config.toml
             echo 1000 > size; mkdir -p ../small; mount -t tmpfs -o size=1m none ../small
             if [ "{out}" = hermetic-out ]; then
-                mount -o remount,size=4m ../small; mkdir ../small/cache; cp -a ../cache/v1 ../small/cache
+                mount -o remount,size=4m none ../small; mkdir ../small/cache; cp -a ../cache/v1 ../small/cache
                 rm ../small/cache/v1/blobs ../small/cache/v1/results/*; export HERMETIC_CACHE=../small/cache
             fi
             {BINARY} build --out {out}

@@ -104,7 +104,7 @@ fn fill_disk(world: &World<'_>, dice: &mut Dice) -> bool {
     // The world moves onto a small disk under its own path, and back again as it was left.
     let script = r#"root=$1 room=$2 side=$3; shift 3
         mount --bind "$root" "$side"; mount -t tmpfs none "$root"; cp -a "$side/." "$root"
-        mount -o remount,size=$(($(df -k --output=used "$root" | tail -1) + room))k "$root"
+        mount -o remount,size=$(($(df -k --output=used "$root" | tail -1) + room))k none "$root"
         status=0; (cd "$root/project"; "$@") || status=$?
         cd /; find "$side" -mindepth 2 -delete; cp -a "$root/." "$side"; exit $status"#;
     let side = tempfile::tempdir().unwrap();

@@ -107,7 +107,7 @@ fn a_step_that_hid_a_full_disk_fails() {
     need(&["unshare", "mount"]);
     let project = tiny::project(step);
     let script = r#"mkdir ../small; mount -t tmpfs -o size=20M none ../small; export HERMETIC_CACHE=$PWD/../small
-        "$@" || echo "exit $?"; mount -o remount,size=200M ../small; "$@""#;
+        "$@" || echo "exit $?"; mount -o remount,size=200M none ../small; "$@""#;
     let output = wrapped(OWN_NAMESPACE, script, &project.command(&["build"])).succeeds();
     output.prints("exit 4").says("the disk is full");
     assert_eq!(project.read(MADE), "30000000\n");
