@@ -71,7 +71,7 @@ ARCH = native
 TASKS = $(shell seq 24)
 tuned: ; cc -march=$(ARCH) -c parts/a.c -o out
 racing: $(TASKS:%=race%)
-race%: ; sleep 0.0$$(shuf -i 10-29 -n 1); echo $* >> out
+race%: ; sleep 0.0$$(shuf -n 1 -e 0 8); echo $* >> out
 sorted: $(TASKS:%=part%) ; cat $^ > out
 part%: ; echo $* > $@
 ";
