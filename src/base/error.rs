@@ -31,6 +31,10 @@ pub enum Cause {
     Cancelled,
     /// A blob or a folder of the cache was lost or changed. It has been removed, so another try can succeed.
     CacheDamage,
+    /// No server had a file or could be reached, or `--offline` forbids asking.
+    Unavailable,
+    /// Bytes from outside do not have the hash that they should.
+    WrongHash,
     /// A step met its limit on memory or processes.
     OverLimit,
     /// A step ran, and failed or made outputs that cannot be accepted.

@@ -1,4 +1,4 @@
-//! One file from which a receipt can be rebuilt. `docs/bundles.md` describes the format.
+//! One file from which a receipt can be rebuilt. `docs/formats.md` describes the format.
 
 mod archive;
 mod guard;

@@ -14,7 +14,7 @@ pub use http::{Login, Request, basic_header, is_loopback, next_chunk, redacted};
 use transfer::{Meter, Miss};
 use url::Url;
 
-use crate::base::{Blob, Digest, Error, Fault, Result};
+use crate::base::{Blob, Cause, Digest, Error, Fault, Result};
 use crate::store::Context;
 
 const CONNECTIONS: usize = 6;
@@ -156,11 +156,11 @@ pub fn not_cached(label: &str, digest: Digest) -> Error {
 
 /// One error from what each source of a pinned file answered. Wrong bytes outrank no bytes.
 pub fn none_served(label: impl std::fmt::Display, failures: Vec<Error>) -> Error {
-    let mut error = Error::machine(format!("cannot fetch {label}"));
+    let mut error = Error::machine(format!("cannot fetch {label}")).because(Cause::Unavailable);
     for failure in failures {
         error.message += &format!("\n  {}", failure.message.replace('\n', "\n  "));
         if failure.fault == Fault::Mismatch {
-            error.fault = Fault::Mismatch;
+            error = error.blame(Fault::Mismatch).because(Cause::WrongHash);
         }
         for hint in failure.hints {
             if !error.hints.contains(&hint) {
@@ -174,4 +174,5 @@ pub fn none_served(label: impl std::fmt::Display, failures: Vec<Error>) -> Error
 /// The error for bytes that are not the pinned ones.
 pub fn wrong_hash(expected: Digest, found: Digest) -> Error {
     Error::mismatch(format!("the hash does not match\n  expected {expected}\n  found    {found}"))
+        .because(Cause::WrongHash)
 }

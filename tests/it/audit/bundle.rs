@@ -74,7 +74,7 @@ fn a_bundle_is_reproducible_and_rebuilds_with_nothing_else() {
 #[apply(test!)]
 fn the_documented_commands_open_a_bundle_without_hermetic() {
     let project = with_source();
-    let script = super::walk_through::block("bundles.md", "## Without hermetic", "sh");
+    let script = super::walk_through::block("auditing.md", "## Without hermetic", "sh");
     project.sh(&format!("mkdir ../opened; cd ../opened; cp ../b.tar release.tar\n{script}"));
     assert_eq!(
         project.read("../opened/source/a.txt") + &project.read("../opened/pinned/lib/b.txt"),

@@ -54,5 +54,5 @@ fn the_large_examples_pages_are_true() {
 fn the_guide_leads_from_a_script_to_a_verified_release() {
     let project = Project::example("cntk-wheels");
     project.sh("rm hermetic.toml ../lockfiles");
-    follow(&project, "docs/from-a-script.md");
+    follow(&project, "docs/getting-started.md");
 }

@@ -17,7 +17,7 @@ fn the_gcc5_lock_is_what_its_definition_gives_offline() {
     }
 }
 
-/// The steps of docs/private-cuda-image.md.
+/// The steps of docs/gpu.md.
 #[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn a_private_copy_of_a_cuda_image_locks_builds_and_outlives_its_registry() {
