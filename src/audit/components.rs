@@ -1,4 +1,4 @@
-//! What some jobs are built from besides the checkout, named as other tools name such things.
+//! What some jobs are built from besides the checkout, with the package URL of each part.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +8,9 @@ use crate::base::{Digest, Result};
 use crate::model::image_ref::{ImagePin, Reference};
 use crate::model::lock::{Content, Pin};
 use crate::model::project_lock::{Request, SourcePin};
-use crate::model::{JobId, LockId, Manifest, TreeId, manifest};
+use crate::model::{JobId, LockId, TreeId};
 use crate::net::fetch::redacted;
-use crate::source::Project;
+use crate::source::{Project, project};
 
 pub struct Components {
     /// What the manifest gives as the licence of the project's own files.
@@ -40,7 +40,7 @@ pub struct Part {
 
 impl Components {
     pub fn of(project: &Project, jobs: &[JobId]) -> Result<Self> {
-        let manifest = Manifest::read(&project.root.join(manifest::FILE))?.body;
+        let manifest = project::read_manifest(&project.root)?.body;
         let mut toolchains = BTreeMap::new();
         for &id in jobs {
             let lock = project.lock(id)?;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::components::{Components, Kind, Part};
 use super::verify::Inputs;
 use crate::base::{Digest, Result};
-use crate::model::{Receipt, Tree, receipt};
+use crate::model::{Receipt, Tree};
 
 /// SPDX identifiers with no hyphen. Other such words, as `BSD` and `GPL3`, are free text.
 const BARE_LICENSES: [&str; 14] = [
@@ -66,7 +66,7 @@ pub fn sbom(inputs: &Inputs, receipt: Option<&Receipt>, name: Option<String>) ->
         "dependencies": dependencies,
     });
     bom["serialNumber"] = json!(serial(Digest::of(bom.to_string())));
-    Ok(receipt::json_file(&bom))
+    Ok(crate::base::json::pretty(&bom))
 }
 
 fn component(part: &Part) -> Value {

@@ -1,4 +1,4 @@
-//! Stopping work early. Everything on disk survives a kill, so only processes need ending.
+//! Stopping work early. What is on disk is safe from a kill at any moment, so only processes need to be ended.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -24,6 +24,10 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
+    pub fn of_json(value: &impl Serialize) -> Self {
+        Self::of(super::json::compact(value))
+    }
+
     pub const fn from_bytes(bytes: [u8; 32]) -> Self {
         Self(bytes)
     }

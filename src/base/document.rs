@@ -26,13 +26,7 @@ impl Document {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let mut text = String::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
-            .cannot_input("read", path)?;
-        if text.len() as u64 > MAX_BYTES {
-            return Err(Error::input(format!("{} is larger than the limit of 16 MiB", path.display())));
-        }
+        let text = std::io::read_to_string(&read_at_most(path, MAX_BYTES)?[..]).cannot_input("read", path)?;
         let here = std::env::current_dir().unwrap_or_default();
         Ok(Self::new(&path.strip_prefix(here).unwrap_or(path).to_string_lossy(), &text))
     }
@@ -44,14 +38,54 @@ impl Document {
     /// Use `deny_unknown_fields` on `T`, and `toml::Spanned` for values that are checked later.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|cause| {
-            let mut error = explain(cause.message());
-            let culprit = cause.span().and_then(|span| self.text.get(span.start..)?.chars().next());
-            error.hints.extend(culprit.and_then(look_alike));
+            let error = self.explain(&cause);
             match cause.span() {
                 Some(span) => error.at(self.place(span)),
                 None => error.within(&self.name),
             }
         })
+    }
+
+    /// Like `parse`, for a file in which any value may be a secret. The error names a line, and quotes none.
+    pub fn parse_private<T: DeserializeOwned>(&self) -> Result<T> {
+        toml::from_str(&self.text).map_err(|cause| {
+            let is_word =
+                |key: &str| key.len() < 24 && key.chars().all(|c| c.is_ascii_lowercase() || "-_".contains(c));
+            let message = match Mistake::of(&cause) {
+                Mistake::UnknownKey { typed, .. } if is_word(typed) => format!("unknown key `{typed}`"),
+                Mistake::UnknownKey { .. } => "unknown key".to_owned(),
+                Mistake::Other(text) => match text.rsplit_once(", expected ") {
+                    Some((_, expected)) => format!("expected {expected}"),
+                    None if !text.starts_with("expected ") && text.contains(['"', '`']) => {
+                        "this is not valid TOML".to_owned()
+                    }
+                    None => text,
+                },
+            };
+            let line = cause
+                .span()
+                .map(|span| self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1);
+            let mut error = Error::input(message);
+            error.hints = self.explain(&cause).hints;
+            error.within(line.map_or(self.name.to_string(), |line| format!("{}:{line}", self.name)))
+        })
+    }
+
+    fn explain(&self, cause: &toml::de::Error) -> Error {
+        let mut error = match Mistake::of(cause) {
+            Mistake::Other(text) => Error::input(text),
+            Mistake::UnknownKey { typed, known } => {
+                let error =
+                    Error::input(format!("unknown key `{typed}`")).suggest(typed, known.iter().copied());
+                match error.hints.is_empty() && !known.is_empty() {
+                    true => error.hint(format!("the keys here are {}", known.join(", "))),
+                    false => error,
+                }
+            }
+        };
+        let culprit = cause.span().and_then(|span| self.text.get(span.start..)?.chars().next());
+        error.hints.extend(culprit.and_then(look_alike));
+        error
     }
 
     /// Refuses a `version` other than `known`, before any key of a later version is called unknown.
@@ -78,6 +112,21 @@ impl Document {
     }
 }
 
+/// All of a file that the user named, or an error without reading it if it is larger than `limit`,
+/// which is a whole number of MiB.
+pub fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let file = File::open(path).cannot_input("read", path)?;
+    let (stated, mut bytes) = (file.metadata().cannot_input("read", path)?.len(), Vec::new());
+    if stated <= limit {
+        file.take(limit + 1).read_to_end(&mut bytes).cannot_input("read", path)?;
+    }
+    if stated.max(bytes.len() as u64) > limit {
+        let (path, limit) = (path.display(), limit >> 20);
+        return Err(Error::input(format!("{path} is larger than the limit of {limit} MiB")));
+    }
+    Ok(bytes)
+}
+
 /// Names a character that text pasted from a web page has in place of a space or a quote.
 fn look_alike(found: char) -> Option<String> {
     let meant = match found {
@@ -88,17 +137,18 @@ fn look_alike(found: char) -> Option<String> {
     Some(format!("U+{:04X} only looks like a {meant}; type a plain one", u32::from(found)))
 }
 
-/// Rewords serde's "unknown field `a`, expected one of `b`, `c`" to name the near miss.
-fn explain(message: &str) -> Error {
-    let Some(rest) = message.strip_prefix("unknown field ") else {
-        return Error::input(message.replace("missing field", "missing key"));
-    };
-    let mut names = rest.split('`').skip(1).step_by(2);
-    let typed = names.next().unwrap_or_default();
-    let known: Vec<&str> = names.collect();
-    let error = Error::input(format!("unknown key `{typed}`")).suggest(typed, known.iter().copied());
-    if error.hints.is_empty() && !known.is_empty() {
-        return error.hint(format!("the keys here are {}", known.join(", ")));
+enum Mistake<'a> {
+    UnknownKey { typed: &'a str, known: Vec<&'a str> },
+    Other(String),
+}
+
+impl<'a> Mistake<'a> {
+    /// The parser offers only text, such as "unknown field `a`, expected one of `b`, `c`".
+    fn of(cause: &'a toml::de::Error) -> Self {
+        let Some(rest) = cause.message().strip_prefix("unknown field ") else {
+            return Self::Other(cause.message().replace("missing field", "missing key"));
+        };
+        let mut names = rest.split('`').skip(1).step_by(2);
+        Self::UnknownKey { typed: names.next().unwrap_or_default(), known: names.collect() }
     }
-    error
 }

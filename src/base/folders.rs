@@ -1,14 +1,16 @@
-//! Visiting and removing folders of any depth, with a few open files and no recursion.
+//! Listing, visiting and removing folders. Any depth works, since nothing here recurses.
 
 use std::ffi::{CStr, CString};
-use std::fs;
+use std::fs::{self, Metadata};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self as sys, AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
+
+use super::error::{IoContext, Result};
 
 /// Folders deeper than this are closed while the walk is below them, and found again through `..`.
 const OPEN_LEVELS: usize = 16;
@@ -108,6 +110,32 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     walk(path, Closed::OpenUp, |parent, name, is_folder| {
         sys::unlinkat(parent, name, if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() })
     })
+}
+
+/// Visits all that is under `dir` by its path from there: a folder before its content, names in order.
+pub fn walk_sorted(dir: &Path, mut visit: impl FnMut(&Path, &Metadata) -> Result<()>) -> Result<()> {
+    let mut folders = vec![PathBuf::new()];
+    while let Some(folder) = folders.pop() {
+        let list = || -> io::Result<Vec<_>> {
+            let entries = fs::read_dir(dir.join(&folder))?;
+            entries.map(|entry| entry.and_then(|entry| Ok((entry.file_name(), entry.metadata()?)))).collect()
+        };
+        let mut entries = list().cannot("read", dir.join(&folder))?;
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        for (name, found) in entries {
+            let path = folder.join(name);
+            visit(&path, &found)?;
+            if found.is_dir() {
+                folders.push(path);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The paths of what is in `folder`; none if it cannot be read.
+pub fn entries(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
 #[cfg(test)]

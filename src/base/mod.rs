@@ -10,6 +10,7 @@ pub mod escape;
 pub mod event;
 pub mod folders;
 pub mod gitignore;
+pub mod json;
 pub mod parallel;
 pub mod path;
 pub mod pattern;

@@ -1,4 +1,4 @@
-//! Running work that mostly waits, which would starve a pool sized to the cores.
+//! Running work that mostly waits on threads of its own, since it would starve a pool with one thread for each core.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -1,4 +1,4 @@
-//! Names for a CI service's cache. They are known before anything is restored, fetched or built.
+//! Keys for a CI service's cache. They are known before anything is restored, fetched or built.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -43,5 +43,5 @@ impl Keys {
 }
 
 fn name(value: &impl serde::Serialize) -> Digest {
-    Digest::of(serde_json::to_vec(&("key 1", value)).expect("it holds no map"))
+    Digest::of_json(&("key 1", value))
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::job_result::{Failed, JobResult};
 use super::scan::Scanned;
-use crate::base::{Blob, Digest, IoContext, RelPath, Result, remove_tree};
+use crate::base::{Blob, Digest, IoContext, RelPath, Result, json, remove_tree};
 use crate::model::{Action, ActionId, HostFacts};
 use crate::source::Project;
 use crate::store::{Area, Store};
@@ -107,8 +107,7 @@ pub(super) fn record(build: &Scanned<'_>) -> Result<()> {
             continue;
         }
         if let btree_map::Entry::Vacant(vacant) = components.entry(action.toolchain) {
-            let listed =
-                serde_json::to_vec(&project.lock(id)?.components()).expect("components have string keys");
+            let listed = json::compact(&project.lock(id)?.components());
             vacant.insert(store.put_bytes(&listed)?.digest);
         }
         store.put_tree(&*build.sources.tree(id)?)?;
@@ -127,10 +126,7 @@ pub(super) fn record(build: &Scanned<'_>) -> Result<()> {
     }
     history.version = VERSION;
     if changed {
-        store.write(
-            &path(store, project),
-            &serde_json::to_vec(&history).expect("a history has string keys"),
-        )?;
+        store.write(&path(store, project), &json::compact(&history))?;
     }
     ended.iter().for_each(|log| drop(std::fs::remove_file(log)));
     Ok(())

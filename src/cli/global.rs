@@ -31,7 +31,7 @@ pub struct Global {
     pub opened: OnceLock<Context>,
 }
 
-/// Trouble here does not change what the command has done.
+/// Trims the cache. A failure is only a warning, since the command's own work is done.
 pub fn trim(cx: &Context) {
     let size = indicatif::BinaryBytes;
     match gc::trim(cx) {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::contract::{Env, Versions};
 use super::ids::{ActionId, LockId, ResultKey, TreeId};
-use crate::base::{Digest, RelPath};
+use crate::base::{Digest, RelPath, json};
 
 /// Its id is the SHA-256 of its compact JSON, with the fields in this order.
 /// A field added later must be skipped at its default, so that older ids hold.
@@ -40,7 +40,7 @@ impl Action {
     pub const VERSION: u32 = 1;
 
     pub fn bytes(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("an action has string keys")
+        json::compact(self)
     }
 
     pub fn id(&self) -> ActionId {
@@ -56,6 +56,6 @@ impl Action {
         if host.is_empty() {
             return ResultKey(self.id().0);
         }
-        ResultKey(Digest::of(serde_json::to_vec(&(self.id(), host)).expect("facts have string keys")))
+        ResultKey(Digest::of_json(&(self.id(), host)))
     }
 }

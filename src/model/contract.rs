@@ -38,7 +38,8 @@ pub fn base_env() -> Env {
     .collect()
 }
 
-/// Labels, and not switches: there is one behaviour. Raising a number makes older cached results miss.
+/// These numbers only record which rules made a result; no code acts on an older one.
+/// Raising a number makes older cached results miss.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Versions {
@@ -55,7 +56,7 @@ pub struct Versions {
 impl Versions {
     pub const CURRENT: Self = Self { sandbox: 2, root: 1, normalize: 1, nvcc: 1 };
 
-    /// The same switches, with every number that is only a label set to 1.
+    /// Every number set to 1, except a 0, which says that a step has switched that part off.
     pub fn unlabelled(self) -> Self {
         Self { sandbox: 1, root: 1, normalize: self.normalize.min(1), nvcc: self.nvcc.min(1) }
     }

@@ -1,7 +1,6 @@
 //! `hermetic.lock`: what a project's sources and its steps with a network were when it was locked.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -101,13 +100,7 @@ impl ProjectLock {
         Self { version: VERSION, source: BTreeMap::new(), job: BTreeMap::new() }
     }
 
-    /// A project with no such file pins nothing.
-    pub fn read(root: &Path) -> Result<Self> {
-        let path = root.join(FILE);
-        if !path.exists() {
-            return Ok(Self::empty());
-        }
-        let document = Document::read(&path)?;
+    pub fn parse(document: &Document) -> Result<Self> {
         document.require_version(VERSION)?;
         document.parse()
     }

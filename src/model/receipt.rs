@@ -1,22 +1,19 @@
-//! The claim that a build makes: these inputs gave these artifacts.
+//! The record of a build: these inputs gave these artifacts.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::action::Action;
 use super::ids::ActionId;
 use super::tree::{Leaf, Listing, Tree};
-use crate::base::{Error, IoContext, RelPath, Result};
+use crate::base::{Error, RelPath, Result, json};
 
 const FORMAT: &str = "hermetic-receipt";
 const VERSION: u32 = 1;
-/// Room for two million artifacts.
+/// Enough for two million artifacts.
 pub const MAX_BYTES: u64 = 512 << 20;
 
 /// How every receipt that hermetic writes begins.
@@ -85,12 +82,13 @@ impl Receipt {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&read_at_most(path, MAX_BYTES)?).map_err(|error| error.within(path.display()))
+        Self::parse(&crate::base::document::read_at_most(path, MAX_BYTES)?)
+            .map_err(|error| error.within(path.display()))
     }
 
     /// Refuses a receipt that contradicts itself.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let mut receipt: Self = parse_versioned(bytes, "receipt", FORMAT, VERSION)?;
+        let mut receipt: Self = json::parse_versioned(bytes, "receipt", FORMAT, VERSION)?;
         receipt.jobs.sort_by(|a, b| a.name.cmp(&b.name));
         receipt.check()?;
         Ok(receipt)
@@ -124,7 +122,7 @@ impl Receipt {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        json_file(self)
+        json::pretty(self)
     }
 
     /// The release of hermetic that made it, if that had another contract than this one.
@@ -145,50 +143,4 @@ impl Receipt {
         };
         self.artifacts().filter_map(line).collect()
     }
-}
-
-/// All of a file that the user named, or a quick refusal. `limit` is a whole number of MiB.
-pub fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let file = File::open(path).cannot_input("read", path)?;
-    let (stated, mut bytes) = (file.metadata().cannot_input("read", path)?.len(), Vec::new());
-    if stated <= limit {
-        file.take(limit + 1).read_to_end(&mut bytes).cannot_input("read", path)?;
-    }
-    if stated.max(bytes.len() as u64) > limit {
-        let (path, limit) = (path.display(), limit >> 20);
-        return Err(Error::input(format!("{path} is larger than the limit of {limit} MiB")));
-    }
-    Ok(bytes)
-}
-
-/// Reads JSON whose `format` and `version` are judged before any other field.
-pub fn parse_versioned<T: DeserializeOwned>(
-    bytes: &[u8],
-    noun: &str,
-    format: &str,
-    version: u32,
-) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Header {
-        format: String,
-        version: u32,
-    }
-    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-    let unreadable = |cause| Error::input(format!("not a {noun}: {cause}"));
-    let header: Header = serde_json::from_slice(bytes).map_err(unreadable)?;
-    if header.format != format {
-        return Err(Error::input(format!("not a {noun}: its format is {:?}", header.format)));
-    }
-    if header.version != version {
-        let message = format!("this hermetic cannot read {noun}s of version {}", header.version);
-        return Err(Error::input(message).hint("upgrade hermetic"));
-    }
-    serde_json::from_slice(bytes).map_err(unreadable)
-}
-
-/// Indented JSON that ends its last line.
-pub fn json_file(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = serde_json::to_vec_pretty(value).expect("our formats have string keys");
-    bytes.push(b'\n');
-    bytes
 }

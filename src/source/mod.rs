@@ -1,5 +1,6 @@
 //! What a step gets at `/src`: the project's checkout and its pinned sources.
 
+pub mod definition_file;
 pub mod pinned;
 pub mod project;
 pub mod snapshot;

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::snapshot::git::{Lookup, WorkTree};
-use crate::base::{Digest, Error, IoContext, Pattern, Patterns, RelPath, Result, secret};
+use crate::base::{Digest, Document, Error, IoContext, Pattern, Patterns, RelPath, Result, secret};
 use crate::model::manifest::{self, GitInfo};
 use crate::model::plan::Source;
 use crate::model::project_lock::{self, ProjectLock, Request};
@@ -54,10 +54,24 @@ pub fn find_root() -> Result<PathBuf> {
     })
 }
 
+pub fn read_manifest(root: &Path) -> Result<Manifest> {
+    Manifest::read(&root.join(manifest::FILE))
+}
+
+pub fn read_lock(path: &Path) -> Result<Lock> {
+    Lock::parse(path, &Document::read(path)?)
+}
+
+/// A project with no `hermetic.lock` pins nothing.
+pub fn read_pins(root: &Path) -> Result<ProjectLock> {
+    let path = root.join(project_lock::FILE);
+    if path.exists() { ProjectLock::parse(&Document::read(&path)?) } else { Ok(ProjectLock::empty()) }
+}
+
 /// Reads the lock that a command line names.
 pub fn chosen_lock(root: &Path, name: &str) -> Result<Lock> {
     let path = find_lock(root, name, Path::new(".")).or_else(|| find_lock(root, name, root));
-    Lock::read(&path.ok_or_else(|| no_such_lock(root, name))?)
+    read_lock(&path.ok_or_else(|| no_such_lock(root, name))?)
 }
 
 /// Every `*.lock` beside the manifest or in a folder where a lock's name is looked up.
@@ -95,7 +109,7 @@ fn no_such_lock(root: &Path, name: &str) -> Error {
 impl Project {
     /// `set` holds the options that the user chose, and `chosen` replaces the default lock.
     pub fn open(root: &Path, set: &[(String, String)], chosen: Option<Lock>) -> Result<Self> {
-        Self::with_pins(root, set, chosen, ProjectLock::read(root)?)
+        Self::with_pins(root, set, chosen, read_pins(root)?)
     }
 
     /// Like `open`, with `pins` in place of the project's `hermetic.lock`.
@@ -106,7 +120,7 @@ impl Project {
         pins: ProjectLock,
     ) -> Result<Self> {
         let root = root.canonicalize().cannot_input("open", root)?;
-        let plan = Plan::new(&Manifest::read(&root.join(manifest::FILE))?, set)?;
+        let plan = Plan::new(&read_manifest(&root)?, set)?;
         let mut named = HashMap::new();
         for lock in plan.jobs.iter().filter_map(|job| job.lock.as_ref()) {
             let locate = || NamedLock { path: find_lock(&root, &lock.name, &root), lock: OnceLock::new() };
@@ -243,7 +257,7 @@ impl Project {
         for &id in jobs {
             let lock = self.lock(id)?;
             if seen.insert(Arc::as_ptr(&lock)) {
-                lock.check_origin()?;
+                super::definition_file::check_unchanged(&lock)?;
             }
         }
         Ok(())
@@ -305,7 +319,7 @@ impl Project {
         let NamedLock { path, lock } = &self.named[&name.name];
         let path =
             path.as_ref().ok_or_else(|| no_such_lock(&self.root, &name.name).at(name.place.clone()))?;
-        lock.get_or_init(|| Lock::read(path).map(Arc::new)).clone()
+        lock.get_or_init(|| read_lock(path).map(Arc::new)).clone()
     }
 
     /// The patterns for each distinct `inputs`. hermetic's own files are left out unless an input

@@ -117,7 +117,7 @@ impl Config {
                 None => return Ok(Self::default()),
             },
         };
-        let mut config = Self::parse(&document)?;
+        let mut config: Self = document.parse_private()?;
         let SharedCache { sign_with, signers, .. } = &mut config.remote_cache;
         let of_executors = config.executor.values_mut().flat_map(|executor| {
             [&mut executor.worker_binary, &mut executor.client_certificate, &mut executor.client_key]
@@ -126,31 +126,6 @@ impl Config {
             *file = path.with_file_name(&*file);
         }
         Ok(Self { file: Some(path), ..config })
-    }
-
-    /// Says where a mistake is and what was expected there. Any value may be a secret, so none is quoted.
-    fn parse(document: &Document) -> Result<Self> {
-        document.parse().map_err(|mut error| {
-            let key = error.message.strip_prefix("unknown key `").and_then(|rest| rest.strip_suffix('`'));
-            let is_word =
-                |key: &str| key.len() < 24 && key.chars().all(|c| c.is_ascii_lowercase() || "-_".contains(c));
-            error.message = match (key, error.message.rsplit_once(", expected ")) {
-                (Some(key), _) if is_word(key) => error.message,
-                (Some(_), _) => "unknown key".to_owned(),
-                (None, Some((_, expected))) => format!("expected {expected}"),
-                (None, None) if error.message.starts_with("expected ") => error.message,
-                (None, None) if error.message.contains(['"', '`']) => "this is not valid TOML".to_owned(),
-                (None, None) => error.message,
-            };
-            match error.place.take() {
-                Some(place) => {
-                    let line =
-                        place.text.bytes().take(place.span.start).filter(|byte| *byte == b'\n').count() + 1;
-                    error.within(format_args!("{}:{line}", place.file))
-                }
-                None => error,
-            }
-        })
     }
 
     /// This file, and the files of keys and logins that hermetic or its git may use. They are never source.
@@ -277,7 +252,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Config> {
-        Config::parse(&Document::new("config.toml", text))
+        Document::new("config.toml", text).parse_private()
     }
 
     #[test]

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Store;
 use super::cache::Area;
-use crate::base::{Digest, Result};
+use crate::base::{Digest, Result, json};
 use crate::model::TreeId;
 use crate::model::project_lock::SourcePin;
 
@@ -29,7 +29,7 @@ struct Record {
 /// Names all of a pin that fetching it checks.
 fn id(pin: &SourcePin) -> Digest {
     let SourcePin { commit, describe: _, tree, file, request, submodules } = pin;
-    Digest::of(serde_json::to_vec(&(commit, tree, file, request, submodules)).expect("a pin has string keys"))
+    Digest::of_json(&(commit, tree, file, request, submodules))
 }
 
 fn path(store: &Store, tree: TreeId) -> PathBuf {
@@ -57,5 +57,5 @@ pub fn add(store: &Store, pin: &SourcePin) -> Result<()> {
     let mut pins = read(store, &file).map(|record| record.pins).unwrap_or_default();
     pins.insert(id(pin));
     let record = Record { version: VERSION, tree: pin.tree, pins };
-    store.write(&file, &serde_json::to_vec(&record).expect("a record has string keys"))
+    store.write(&file, &json::compact(&record))
 }

@@ -8,6 +8,7 @@ pub mod gc;
 pub mod results;
 pub mod verify;
 
+pub use crate::base::folders::walk_sorted;
 pub use cache::*;
 pub use config::Config;
 pub use context::Context;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Store;
 use super::cache::Area;
-use crate::base::{Blob, Error, IoContext, Result, remove_tree};
+use crate::base::{Blob, Error, IoContext, Result, json, remove_tree};
 use crate::model::normalized::Report;
 use crate::model::{Leaf, ResultKey, Tree, TreeId};
 
@@ -55,7 +55,7 @@ impl Record {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("a record has string keys")
+        json::compact(self)
     }
 
     /// `None` if a blob is lost.

@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::cache::Area;
 use super::context::Context;
-use super::gc::inventory::entries;
 use super::results::Record;
+use crate::base::folders::entries;
 use crate::base::{Blob, Digest, IoContext, Result, remove_tree};
 
 #[derive(Serialize)]

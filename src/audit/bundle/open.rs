@@ -11,8 +11,9 @@ use std::sync::Arc;
 use super::archive::{self, MAX_MEMBERS, malformed};
 use super::{BLOBS, FORMAT, INDEX, Index, LOCKS, OUT, PINNED, SOURCE, VERSION};
 use crate::audit::verify::{Checkout, Release};
-use crate::base::{Blob, IoContext, RelPath, Result};
-use crate::model::{Leaf, Listing, Lock, Node, Tree, manifest, output_names, project_lock, receipt};
+use crate::base::{Blob, IoContext, RelPath, Result, json};
+use crate::model::{Leaf, Listing, Lock, Node, Tree, manifest, output_names, project_lock};
+use crate::source::project;
 use crate::source::snapshot::{Origin, mirror};
 use crate::store::{Context, Scratch, Store};
 use crate::toolchain::assemble;
@@ -55,7 +56,7 @@ impl Bundle {
             let files = tree.folder(name).cloned().unwrap_or_else(Tree::empty);
             mirror(Origin::Store(&store), &scratch.path().join(name), None, &files)?;
         }
-        let pins = project_lock::ProjectLock::read(&scratch.path().join(SOURCE))?;
+        let pins = project::read_pins(&scratch.path().join(SOURCE))?;
         let pinned = tree.folder(PINNED).map_or(&[][..], |pinned| pinned.entries());
         for (name, source) in pinned {
             // What a reader finds under a source's name must be what the steps get.
@@ -69,7 +70,7 @@ impl Bundle {
         fs::write(scratch.path().join(".gitignore"), "*\n").cannot("write to", scratch.path())?;
 
         let cx = Context { store, ..cx.clone() };
-        let read = |path: &RelPath| Lock::read(&scratch.path().join(path)).map(Arc::new);
+        let read = |path: &RelPath| project::read_lock(&scratch.path().join(path)).map(Arc::new);
         let locks = index.locks.iter().map(read).collect::<Result<Vec<_>>>()?;
         for lock in locks.iter().filter(|_| !index.thin) {
             let blobs = assemble::blobs(&cx, lock).map_err(malformed)?;
@@ -109,7 +110,7 @@ fn read_index(body: &mut impl Read) -> Result<Index> {
     if first.keys().all(|path| path.as_str() != INDEX) {
         return Err(malformed(format_args!("it does not start with {INDEX}")));
     }
-    receipt::parse_versioned(&bytes, "bundle", FORMAT, VERSION)
+    json::parse_versioned(&bytes, "bundle", FORMAT, VERSION)
 }
 
 /// What hermetic itself will open must be a file, and git must find no repository to obey.

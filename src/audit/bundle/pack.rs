@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use super::archive::{MAX_MEMBERS, Writer};
 use super::{BLOBS, FORMAT, INDEX, Index, LOCKS, OUT, PINNED, SOURCE, VERSION};
 use crate::audit::verify::{Inputs, Release};
-use crate::base::{Blob, Document, Error, IoContext, RelPath, Result};
+use crate::base::{Blob, Document, Error, IoContext, RelPath, Result, json};
 use crate::model::image_ref::Reference;
-use crate::model::{Leaf, Lock, manifest, output_names, project_lock, receipt};
+use crate::model::{Leaf, Lock, manifest, output_names, project_lock};
 use crate::sandbox::RuntimeChoice;
 use crate::source::pinned;
 use crate::store::Context;
@@ -114,7 +114,7 @@ impl Contents {
         }
         let hermetic = env!("CARGO_PKG_VERSION").to_owned();
         let index = Index { format: FORMAT.to_owned(), version: VERSION, hermetic, thin, locks };
-        Ok(Self { index: Member::held(receipt::json_file(&index)), members })
+        Ok(Self { index: Member::held(json::pretty(&index)), members })
     }
 
     /// Every file is hashed as it is written. `name` is the bundle's, for messages.

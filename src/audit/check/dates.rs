@@ -1,4 +1,4 @@
-//! Searching outputs for the present, which a static program reads past the shifted clock.
+//! Searching outputs for today's date. A static program loads no library, so it reads the real clock in every run.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -52,8 +52,8 @@ pub enum Origin {
     Toolchain,
 }
 
-/// The ways to write the stretch of time in which a job ran.
-pub struct Present {
+/// The ways in which a program may write the date or time at which a job ran.
+pub struct DatePatterns {
     seconds: RangeInclusive<i64>,
     header_times: RangeInclusive<String>,
     years: [String; 2],
@@ -66,11 +66,11 @@ pub struct Present {
 }
 
 pub struct Search<'a> {
-    present: &'a Present,
+    patterns: &'a DatePatterns,
     clues: BTreeMap<Clue, Sighting>,
 }
 
-impl Present {
+impl DatePatterns {
     /// A job in another time zone than UTC may see the day before or after.
     pub fn new(start: Timestamp, end: Timestamp, zoned: bool) -> Self {
         let slack = SignedDuration::from_hours(if zoned { 14 } else { 0 });
@@ -170,17 +170,17 @@ impl Present {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(present: &'a Present) -> Self {
-        Self { present, clues: BTreeMap::new() }
+    pub fn new(patterns: &'a DatePatterns) -> Self {
+        Self { patterns, clues: BTreeMap::new() }
     }
 
     pub fn read_output(&mut self, at: &[String], part: &Part<'_>) -> io::Result<()> {
         let is_tiny = matches!(part, Part::Bytes(span) if span.len() <= 8);
-        self.present.hits(part, &mut |hit| {
+        self.patterns.hits(part, &mut |hit| {
             // The year is also just a number, which turns up in any table.
             let meant = !matches!(hit.clue, Clue::Year(..))
                 || is_tiny
-                || self.present.about_time.is_match(hit.before);
+                || self.patterns.about_time.is_match(hit.before);
             if meant && self.clues.len() < MAX_CLUES {
                 let text = String::from_utf8_lossy(hit.text).trim().to_owned();
                 self.clues.entry(hit.clue).or_insert_with(|| Sighting { at: at.to_vec(), text });
@@ -190,7 +190,7 @@ impl<'a> Search<'a> {
 
     /// Drops the clues that `part` accounts for.
     pub fn explain(&mut self, origin: Origin, part: &Part<'_>) -> io::Result<()> {
-        self.present.hits(part, &mut |hit| {
+        self.patterns.hits(part, &mut |hit| {
             if origin == Origin::Toolchain {
                 if hit.clue != Clue::Year(String::new(), String::new()) {
                     self.clues.remove(&hit.clue);
@@ -198,7 +198,7 @@ impl<'a> Search<'a> {
                 return;
             }
             // Most projects have this year in a licence, and that must not excuse every other use of it.
-            let is_notice = self.present.notice.is_match(hit.before);
+            let is_notice = self.patterns.notice.is_match(hit.before);
             self.clues.retain(|clue, _| match (&hit.clue, clue) {
                 (Clue::Year(before, after), Clue::Year(left, right)) => {
                     is_notice && before != left && (after != right || after.is_empty())
@@ -226,8 +226,8 @@ mod tests {
 
     fn alarms(output: &str, origin: Origin, known: &str) -> bool {
         let start: Timestamp = "2031-03-05T10:00:00Z".parse().unwrap();
-        let present = Present::new(start, start + SignedDuration::from_secs(60), false);
-        let mut search = Search::new(&present);
+        let patterns = DatePatterns::new(start, start + SignedDuration::from_secs(60), false);
+        let mut search = Search::new(&patterns);
         search.read_output(&[], &Part::Bytes(&Span::of_bytes(output.as_bytes().to_vec()))).unwrap();
         search.explain(origin, &Part::Text(known)).unwrap();
         !search.sightings().is_empty()

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use super::dates::{Origin, Present, Search, Sighting};
+use super::dates::{DatePatterns, Origin, Search, Sighting};
 use super::hazards::{Hazards, Warning};
 use super::trial::Trial;
 use crate::base::{Blob, IoContext, Result};
@@ -16,7 +16,7 @@ const LONGEST_LINE: u64 = 1 << 20;
 
 pub fn inspect(
     trial: &Trial<'_>,
-    present: &Present,
+    patterns: &DatePatterns,
     varied_log: Blob,
 ) -> Result<(Vec<Sighting>, Vec<Warning>)> {
     let (build, action) = (trial.build, &trial.plain.action);
@@ -36,7 +36,7 @@ pub fn inspect(
         }
     }
 
-    let mut search = Search::new(present);
+    let mut search = Search::new(patterns);
     for (name, leaf) in trial.plain.outputs.listing() {
         let at = [name.to_string()];
         search.read_output(&at, &Part::Text(name.as_str())).cannot("search", &name)?;

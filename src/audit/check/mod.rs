@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
 use self::cause::Cause;
-use self::dates::Present;
+use self::dates::DatePatterns;
 use self::factor::Factor;
 use self::narrow::Narrowed;
 use self::probe::Effect;
@@ -61,10 +61,10 @@ pub fn check(
             unknown.insert(probe::effects(trial)?);
         }
     }
-    let presents = [false, true].map(|zoned| Present::new(start, end, zoned));
+    let by_zone = [false, true].map(|zoned| DatePatterns::new(start, end, zoned));
     let mut findings = parallel::map(&trials, at_once, |trial| {
-        let present = &presents[usize::from(trial.plain.action.env.contains_key("TZ"))];
-        vary(trial, probed[&trial.setting()].clone(), present)
+        let patterns = &by_zone[usize::from(trial.plain.action.env.contains_key("TZ"))];
+        vary(trial, probed[&trial.setting()].clone(), patterns)
     })?;
 
     // The jobs of a matrix nearly always share their cause, and narrowing takes many runs.
@@ -86,7 +86,7 @@ pub fn check(
 }
 
 /// Runs the job with everything varied, and looks through what it made.
-fn vary(trial: &Trial<'_>, variations: Vec<Effect>, present: &Present) -> Result<Finding> {
+fn vary(trial: &Trial<'_>, variations: Vec<Effect>, patterns: &DatePatterns) -> Result<Finding> {
     let mut finding = Finding { name: trial.job.name.to_string(), variations, ..Finding::default() };
     let varied = trial.run(&factor::Conditions::varying(finding.applied()))?;
     match &varied.outputs {
@@ -96,7 +96,7 @@ fn vary(trial: &Trial<'_>, variations: Vec<Effect>, present: &Present) -> Result
         }
         Err(failure) => finding.failure = Some(failure.clone()),
     }
-    (finding.dates, finding.warnings) = inspect::inspect(trial, present, varied.log)?;
+    (finding.dates, finding.warnings) = inspect::inspect(trial, patterns, varied.log)?;
     Ok(finding)
 }
 

@@ -1,23 +1,39 @@
 //! What a receipt's maker chose, and a rebuild must repeat: options, a lock, a commit.
 //!
-//! A receipt is a stranger's word. Whatever it sets that the checkout and the auditor do not is told.
+//! A receipt is not trusted. Each value that comes from it, and not from the checkout or the auditor, is reported.
 
 use std::collections::HashMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Checkout, Release};
+use super::Release;
 use crate::base::{Error, Result, printable};
 use crate::build::output::Observations;
 use crate::model::contract::Versions;
-use crate::model::manifest::{self, GitInfo};
+use crate::model::manifest::GitInfo;
 use crate::model::receipt::ReceiptJob;
-use crate::model::{Action, JobId, Lock, Manifest, project_lock};
+use crate::model::{Action, JobId, Lock, project_lock};
 use crate::source::snapshot::git::WorkTree;
 use crate::source::{Project, project};
+
+/// Where the source is.
+pub struct Checkout {
+    /// The manifest's folder.
+    pub root: PathBuf,
+    /// Replaces the default lock. Without it, the lock that the receipt names is looked for.
+    pub lock: Option<Lock>,
+    /// A bundle's locks, which stand in for whatever names the manifest has for them.
+    pub bundled: Vec<Arc<Lock>>,
+    /// The pinned sources whose files the bundle holds.
+    pub bundled_sources: Vec<String>,
+    /// The options that the auditor expects.
+    pub set: Vec<(String, String)>,
+    /// Any caveat is a problem.
+    pub strict: bool,
+}
 
 pub type ReceiptJobs<'a> = HashMap<JobId, &'a ReceiptJob>;
 
@@ -87,7 +103,7 @@ fn options(release: &Release, checkout: &Checkout) -> Result<Vec<Choice>> {
     if let Some((name, value)) = checkout.set.iter().find(|(name, value)| recorded.get(name) != Some(value)) {
         return Err(Error::mismatch(format!("{} was not built with {name}={value}", release.path.display())));
     }
-    let declared = Manifest::read(&checkout.root.join(manifest::FILE))?.body.options;
+    let declared = project::read_manifest(&checkout.root)?.body.options;
     let chosen = recorded.iter().filter(|&(name, value)| {
         declared.get(name.as_str()).is_none_or(|setting| setting.default.0 != *value)
             && checkout.set.iter().all(|(stated, _)| stated != name)
@@ -117,7 +133,8 @@ fn replaced_default(project: &Project, recorded_jobs: &ReceiptJobs<'_>, folder: 
         .and_then(|seen| Some(project.root.join(&seen.jobs.get(&recorded.name)?.lock)))
         .filter(|path| path.canonicalize().is_ok_and(|real| !real.starts_with(folder)));
     let candidates = project::locks_at_hand(&project.root).into_iter().chain(observed);
-    let mut locks = candidates.filter(|path| path.is_file()).filter_map(|path| Lock::read(&path).ok());
+    let mut locks =
+        candidates.filter(|path| path.is_file()).filter_map(|path| project::read_lock(&path).ok());
     locks.find(|lock| lock.id() == recorded.action.toolchain).map(Arc::new)
 }
 

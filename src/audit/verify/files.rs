@@ -30,7 +30,7 @@ pub fn check_files(release: &Release, evidence: &[&Path]) -> Result<Vec<Problem>
         .filter_map(|artifact| check(artifact).transpose())
         .collect::<Result<Vec<_>>>()?;
 
-    // Whoever runs `sha256sum -c` must be checking the same claim.
+    // Whoever runs `sha256sum -c` must be checking the same hashes.
     if contents.entries.contains_key(Path::new(CHECKSUMS))
         && !contents.holds(CHECKSUMS, receipt.checksums().as_bytes())
     {

@@ -3,12 +3,11 @@
 //! The jobs come from the manifest, never from the receipt, which could name any command.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
 use serde::Serialize;
 
-use super::choices::{self, Choice, ReceiptJobs};
+use super::choices::{self, Checkout, Choice, ReceiptJobs};
 use super::{Kind, Problem, Release, contrast, details};
 use crate::base::{RelPath, Result, printable};
 use crate::build;
@@ -16,25 +15,9 @@ use crate::build::output::{Origins, SourceList};
 use crate::build::{Reuse, Scanned, Settings};
 use crate::model::explain::{self, Side};
 use crate::model::plan::Selection;
-use crate::model::{Action, HostFacts, JobId, Listing, Lock};
+use crate::model::{Action, HostFacts, JobId, Listing};
 use crate::source::Project;
 use crate::store::Context;
-
-/// Where the source is.
-pub struct Checkout {
-    /// The manifest's folder.
-    pub root: PathBuf,
-    /// Replaces the default lock. Without it, the lock that the receipt names is looked for.
-    pub lock: Option<Lock>,
-    /// A bundle's locks, which stand in for whatever names the manifest has for them.
-    pub bundled: Vec<Arc<Lock>>,
-    /// The pinned sources whose files the bundle holds.
-    pub bundled_sources: Vec<String>,
-    /// The options that the auditor expects.
-    pub set: Vec<(String, String)>,
-    /// Any caveat is a problem.
-    pub strict: bool,
-}
 
 /// Some jobs and their source, every byte of which has just been hashed.
 pub struct Inputs {
@@ -89,10 +72,10 @@ impl Inputs {
         let (list, left_out) = scan(cx, &project, folder, paths, |build| {
             let list = listing(build, &jobs)?;
             problems.extend(listed.iter().flat_map(|listed| other_source(&listed.files, &list.files)));
-            let source_is_told = !problems.is_empty();
+            let source_is_reported = !problems.is_empty();
             problems.extend(other_locks(&project, &jobs, &recorded_jobs, listed.as_ref())?);
             for &id in &jobs {
-                problems.extend(other_inputs(build, id, &recorded_jobs, source_is_told)?);
+                problems.extend(other_inputs(build, id, &recorded_jobs, source_is_reported)?);
             }
             Ok(list)
         })?;
@@ -100,7 +83,7 @@ impl Inputs {
             let details = vec!["the manifest has options that the receipt does not".to_owned()];
             problems.push(Problem::new(Kind::OtherInputs, "options", details));
         }
-        // A bundle that shows its reader source which was not built is not one of hermetic's.
+        // A bundle must not show its reader source that was not built.
         if strict || is_bundle {
             let why = || vec!["the receipt's build did not have it".to_owned()];
             problems.extend(left_out.iter().map(|path| Problem::new(Kind::OtherSource, path, why())));
@@ -113,7 +96,7 @@ impl Inputs {
     }
 }
 
-/// Hashes the checkout with no stamp, for `look`; also gives the files that are not `listed`.
+/// Hashes every file of the checkout, and calls `look`. Also gives the files that are not `listed`.
 fn scan<T>(
     cx: &Context,
     project: &Project,
@@ -163,12 +146,12 @@ fn other_locks(
     Ok(problems.into_values().collect())
 }
 
-/// What differs in one job, besides its lock and what the listing has told.
+/// What differs in one job, besides its lock and the source files that have been reported.
 fn other_inputs(
     build: &Scanned<'_>,
     id: JobId,
     recorded_jobs: &ReceiptJobs<'_>,
-    source_is_told: bool,
+    source_is_reported: bool,
 ) -> Result<Option<Problem>> {
     let job = build.job(id);
     let problem = |details| Ok(Some(Problem::new(Kind::OtherInputs, &job.name, details)));
@@ -177,7 +160,7 @@ fn other_inputs(
     };
     let made = |need| Some(recorded_jobs.get(&need)?.outputs().ok()?.id());
     let Some(action) = build.action_with(id, made)? else { return Ok(None) };
-    let source = if source_is_told { recorded.action.source } else { action.source };
+    let source = if source_is_reported { recorded.action.source } else { action.source };
     let action = Action { source, toolchain: recorded.action.toolchain, ..action };
     if job.matrix != recorded.matrix {
         return problem(vec![format!("its matrix is {:?}, not {:?}", job.matrix, recorded.matrix)]);

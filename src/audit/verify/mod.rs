@@ -1,4 +1,4 @@
-//! Checking a receipt's claim: against the files beside it, against signed statements, and against a new build.
+//! Checking a receipt: against the files beside it, against signed statements, and against a new build.
 
 mod choices;
 mod files;
@@ -11,8 +11,9 @@ use std::fmt;
 
 use serde::Serialize;
 
+pub use choices::Checkout;
 pub use files::{check_files, find_artifact};
-pub use inputs::{Caveats, Checkout, Inputs};
+pub use inputs::{Caveats, Inputs};
 pub use quorum::{Agreement, Attestations, Quorum};
 pub use rebuild::{RebuildOptions, rebuild};
 pub use release::Release;
@@ -24,7 +25,7 @@ use crate::model::explain;
 const MOST_DETAILS: usize = 20;
 const MOST_PROBLEMS: usize = 200;
 
-/// One way in which the claim does not hold.
+/// One way in which a receipt does not hold.
 #[derive(Serialize)]
 pub struct Problem {
     pub kind: Kind,
@@ -46,7 +47,7 @@ pub enum Kind {
     OtherInputs,
     /// The rebuild made something else.
     NotReproduced,
-    /// Too few trusted keys stand behind the claim.
+    /// Too few trusted keys agree with the receipt.
     NotSigned,
 }
 
@@ -56,7 +57,7 @@ impl Problem {
     }
 }
 
-/// Fails if there are `problems`, with `verdict` above them.
+/// Fails if there are `problems`, which the error lists under the heading `verdict`.
 pub fn refuse(verdict: &str, problems: &[Problem]) -> Result<()> {
     if problems.is_empty() {
         return Ok(());

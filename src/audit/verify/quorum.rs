@@ -1,4 +1,4 @@
-//! Counting the trusted keys that stand behind a claim.
+//! Counting the trusted keys that agree with a receipt.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -9,9 +9,8 @@ use super::{Kind, Problem};
 use crate::audit::statement::{Claims, PAYLOAD_TYPE, Statement};
 use crate::base::{Cause, Digest, Error, RelPath, Result};
 use crate::formats::signing::{Envelope, Signers, Trusted};
-use crate::model::receipt;
 
-/// Room for 300,000 subjects.
+/// Enough for 300,000 subjects.
 const MAX_BYTES: u64 = 64 << 20;
 
 /// Attestations that have been read, each with its signatures judged.
@@ -56,7 +55,7 @@ impl Attestations {
     /// A file that is no envelope is an error. Any other flaw only keeps that attestation from counting.
     pub fn read(files: &[PathBuf], signers: &Signers) -> Result<Self> {
         let read = |file: &PathBuf| {
-            let envelope = Envelope::parse(&receipt::read_at_most(file, MAX_BYTES)?);
+            let envelope = Envelope::parse(&crate::base::document::read_at_most(file, MAX_BYTES)?);
             let opened = envelope.map_err(|error| error.within(file.display()))?.open(PAYLOAD_TYPE, signers);
             let signed = opened.and_then(|opened| {
                 Ok(Signed { statement: Statement::parse(&opened.payload)?, signers: opened.signers })
@@ -72,7 +71,7 @@ impl Attestations {
         }
     }
 
-    /// Who says what `claims` say.
+    /// Counts the signers whose statements agree with `claims`.
     pub fn on(&self, claims: &Claims, threshold: Option<usize>) -> Quorum {
         self.count(threshold, |theirs| claims.dissent(theirs))
     }

@@ -1,4 +1,4 @@
-//! Building with nothing taken on trust from the cache, and telling how the result is not the receipt's.
+//! Building with nothing taken on trust from the cache, and reporting how the result differs from the receipt.
 
 use std::path::Path;
 
@@ -35,7 +35,7 @@ pub struct Rebuilt {
 
 pub fn rebuild(cx: &Context, inputs: &Inputs, options: RebuildOptions<'_>) -> Result<Rebuilt> {
     let Inputs { project, jobs, list, .. } = inputs;
-    let taken = permit(inputs, &options)?;
+    let taken = check_permissions(inputs, &options)?;
     // The rebuild's cache will not have the records that pins are checked against.
     for source in project.sources_of(jobs)? {
         pinned::tree(cx, project, source)?;
@@ -71,7 +71,10 @@ fn blobs_only(cx: &Context, folder: &Path) -> Result<Store> {
 }
 
 /// Fails if a job asks for what the auditor has not allowed. Gives the jobs that are not to be run.
-fn permit<'a>(inputs: &Inputs, options: &RebuildOptions<'a>) -> Result<Vec<(JobId, &'a ReceiptJob)>> {
+fn check_permissions<'a>(
+    inputs: &Inputs,
+    options: &RebuildOptions<'a>,
+) -> Result<Vec<(JobId, &'a ReceiptJob)>> {
     let refusal = |id: JobId, what: &str, flag: &str| {
         let job = &inputs.project.plan.jobs[id];
         Error::input(format!("`{}` uses {what}, which an audit allows only on request", job.name))

@@ -8,7 +8,7 @@ use crate::model::Action;
 use crate::source::snapshot::{Copies, TreeCopy};
 use crate::store::{Depth, Derived, Store};
 
-/// A step that is over this soon has done no real work, and a look at each file would cost more than it did.
+/// Checking each file of a toolchain would take longer than a step that ends this soon.
 const INSTANT: Duration = Duration::from_millis(100);
 
 pub struct Borrowed {
@@ -26,7 +26,7 @@ impl Borrowed {
     pub fn check_after(&self, store: &Store, action: &Action, passed: bool, time: Duration) -> Result<()> {
         let has_outputs = !action.outputs.is_empty() || !action.optional_outputs.is_empty();
         let depth = if passed && !has_outputs && time < INSTANT { Depth::Folders } else { Depth::Files };
-        // All are checked, so that one more try mends them all.
+        // All are checked, so that one more try repairs them all.
         let mut checked = Vec::from_iter(self.derived.iter().map(|folder| folder.check(store, depth)));
         for copy in self.copies.iter().filter(|copy| !copy.is_whole(Depth::Files)) {
             Copies::give_up(copy);

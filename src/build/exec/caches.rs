@@ -33,7 +33,7 @@ pub fn open(
         Some(project) => {
             // ccache tells compilers apart by size and mtime, which two toolchains can share.
             let owner = (project, attempt.job, action.toolchain, action.contract);
-            let key = Digest::of(serde_json::to_vec(&owner).expect("it has string keys"));
+            let key = Digest::of_json(&owner);
             let turn = cx.store.file_lock(
                 &format!("caches-{}", key.hex()),
                 &format!("the cache folders of `{}`", attempt.job),

@@ -173,7 +173,7 @@ impl Executor for Local {
     ) -> Result<Outcome> {
         let runtime = self.choice.get(cx)?;
         runtime.warm_up(attempt.limits);
-        // This step may need their space.
+        // This step may need the space of the folders that earlier steps left.
         self.finish_removals();
         let scratch = cx.store.scratch()?;
         let state = scratch.path().join("state");
@@ -202,7 +202,7 @@ impl Executor for Local {
 
         cx.cancel.check()?;
         if let Err(damage) = whole {
-            // Both were made from the root, perhaps after it had lost a file.
+            // The nvcc search and an engine's image were made from the root, perhaps after it had lost a file.
             let root = self.toolchain(cx, &inputs.lock)?.id;
             nvcc::forget(&cx.store, root);
             drop(runtime.forget(root));
@@ -239,7 +239,7 @@ impl Executor for Local {
         Ok(Outcome { incremental, copied, lacked_space, ..Outcome::new(log, time, runtime.name(), result) })
     }
 
-    /// Toolchains that are assembled while a step runs cannot share files with its toolchain.
+    /// They are assembled before any step starts, since no hard link can be made while one runs.
     fn prepare(&self, cx: &Context, locks: &[Arc<Lock>]) {
         drop(parallel::map(locks, PREPARED_AT_ONCE, |lock| self.toolchain(cx, lock)));
     }

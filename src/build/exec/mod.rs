@@ -1,4 +1,4 @@
-//! The seam between builds and executors: an action goes in and an outcome comes out, all in digests.
+//! The interface between builds and executors: an action goes in and an outcome comes out, all in digests.
 
 mod borrowed;
 mod caches;

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::json;
 use crate::base::{Blob, Digest, RelPath};
 use crate::model::normalized::Report;
 use crate::model::{HostFacts, TreeId, output_names};
@@ -59,6 +60,6 @@ impl Observations {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        crate::model::receipt::json_file(self)
+        json::pretty(self)
     }
 }

@@ -1,6 +1,6 @@
 //! `sources.json`: what the receipt's source and toolchain digests stand for.
 //!
-//! Nothing is proved by it. It says which files to rebuild from, and names what differs.
+//! It proves nothing. It says which files to rebuild from, and names what differs.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::json;
 use crate::base::{Digest, Error, Result};
 use crate::model::output_names::SOURCES;
 use crate::model::{Artifact, JobId, Listing, Lock, LockId, Tree, TreeId, receipt};
@@ -23,7 +24,7 @@ pub struct SourceList {
     pub files: Listing,
 }
 
-/// What a list is made from. Unlike the list, it costs nothing for each file.
+/// The trees and locks that a list is made from. Comparing these is much cheaper than making the list.
 #[derive(Default)]
 pub struct Origins {
     checkouts: BTreeMap<TreeId, Arc<Tree>>,
@@ -66,12 +67,12 @@ impl SourceList {
         if !path.exists() {
             return Ok(None);
         }
-        let bytes = receipt::read_at_most(&path, receipt::MAX_BYTES)?;
+        let bytes = crate::base::document::read_at_most(&path, receipt::MAX_BYTES)?;
         Self::parse(&bytes).map(Some).map_err(|error| error.within(path.display()))
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
-        let shape: Shape = receipt::parse_versioned(bytes, "source listing", FORMAT, VERSION)?;
+        let shape: Shape = json::parse_versioned(bytes, "source listing", FORMAT, VERSION)?;
         let count = shape.files.len();
         let files: Listing = shape.files.into_iter().map(|file| (file.path, file.leaf)).collect();
         if files.len() != count {
@@ -83,6 +84,6 @@ impl SourceList {
     pub fn into_bytes(self) -> Vec<u8> {
         let files = self.files.into_iter().map(|(path, leaf)| Artifact { path, leaf }).collect();
         let shape = Shape { format: FORMAT.to_owned(), version: VERSION, toolchains: self.toolchains, files };
-        receipt::json_file(&shape)
+        json::pretty(&shape)
     }
 }

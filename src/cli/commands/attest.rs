@@ -49,7 +49,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let rebuilding = args.rebuild.rebuild;
     let release = if rebuilding { args.receipt.release_if_built()? } else { Some(args.receipt.release()?) };
     if let Some(release) = &release {
-        // A rebuilder needs the claim and not the artifacts.
+        // A rebuilder needs the receipt and not the artifacts.
         let mut problems = verify::check_files(release, &[])?;
         problems
             .retain(|problem| problem.kind == Kind::Changed || problem.kind == Kind::Missing && !rebuilding);
@@ -98,12 +98,12 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Keeps the private key, under any name, from the steps. `claimed` says that a receipt has fixed the source.
-fn hide_key(cx: &Context, signer: &Signer, inputs: &mut Inputs, claimed: bool) -> Result<()> {
+/// Keeps the private key, under any name, from the steps. With `has_receipt`, the source can no longer change.
+fn hide_key(cx: &Context, signer: &Signer, inputs: &mut Inputs, has_receipt: bool) -> Result<()> {
     for secret in signer.secret_files() {
         let key = File::open(&secret).and_then(Blob::read).cannot_input("read", &secret)?;
         for (path, _) in inputs.list.files.extract_if(.., |_, leaf| leaf.blob() == Some(key)) {
-            if claimed {
+            if has_receipt {
                 return Err(Error::input(format!(
                     "the key is the source file `{path}` of this build, so its steps can read it"
                 ))

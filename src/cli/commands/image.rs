@@ -105,7 +105,7 @@ impl Subject {
     fn image(&self, cx: &Context) -> Result<Image> {
         let lock = project::chosen_lock(&std::env::current_dir().cannot("find", ".")?, &self.lock)?;
         let pin = lock.content().image.as_ref();
-        lock.check_origin()?;
+        crate::source::definition_file::check_unchanged(&lock)?;
         if !self.base {
             let toolchain = assemble::prepare(cx, &lock, &RuntimeChoice::new(self.runtime))?;
             let platform = pin.map_or_else(this_platform, |pin| pin.platform.clone());

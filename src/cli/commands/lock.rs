@@ -10,8 +10,10 @@ use crate::cli::global::Global;
 use crate::cli::render::streams::say;
 use crate::cli::save::save_bytes;
 use crate::model::lock::Content;
+use crate::model::project_lock::{self, ProjectLock};
 use crate::model::{Definition, Lock};
 use crate::sandbox::{RuntimeChoice, RuntimeKind};
+use crate::source::{Project, definition_file, project};
 use crate::store::Context;
 use crate::toolchain::resolve::{self, Request};
 
@@ -44,7 +46,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let cx = global.context(args.offline)?;
     match &args.definition {
         Some(definition) => lock_toolchain(&cx, definition, &args)?,
-        None => super::lock_project::run(&cx, &args.project, args.runtime, args.update)?,
+        None => lock_project(&cx, &args.project, args.runtime, args.update)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -81,8 +83,8 @@ fn lock_toolchain(cx: &Context, path: &Path, args: &Args) -> Result<()> {
     };
     let lock = resolve::toolchain(cx, &RuntimeChoice::new(args.runtime), request)?;
     let lock = match own {
-        Some(own) => lock.remade_from(&Lock::new(&source, own)?)?,
-        None => lock.made_from(&source),
+        Some(own) => definition_file::remade_from(lock, &Lock::new(&source, own)?)?,
+        None => definition_file::made_from(lock, &source),
     };
     let text = lock.content().to_toml();
     // What a channel or an image chose must pass as a lock before it is written as one.
@@ -131,4 +133,45 @@ fn changes(old: &Lock, new: &Lock) -> String {
         _ => String::new(),
     };
     old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().map(line).collect()
+}
+
+/// Pins the project's sources, and its steps with a network, in `hermetic.lock`.
+fn lock_project(
+    cx: &Context,
+    flags: &ProjectFlags,
+    runtime: Option<RuntimeKind>,
+    update: bool,
+) -> Result<()> {
+    let root =
+        project::find_root().map_err(|error| error.hint("to lock a toolchain, name its definition"))?;
+    let chosen = flags.lock.as_ref().map(|name| project::chosen_lock(&root, name)).transpose()?;
+    let old = project::read_pins(&root);
+    let start = if update {
+        ProjectLock::empty()
+    } else {
+        old.clone().map_err(|error| error.hint("--update replaces it"))?
+    };
+    let mut project = Project::with_pins(&root, &flags.set, chosen, start)?;
+    project.check_no_logins()?;
+    crate::build::lock_project::pin(cx, &mut project, runtime)?;
+
+    let (path, new) = (root.join(project_lock::FILE), &project.pins);
+    if old.is_ok_and(|old| old == *new) {
+        match path.exists() {
+            true => say(format_args!("{} is up to date", project_lock::FILE)),
+            false => say(format_args!(
+                "the project has no [source] and no step with `network = true`, so there is nothing to pin"
+            )),
+        }
+        return Ok(());
+    }
+    save_bytes(&path, new.to_toml())?;
+    for (name, pin) in &new.source {
+        say(format_args!(
+            "  {name} {}",
+            pin.commit.clone().or(pin.file.map(|file| file.digest.to_string())).unwrap_or_default()
+        ));
+    }
+    say(format_args!("wrote {}", project_lock::FILE));
+    Ok(())
 }

@@ -13,7 +13,6 @@ pub mod image;
 pub mod init;
 pub mod key;
 pub mod lock;
-pub mod lock_project;
 pub mod log;
 pub mod man;
 pub mod plan;

@@ -1,4 +1,4 @@
-//! `hermetic work`, which a remote executor's worker runs. It is hidden, and no promise.
+//! `hermetic work`, which a remote executor's worker runs. It is hidden, and may change in any release.
 
 use std::process::ExitCode;
 

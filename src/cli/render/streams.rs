@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::base::{IoContext, Result, printable};
+use crate::base::{IoContext, Result, json, printable};
 
 /// How long one piece may take when there is a reason to end.
 const GRACE: Duration = Duration::from_secs(2);
@@ -122,5 +122,5 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    print(serde_json::to_string_pretty(value).expect("reports have string keys") + "\n")
+    print(json::pretty(value))
 }

@@ -15,7 +15,7 @@ pub struct Page<'a> {
     /// Job, result, time and artifacts.
     pub rows: Vec<[String; 4]>,
     pub errors: &'a [Error],
-    /// Of the receipt's file, if the build succeeded.
+    /// The hash of the receipt's file, if the build succeeded.
     pub receipt: Option<Digest>,
 }
 

@@ -19,7 +19,7 @@ pub struct Verdict {
     pub artifacts: usize,
     /// What `--artifact` turned out to be.
     pub artifact: Option<Download>,
-    bundle: Option<Packing>,
+    bundle: Option<BundleInfo>,
     pub signatures: Option<Quorum>,
     /// No file was compared with the receipt.
     pub receipt_only: bool,
@@ -44,7 +44,7 @@ pub struct Download {
 }
 
 #[derive(Serialize)]
-struct Packing {
+struct BundleInfo {
     hermetic: String,
     thin: bool,
 }
@@ -74,7 +74,7 @@ impl Download {
 impl Verdict {
     pub fn begin(&mut self, receipt: &Receipt, bundle: Option<&Index>) {
         (self.jobs, self.artifacts) = (Some(receipt.jobs.len()), receipt.artifacts().count());
-        self.bundle = bundle.map(|index| Packing { hermetic: index.hermetic.clone(), thin: index.thin });
+        self.bundle = bundle.map(|index| BundleInfo { hermetic: index.hermetic.clone(), thin: index.thin });
     }
 
     /// `outcome` says whether the check ran to its end.

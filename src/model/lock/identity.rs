@@ -2,22 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use super::Content;
+use super::content::Content;
 use crate::base::Digest;
 
 type Parts = BTreeMap<String, String>;
 
 /// The SHA-256 of the components, with whole hashes, as compact JSON with sorted keys.
 pub fn id(content: &Content) -> Digest {
-    hash(&components(content, Digest::hex))
+    Digest::of_json(&components(content, Digest::hex))
 }
 
-pub fn files_id(content: &Content) -> Digest {
-    hash(&files(content, Digest::hex))
-}
-
-fn hash(parts: &Parts) -> Digest {
-    Digest::of(serde_json::to_vec(parts).expect("the keys are strings"))
+impl Content {
+    /// Names the root's files, leaving out the variables.
+    pub fn files_id(&self) -> Digest {
+        Digest::of_json(&files(self, Digest::hex))
+    }
 }
 
 pub fn components(content: &Content, show: fn(&Digest) -> String) -> Parts {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{Job, JobId, Need};
+use super::job::{Job, JobId, Need};
 use crate::base::{RelPath, Result};
 use crate::model::manifest::{Manifest, Name, Step};
 
@@ -54,6 +54,7 @@ pub fn ordered(manifest: &Manifest) -> Result<Vec<(&Name, &Step)>> {
 }
 
 #[derive(Default)]
+/// Connects each job to the jobs that it needs.
 pub struct Wiring {
     steps: HashMap<String, Range<JobId>>,
     /// For the step being planned: each needed step's jobs, by their values on the shared axes.

@@ -48,7 +48,7 @@ pub struct Job {
 pub struct LockName {
     pub name: String,
     pub place: Place,
-    /// The step's own, which `--lock` does not replace.
+    /// The step names it, so `--lock` does not replace it.
     pub own: bool,
 }
 

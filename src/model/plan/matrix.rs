@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use super::{MAX_JOBS, scope};
+use super::scope;
 use crate::base::{RelPath, Result};
 use crate::model::manifest::{Manifest, Name, Step};
+
+/// The most combinations that the steps of one manifest may have together.
+const MAX_JOBS: usize = 20_000;
 
 pub struct Combination {
     /// `STEP`, or `STEP/VARIANT`.
@@ -13,8 +16,13 @@ pub struct Combination {
     pub values: BTreeMap<String, String>,
 }
 
-/// At least one, and at most `room`. The last axis varies fastest.
-pub fn combinations(manifest: &Manifest, name: &Name, step: &Step, room: usize) -> Result<Vec<Combination>> {
+/// At least one; the last axis varies fastest. `earlier` is how many jobs the steps before this one have.
+pub fn combinations(
+    manifest: &Manifest,
+    name: &Name,
+    step: &Step,
+    earlier: usize,
+) -> Result<Vec<Combination>> {
     check_folder_name(manifest, name.get_ref(), name.span())?;
     if name.get_ref() == "SHA256SUMS" || name.get_ref().ends_with(".json") {
         return Err(manifest
@@ -23,7 +31,7 @@ pub fn combinations(manifest: &Manifest, name: &Name, step: &Step, room: usize) 
     }
     check_axes(manifest, step)?;
     let count = step.matrix.values().try_fold(1_usize, |count, values| count.checked_mul(values.len()));
-    let Some(count) = count.filter(|&count| count <= room) else {
+    let Some(count) = count.filter(|&count| count <= MAX_JOBS - earlier) else {
         return Err(manifest
             .document
             .error(name.span(), format!("the manifest has more jobs than the limit of {MAX_JOBS}")));

@@ -5,11 +5,11 @@
 
 #[cfg(test)]
 mod tests;
-mod wire;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -78,7 +78,7 @@ impl Tree {
     pub fn new(mut entries: Vec<(String, Node)>) -> Arc<Self> {
         entries.retain(|(_, node)| !matches!(node, Node::Folder(tree) if tree.is_empty()));
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        Arc::new(Self { blob: Blob::of(&wire::encode(&entries)), entries })
+        Arc::new(Self { blob: Blob::of(&encode(&entries)), entries })
     }
 
     pub fn empty() -> Arc<Self> {
@@ -214,7 +214,7 @@ impl Tree {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        wire::encode(&self.entries)
+        encode(&self.entries)
     }
 
     /// The reverse of `encode`; `folder` supplies each folder from its name and id.
@@ -223,11 +223,11 @@ impl Tree {
         mut folder: impl FnMut(&str, TreeId) -> Result<Arc<Self>>,
     ) -> Result<Arc<Self>> {
         let damaged = || Error::mismatch(format!("{} is not a folder's listing", Digest::of(bytes)));
-        let blob = |wire: Option<wire::Digest>| {
-            wire.and_then(|wire| Some(Blob { digest: wire.hash.parse().ok()?, size: wire.size_bytes }))
+        let blob = |wire: Option<api::Digest>| {
+            wire.and_then(|wire| Some(Blob { digest: wire.hash.parse().ok()?, size: wire.size_bytes as u64 }))
                 .ok_or_else(damaged)
         };
-        let directory = wire::Directory::decode(bytes).map_err(|_| damaged())?;
+        let directory = api::Directory::decode(bytes).map_err(|_| damaged())?;
         let mut entries = BTreeMap::new();
         for file in directory.files {
             entries.insert(file.name, Node::Leaf(Leaf::file(blob(file.digest)?, file.is_executable)));
@@ -278,4 +278,63 @@ fn compare_below(prefix: &str, old: Option<&Tree>, new: Option<&Tree>, visit: &m
             compare_below(&format!("{prefix}{name}/"), old_folder, new_folder, visit);
         }
     }
+}
+
+/// Every scan encodes every folder, so this writes bytes directly, with no message in between.
+/// Fields are in the order of their numbers, and one at its default is left out.
+fn encode(entries: &[(String, Node)]) -> Vec<u8> {
+    let [mut files, mut folders, mut links] =
+        [Vec::with_capacity(entries.len() * 128), Vec::new(), Vec::new()];
+    let (mut entry, mut digest) = (Vec::new(), Vec::new());
+    let mut put_blob = |entry: &mut Vec<u8>, blob: Blob| {
+        digest.clear();
+        put_bytes(&mut digest, 1, &blob.digest.digits());
+        put_number(&mut digest, 2, blob.size);
+        put_bytes(entry, 2, &digest);
+    };
+    for (name, node) in entries {
+        entry.clear();
+        put_bytes(&mut entry, 1, name.as_bytes());
+        match node {
+            &Node::Leaf(Leaf::File { digest, size, executable }) => {
+                put_blob(&mut entry, Blob { digest, size });
+                put_number(&mut entry, 4, executable.into());
+                put_bytes(&mut files, 1, &entry);
+            }
+            Node::Folder(tree) => {
+                put_blob(&mut entry, tree.blob());
+                put_bytes(&mut folders, 2, &entry);
+            }
+            Node::Leaf(Leaf::Link { link }) => {
+                put_bytes(&mut entry, 2, link.as_bytes());
+                put_bytes(&mut links, 3, &entry);
+            }
+        }
+    }
+    files.append(&mut folders);
+    files.append(&mut links);
+    files
+}
+
+fn put_bytes(out: &mut Vec<u8>, field: u8, bytes: &[u8]) {
+    if !bytes.is_empty() {
+        out.push(field << 3 | 2);
+        put_varint(out, bytes.len() as u64);
+        out.extend_from_slice(bytes);
+    }
+}
+
+fn put_number(out: &mut Vec<u8>, field: u8, number: u64) {
+    if number != 0 {
+        out.push(field << 3);
+        put_varint(out, number);
+    }
+}
+
+fn put_varint(out: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
 }

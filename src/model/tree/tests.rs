@@ -35,7 +35,7 @@ fn the_bytes_are_those_that_the_protobuf_library_writes() {
         listing.insert(RelPath::new(name).unwrap(), Leaf::Link { link: link.to_owned() });
     }
     let tree = Tree::from_listing(&listing).unwrap();
-    assert_eq!(wire::Directory::decode(&tree.encode()[..]).unwrap().encode_to_vec(), tree.encode());
+    assert_eq!(api::Directory::decode(&tree.encode()[..]).unwrap().encode_to_vec(), tree.encode());
     let decoded = Tree::decode(&tree.encode(), |name, _| Ok(tree.folder(name).unwrap().clone()));
     assert_eq!(decoded.unwrap().listing(), listing);
 }

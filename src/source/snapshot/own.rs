@@ -59,7 +59,7 @@ fn written(folder: &Path) -> HashSet<PathBuf> {
         path: PathBuf,
     }
     let read = |name| {
-        let bytes = receipt::read_at_most(&folder.join(name), receipt::MAX_BYTES).ok()?;
+        let bytes = crate::base::document::read_at_most(&folder.join(name), receipt::MAX_BYTES).ok()?;
         serde_json::from_slice::<Receipt>(&bytes).ok()
     };
     let jobs = [output_names::RECEIPT, output_names::PENDING]

@@ -2,6 +2,9 @@
 
 use serde::Serialize;
 
+/// The file lock that gc takes to stop other processes from marking or adding entries. Its path is from `v1`.
+pub const GATE: &str = "locks/gate";
+
 /// What an area holds, as `cache info` reports it. Of two equally old entries, gc removes the earlier kind first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -76,7 +79,7 @@ areas! {
     Local = "local", None;
     /// Empty files to take file locks on.
     FileLocks = "locks", None;
-    /// A folder for each process that has the cache open; see `in_use`.
+    /// A folder for each process that has the cache open.
     Users = "users", None;
     /// Work in progress. A folder here is alive while its owner holds a file lock on it.
     Temporary = "tmp", None;

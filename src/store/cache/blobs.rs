@@ -1,12 +1,14 @@
-//! Bytes stored under their SHA-256.
+//! Bytes stored under their SHA-256. A tree is stored as a blob for each of its folders.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::{Area, Store};
 use crate::base::{Blob, Cause, Digest, Error, IoContext, Result};
+use crate::model::{Node, Tree, TreeId};
 
 impl Store {
     /// Whoever reads this file directly must hash what it reads; see `check_blob`.
@@ -15,15 +17,15 @@ impl Store {
         self.area(Area::Blobs).join(format!("{}/{hex}", &hex[..2]))
     }
 
-    /// If so, the blob is claimed.
+    /// Whether the blob is there. If so, it is marked as used, which keeps gc from it.
     pub fn has(&self, blob: Blob) -> bool {
         self.contains(blob) && self.mark_used(&self.blob_path(blob.digest))
     }
 
-    /// `cache gc` may take the blob at any time, unless a claimed result holds it.
+    /// Like `has`, without marking: gc may take the blob at any time, unless a marked result holds it.
     ///
-    /// The size stands for the bytes until this process meets damage. From then on each blob is hashed
-    /// once, so that one more try mends all that a build needs, and not one blob.
+    /// Only the size is compared, until this process meets damage. From then on each blob is hashed once,
+    /// so that one more try repairs every blob that a build needs.
     pub fn contains(&self, blob: Blob) -> bool {
         fs::metadata(self.blob_path(blob.digest)).is_ok_and(|found| found.len() == blob.size)
             && (self.evictions() == 0 || self.is_sound(blob.digest))
@@ -57,7 +59,7 @@ impl Store {
 
     /// Takes over a file from `temp_file` whose bytes the caller hashed to `digest`.
     pub fn adopt(&self, file: tempfile::TempPath, digest: Digest) -> Result<()> {
-        self.settle(file, &self.blob_path(digest))
+        self.move_in(file, &self.blob_path(digest))
     }
 
     /// Copies a blob to `writer`, and fails at the end if the bytes were not the right ones.
@@ -102,5 +104,25 @@ impl Store {
         ))
         .because(Cause::CacheDamage)
         .hint("it has been removed from the cache; run the command again"))
+    }
+
+    /// Writes each folder that is not there, also below one that is, since any blob can be lost.
+    pub fn put_tree(&self, tree: &Tree) -> Result<()> {
+        for (_, node) in tree.entries() {
+            if let Node::Folder(child) = node {
+                self.put_tree(child)?;
+            }
+        }
+        if self.has(tree.blob()) { Ok(()) } else { self.put_bytes(&tree.encode()).map(drop) }
+    }
+
+    /// Folders that are the same in `similar` are taken from there, and not read.
+    pub fn read_tree(&self, id: TreeId, similar: Option<&Arc<Tree>>) -> Result<Arc<Tree>> {
+        if let Some(same) = similar.filter(|tree| tree.id() == id) {
+            return Ok(same.clone());
+        }
+        Tree::decode(&self.read_blob(id.0)?, |name, id| {
+            self.read_tree(id, similar.and_then(|tree| tree.folder(name)))
+        })
     }
 }

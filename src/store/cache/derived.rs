@@ -1,12 +1,11 @@
 //! Folders that are made from blobs, such as a toolchain's root, and checked whenever they are used.
 //!
-//! A folder's `seal` holds the hash of its listing: each entry's path, mode, size and mtime. The listing
+//! A folder's checksum file holds the hash of its listing: each entry's path, mode, size and mtime. The listing
 //! itself is kept in `local/listings`, so that a check need only `stat` what it names. Beside it is a stamp:
 //! a checksum of the ctimes of the folders in it. No file can be removed, added or replaced without changing that.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
-use std::io;
+use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -19,10 +18,11 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, openat, statat, unlinkat
 
 use super::scratch::create_locked;
 use super::{Area, Store, create_parent};
+use crate::base::folders::walk_sorted;
 use crate::base::{Digest, IoContext, Result};
 
-/// The hash is its second line.
-const SEAL: &str = "seal";
+/// The hash is on its second line.
+const CHECKSUM_FILE: &str = "seal";
 /// The oldest file in the folder, and the first to be made. A cleaner that goes by age and takes files
 /// from a folder that is still being filled takes this one too.
 const CANARY: &str = "canary";
@@ -44,7 +44,7 @@ pub struct Derived {
     pub path: PathBuf,
     /// Checks go through this, so that a folder that takes this one's place does not pass for it.
     top: Arc<File>,
-    /// Of its listing.
+    /// The hash of its listing.
     hash: Digest,
     outline: Arc<Outline>,
 }
@@ -83,7 +83,7 @@ impl Store {
         }
         self.note_writing();
         let made = self.make_derived(&path, make);
-        // Those of a draft that failed, and of a folder that was damaged.
+        // Removes a draft that failed, and a folder that was damaged.
         drop(self.purge());
         made
     }
@@ -101,7 +101,7 @@ impl Store {
             return Err(self.damage(&draft));
         }
         let hash = Digest::of(&listing);
-        fs::write(draft.join(SEAL), format!("\n{}\n", hash.hex())).cannot("write to", &draft)?;
+        fs::write(draft.join(CHECKSUM_FILE), format!("\n{}\n", hash.hex())).cannot("write to", &draft)?;
         let top = File::open(&draft).cannot("open", &draft)?;
         create_parent(path)?;
         fs::rename(&draft, path).and_then(|()| fs::remove_dir(&bin)).cannot("create", path)?;
@@ -109,11 +109,11 @@ impl Store {
         Ok(Derived { path: path.to_owned(), top: top.into(), hash, outline: outline.into() })
     }
 
-    /// The folder `AREA/KEY`, claimed, if it is there and whole.
+    /// The folder `AREA/KEY`, marked as used, if it is there and whole.
     pub fn find_derived(&self, area: Area, key: Digest, depth: Depth) -> Option<Derived> {
         let path = self.entry(area, key);
         let top = Arc::new(self.mark_used(&path).then(|| File::open(&path).ok())??);
-        let hash: Digest = fs::read_to_string(path.join(SEAL)).ok()?.lines().nth(1)?.parse().ok()?;
+        let hash: Digest = fs::read_to_string(path.join(CHECKSUM_FILE)).ok()?.lines().nth(1)?.parse().ok()?;
         if let Some(outline) = self.kept_outline(hash) {
             let found = Derived { path: path.clone(), top: top.clone(), hash, outline: outline.into() };
             if found.has_its_stamp() {
@@ -185,12 +185,12 @@ impl Derived {
         })
     }
 
-    /// Fails if the folder is no longer whole, and sees to it that the next use makes it anew.
+    /// Fails if the folder is no longer whole, and removes its checksum so that the next use makes it again.
     pub fn check(&self, store: &Store, depth: Depth) -> Result<()> {
         if self.is_whole(store, depth) {
             return Ok(());
         }
-        let _ = unlinkat(&*self.top, SEAL, AtFlags::empty());
+        let _ = unlinkat(&*self.top, CHECKSUM_FILE, AtFlags::empty());
         Err(store.damage(&self.path))
     }
 }
@@ -233,7 +233,7 @@ fn list(folder: &Path) -> Result<(Listing, Outline)> {
     let (mut listing, mut outline) = (Vec::new(), Outline { listing: Vec::new(), stamp: 0 });
     walk_sorted(folder, |path, found| {
         let path = path.as_os_str().as_bytes();
-        if path == SEAL.as_bytes() {
+        if path == CHECKSUM_FILE.as_bytes() {
             return Ok(());
         }
         let entry = [path, describe(found.mode(), found.len(), found.mtime()).as_bytes()].concat();
@@ -252,27 +252,6 @@ fn list(folder: &Path) -> Result<(Listing, Outline)> {
 /// `None` unless the listing has this hash.
 fn list_as(folder: &Path, hash: Digest) -> Option<(Listing, Outline)> {
     list(folder).ok().filter(|(listing, _)| Digest::of(listing) == hash)
-}
-
-/// Visits all that is under `dir` by its path from there: a folder before its content, names in order.
-pub fn walk_sorted(dir: &Path, mut visit: impl FnMut(&Path, &Metadata) -> Result<()>) -> Result<()> {
-    let mut folders = vec![PathBuf::new()];
-    while let Some(folder) = folders.pop() {
-        let list = || -> io::Result<Vec<_>> {
-            let entries = fs::read_dir(dir.join(&folder))?;
-            entries.map(|entry| entry.and_then(|entry| Ok((entry.file_name(), entry.metadata()?)))).collect()
-        };
-        let mut entries = list().cannot("read", dir.join(&folder))?;
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
-        for (name, found) in entries {
-            let path = folder.join(name);
-            visit(&path, &found)?;
-            if found.is_dir() {
-                folders.push(path);
-            }
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -3,8 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use super::{Area, TAG, TAG_FILE, VERSIONED};
+use super::area::{Area, GATE};
 use crate::base::{Digest, Error, IoContext, Result};
+
+pub const VERSIONED: &str = "v1";
+pub const TAG_FILE: &str = "CACHEDIR.TAG";
+pub const TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n# This folder is a hermetic cache.\n";
 
 /// The tag inside `v1` says that the folder is ours. The tag beside `v1` tells backup programs to pass
 /// over everything, so it is written only where there is nothing else.
@@ -35,7 +39,7 @@ fn foreign_entry(own: &Path) -> Option<String> {
     }
     let has_digest = |folder: &Path| names(folder).iter().any(|name| is_digest(name));
     let blobs = own.join(Area::Blobs.folder());
-    let is_cache = own.join(super::in_use::GATE).exists()
+    let is_cache = own.join(GATE).exists()
         || areas.iter().any(|area| has_digest(&own.join(area)))
         || names(&blobs).iter().any(|folder| has_digest(&blobs.join(folder)));
     let holds_files = |area: &&String| {

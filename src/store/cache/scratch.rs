@@ -9,7 +9,7 @@ use crate::base::{IoContext, Result, remove_tree};
 /// How many letters and digits follow the prefix in a temporary folder's name.
 const RANDOM_LENGTH: usize = 12;
 
-/// A folder that its owner keeps locked. One that nobody has locked is rubbish.
+/// A folder that its owner keeps locked. If nobody has it locked, its owner has exited, and it may be removed.
 pub struct Scratch {
     path: PathBuf,
     _held: File,

@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rayon::prelude::*;
 use rustix::fs::{AtFlags, statat};
 use serde::Serialize;
 
-use crate::base::folders::Closed;
+use crate::base::folders::{Closed, entries};
 use crate::store::{Area, Category, Store, Time, is_digest};
 
 pub struct Item {
@@ -18,7 +18,7 @@ pub struct Item {
     pub used: Time,
     /// On disk, without the files that have other names.
     bytes: u64,
-    /// The inodes of those, once for each name.
+    /// The inode and size of each file that has other names, once for each of its names here.
     linked: Vec<(u64, u64)>,
 }
 
@@ -74,10 +74,6 @@ impl Inventory {
         let known = Area::ALL.iter().filter_map(|area| area.category());
         BTreeSet::from_iter(known.chain([Category::Other])).into_iter().map(share).collect()
     }
-}
-
-pub fn entries(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
 impl Item {

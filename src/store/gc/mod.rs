@@ -1,9 +1,174 @@
-//! Looking after the cache folder: what it holds, trimming it, and checking it.
+//! Trimming the cache folder, least recently used first. `cache` says why running builds are safe.
 
-mod collect;
-pub mod inventory;
-mod trim;
+mod inventory;
 
-pub use collect::{Limit, collect};
 pub use inventory::Inventory;
-pub use trim::trim;
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::time::UNIX_EPOCH;
+
+use serde::Deserialize;
+use serde::Serialize;
+
+use self::inventory::{Item, Space};
+use crate::base::{IoContext, Result, json, remove_tree};
+use crate::model::Node;
+use crate::store;
+use crate::store::context::Context;
+use crate::store::results::Record;
+use crate::store::{Area, Category, Store, Time};
+
+/// How many items are judged each time that the gate is closed.
+const BATCH: usize = 64;
+
+#[derive(Default, Serialize)]
+pub struct Collected {
+    pub removed: usize,
+    pub freed: u64,
+    /// The size that is left.
+    pub bytes: u64,
+    /// How many items stay only because a running command may need them.
+    pub in_use: usize,
+}
+
+/// Sizes are in bytes.
+pub struct Limit {
+    /// Nothing is removed unless the cache is larger than this.
+    pub above: u64,
+    pub down_to: u64,
+    /// What was used since then stays, as does what other running processes have used.
+    pub since: Option<Time>,
+}
+
+/// Removes entries until the cache is within `limit`. This works on a full disk too.
+pub fn collect(cx: &Context, limit: Limit) -> Result<Collected> {
+    let store = &cx.store;
+    store.purge()?;
+    let began = limit.since.map_or_else(|| store.now(), Ok)?;
+    // The horizon does not move when a user exits: its result may not be listed here, and another may rely on it.
+    let horizon = store.close_gate()?.oldest_user()?.map_or(began, |start| start.min(began));
+    let mut items = Inventory::take(store).items;
+    let mut space = Space::default();
+    items.iter().for_each(|item| space.add(item));
+    let before = space.bytes;
+    let max_bytes = if before > limit.above { limit.down_to } else { before };
+    if before > max_bytes {
+        order(store, &mut items);
+    }
+
+    let (mut done, mut spared) = (Collected::default(), HashSet::new());
+    let mut rest = items.iter().peekable();
+    while space.bytes > max_bytes && rest.peek().is_some() {
+        cx.cancel.check()?;
+        let gate = store.close_gate()?;
+        let is_alone = gate.oldest_user()?.is_none();
+        let mut kept_record = None;
+        for item in rest.by_ref().take(BATCH) {
+            let Ok(found) = fs::symlink_metadata(&item.path) else {
+                space.remove(item);
+                continue;
+            };
+            let unknown = item.kind == Category::Other && !is_alone;
+            if unknown || store::changed(&found) >= horizon || spared.contains(&item.path) {
+                done.in_use += 1;
+                kept_record = Some(item).filter(|item| item.kind == Category::Results);
+            } else {
+                // A folder is emptied later, when the gate is open again, if there is room to move it aside.
+                if !found.is_dir() {
+                    remove_tree(&item.path).cannot("remove", &item.path)?;
+                } else if store.discard(&item.path).is_err() {
+                    store.remove_linked(std::slice::from_ref(&item.path))?;
+                }
+                done.removed += 1;
+                space.remove(item);
+            }
+            if kept_record.is_some() || space.bytes <= max_bytes {
+                break;
+            }
+        }
+        drop(gate);
+        spared.extend(kept_record.map(|record| blobs_of(store, record)).unwrap_or_default());
+    }
+    store.purge()?;
+
+    let gate = store.close_gate()?;
+    if gate.oldest_user()?.is_none() {
+        gate.remove_file_locks();
+    }
+    Ok(Collected { freed: before - space.bytes, bytes: space.bytes, ..done })
+}
+
+/// Oldest first. A blob counts as used when a result that holds it was, and comes after that result.
+fn order(store: &Store, items: &mut [Item]) {
+    let mut used: HashMap<PathBuf, Time> = HashMap::new();
+    for record in items.iter().filter(|item| item.kind == Category::Results) {
+        for blob in blobs_of(store, record) {
+            used.entry(blob).and_modify(|time| *time = record.used.max(*time)).or_insert(record.used);
+        }
+    }
+    for item in items.iter_mut() {
+        item.used = used.get(&item.path).map_or(item.used, |&time| time.max(item.used));
+    }
+    items.sort_by_key(|item| (item.used, item.kind));
+}
+
+fn blobs_of(store: &Store, record: &Item) -> Vec<PathBuf> {
+    let Some(record) = Record::read(&record.path) else { return Vec::new() };
+    let mut digests = HashSet::from([record.log.digest, record.outputs.0]);
+    let mut folders = Vec::from_iter(store.read_tree(record.outputs, None));
+    while let Some(folder) = folders.pop() {
+        for (_, node) in folder.entries() {
+            match node {
+                Node::Folder(child) => {
+                    digests.insert(child.id().0);
+                    folders.push(child.clone());
+                }
+                Node::Leaf(leaf) => digests.extend(leaf.blob().map(|blob| blob.digest)),
+            }
+        }
+    }
+    digests.into_iter().map(|digest| store.blob_path(digest)).collect()
+}
+
+/// Files that others remove from the disk hide the cache's growth, for this long at most.
+const NOTE_LASTS: Duration = Duration::from_hours(1);
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    version: u32,
+    seconds: u64,
+    cache: u64,
+    disk: u64,
+}
+
+/// Keeps the cache to its size without being asked. Measuring it takes seconds, so a note holds its last size
+/// and the disk's use at that time. It is measured again only if the disk has filled enough to matter.
+///
+/// If the cache is larger than its configured size, removes what was used least recently. What this process or a
+/// running one has used stays. `None` if it was not even measured.
+pub fn trim(cx: &Context) -> Result<Option<Collected>> {
+    let max_size = cx.config.cache.max_size;
+    let (store, file) = (&cx.store, cx.store.area(Area::Local).join("size"));
+    let used = || -> Result<u64> {
+        let disk = rustix::fs::statvfs(store.root()).cannot("measure", store.root())?;
+        Ok(disk.f_blocks.saturating_sub(disk.f_bfree).saturating_mul(disk.f_frsize))
+    };
+    let (disk, seconds) = (used()?, UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+    let note = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Note>(&bytes).ok());
+    let has_room = |note: Note| {
+        seconds.abs_diff(note.seconds) < NOTE_LASTS.as_secs()
+            && note.cache + disk.saturating_sub(note.disk) <= max_size
+    };
+    // A file system that reports no size says nothing of the cache's.
+    if (1..=max_size).contains(&disk) || note.is_some_and(has_room) {
+        return Ok(None);
+    }
+    // Going some way below the limit spares the next builds the measuring.
+    let done = collect(cx, Limit { above: max_size, down_to: max_size / 10 * 9, since: store.opened_at() })?;
+    let note = Note { version: 1, seconds, cache: done.bytes, disk: used()? };
+    store.write(&file, &json::compact(&note))?;
+    Ok(Some(done))
+}

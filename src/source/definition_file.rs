@@ -1,0 +1,96 @@
+//! Finding the definition file that a lock was made from, and telling whether it has changed since.
+
+use std::path::{Path, PathBuf};
+
+use toml::Spanned;
+
+use crate::base::{Digest, Document, Error, Result};
+use crate::model::Lock;
+use crate::model::definition::Definition;
+use crate::model::image_ref::Reference;
+use crate::model::lock::Origin;
+
+/// A definition file, with the hash of its definition as this lock would hold it.
+struct File {
+    path: PathBuf,
+    digest: Digest,
+}
+
+/// Fails if the definition file is there and no longer says what was locked.
+pub fn check_unchanged(lock: &Lock) -> Result<()> {
+    let Some(file) = origin_file(lock)? else { return Ok(()) };
+    let was = lock.content().origin.as_ref().and_then(|origin| origin.was);
+    if Some(file.digest) == was || file.digest == Digest::of_json(&lock.content().definition) {
+        return Ok(());
+    }
+    let here = std::env::current_dir().unwrap_or_default();
+    let [definition, lock] =
+        [&*file.path, lock.path()].map(|path| path.strip_prefix(&here).unwrap_or(path).display());
+    Err(Error::input(format!("{lock} is stale: its definition {definition} has changed since it was locked"))
+        .hint(format!("run `hermetic lock {definition} -o {lock}`, which keeps the pins that still fit")))
+}
+
+/// Records that `lock` was made from the definition file `file`, which has no symlink among its folders.
+pub fn made_from(lock: Lock, file: &Path) -> Lock {
+    let is_usual = usual_places(&lock).find(|path| path.is_file()).is_some_and(|path| path == file);
+    // A pipe cannot be read again.
+    let is_lasting = file.is_file() && !file.starts_with("/dev") && !file.starts_with("/proc");
+    let origin = (is_lasting && !is_usual).then(|| Origin { path: path_to(&lock, file), was: None });
+    lock.with_origin(origin)
+}
+
+/// Records that `lock` was made from the definition in `old`, which may have been edited there.
+pub fn remade_from(lock: Lock, old: &Lock) -> Result<Lock> {
+    let Some(file) = origin_file(old)?.filter(|_| old.path() == lock.path()) else { return Ok(lock) };
+    if file.digest == Digest::of_json(&lock.content().definition) {
+        return Ok(made_from(lock, &file.path));
+    }
+    let origin = Origin { path: path_to(&lock, &file.path), was: Some(file.digest) };
+    Ok(lock.with_origin(Some(origin)))
+}
+
+fn path_to(lock: &Lock, file: &Path) -> PathBuf {
+    crate::base::path::relative(file, &real_dir(lock))
+}
+
+fn real_dir(lock: &Lock) -> PathBuf {
+    lock.dir().canonicalize().unwrap_or_else(|_| lock.dir().to_owned())
+}
+
+/// `images/NAME.toml` for `lockfiles/NAME.lock`, and `NAME.toml` beside any lock.
+fn usual_places(lock: &Lock) -> impl Iterator<Item = PathBuf> + use<> {
+    let (dir, name) =
+        (real_dir(lock), Path::new(lock.path().file_name().unwrap_or_default()).with_extension("toml"));
+    let images = dir.ends_with("lockfiles").then(|| dir.with_file_name("images").join(&name));
+    images.into_iter().chain([dir.join(name)])
+}
+
+fn origin_file(lock: &Lock) -> Result<Option<File>> {
+    let dir = real_dir(lock);
+    let path = match &lock.content().origin {
+        Some(origin) => {
+            let path = dir.join(&origin.path);
+            let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
+            folder.zip(path.file_name()).map(|(folder, name)| folder.join(name)).filter(|path| path.is_file())
+        }
+        None => usual_places(lock).find(|path| path.is_file()),
+    };
+    let Some(path) = path else { return Ok(None) };
+    let document = Document::read(&path)?;
+    let is_other = |keys: toml::Table| !keys.contains_key("image") && !keys.contains_key("conda");
+    let mut definition: Definition = match document.parse() {
+        // Another program's file can have the same name.
+        Err(_) if lock.content().origin.is_none() && document.parse().is_ok_and(is_other) => {
+            return Ok(None);
+        }
+        parsed => parsed.map_err(|error| error.hint(format!("it is the definition of {}", lock.name())))?,
+    };
+    if let Some(text) = &mut definition.image
+        && let Ok(asked) = text.get_ref().parse::<Reference>()
+        && let moved = asked.clone().moved(path.parent().unwrap_or(&dir), &dir)
+        && moved != asked
+    {
+        *text = Spanned::new(text.span(), moved.to_string());
+    }
+    Ok(Some(File { digest: Digest::of_json(&definition), path }))
+}
