@@ -29,6 +29,8 @@ pub mod shared_cache;
 pub mod shell;
 mod sources;
 mod stage;
+#[cfg(test)]
+pub mod tests;
 pub mod why;
 
 pub use ci_keys::Keys;

@@ -6,6 +6,8 @@ pub mod confirmed_pins;
 mod context;
 pub mod gc;
 pub mod results;
+#[cfg(test)]
+mod tests;
 pub mod verify;
 
 pub use crate::base::folders::walk_sorted;

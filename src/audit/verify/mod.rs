@@ -6,6 +6,8 @@ mod inputs;
 mod quorum;
 mod rebuild;
 mod release;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 

@@ -6,6 +6,8 @@ mod job;
 mod matrix;
 mod scope;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

@@ -40,15 +40,6 @@ fn changed_missing_and_extra_files_are_each_named() {
 }
 
 #[apply(test!)]
-fn a_folder_behind_a_symlink_and_other_sums_are_refused() {
-    let project = built(COPY);
-    project.sh("mv hermetic-out/main ../main; ln -s ../../main hermetic-out/main");
-    hermetic(&project, "verify").exits(3).says("missing: main/made");
-    project.sh("rm hermetic-out/main; mv ../main hermetic-out; : > hermetic-out/SHA256SUMS");
-    hermetic(&project, "verify").exits(3).says("changed: SHA256SUMS");
-}
-
-#[apply(test!)]
 fn odd_names_survive_sha256sum_and_stay_text() {
     let project = built(
         r#"run = 'mkdir made; cd made; for f in "$(printf "a\nverified")" "b\\n" " c  é"; do echo x > "$f"; done'"#,

@@ -12,16 +12,6 @@ pub fn refused(steps: &str, place: &str, message: &str) {
 }
 
 #[apply(test!)]
-fn a_mistake_points_at_its_line() {
-    refused("[steps.a]\nrun = 'true'", "2:2", "did you mean `step`");
-    refused("[step.a]\nrun =\u{a0}'true'", "3:6", "U+00A0 only looks like a space");
-    refused("[step.a]\nrun = 'true'\noutputs = ['../x']", "4:12", "stay inside");
-    refused("[step.a]\nrun = 'true'\ntimeout = 'soon'", "4:11", "expected a time");
-    refused("[step.'../a']\nrun = 'true'", "2:7", "cannot name a job's folder");
-    refused("[step.SHA256SUMS]\nrun = 'true'", "2:7", "kept for hermetic's own files");
-}
-
-#[apply(test!)]
 fn a_manifest_past_the_limits_is_refused() {
     let project = Project::empty();
     project.write("hermetic.toml", "#".repeat(17 << 20)).hermetic(&["plan"]).exits(2).says("16 MiB");

@@ -1,6 +1,6 @@
 //! The output folder.
 
-use super::{COPIED, COPY, RECEIPT, build, copying, manifest, project};
+use super::{COPIED, RECEIPT, build, copying, project};
 use crate::harness::need;
 
 #[apply(test!)]
@@ -63,31 +63,6 @@ fn a_tampered_output_is_put_right() {
         project.sh("cd hermetic-out; sha256sum -c SHA256SUMS; test ! -x copy/out; test ! -L copy/out");
         assert_eq!((project.read(COPIED), &project.read(RECEIPT)), ("one".to_owned(), &receipt), "{tamper}");
     }
-}
-
-#[apply(test!)]
-fn outputs_in_place_are_not_written_again() {
-    let project = copying("one");
-    let stamp = || project.sh("stat -c '%i %y' hermetic-out/copy/out hermetic-out/receipt.json").stdout;
-    build(&project, &[]);
-    let first = stamp();
-    build(&project, &[]);
-    assert_eq!(stamp(), first);
-}
-
-#[apply(test!)]
-fn only_hermetic_s_own_files_are_replaced_or_removed() {
-    let project = copying("one");
-    build(&project, &[]);
-    project.write("hermetic-out/copy/notes", "mine").write("hermetic-out/other/x", "mine too");
-    project.write("hermetic.toml", manifest(&COPY.replace("step.copy", "step.renamed")));
-    build(&project, &[]);
-    assert!(!project.path(COPIED).exists() && project.path("hermetic-out/renamed/out").exists());
-    assert_eq!(project.read("hermetic-out/copy/notes"), "mine");
-
-    project.write("hermetic.toml", manifest("[step.other]\nrun = 'touch x'\noutputs = ['x']"));
-    project.hermetic(&["build"]).exits(2).says("hermetic did not write it");
-    assert_eq!(project.read("hermetic-out/other/x"), "mine too");
 }
 
 #[apply(test!)]

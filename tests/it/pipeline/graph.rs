@@ -3,49 +3,6 @@
 use crate::build::gate::{Gate, Started};
 use crate::build::{RECEIPT, build, project, statuses};
 
-const CHAIN: &str = r#"
-[step.link]
-needs = ["strip"]
-inputs = []
-run = "rev=$(cat /in/strip/code); ! touch /in/strip/code /in/strip/x 2>/dev/null; echo linked $rev > program"
-outputs = ["program"]
-[step.strip]
-inputs = ["main"]
-run = "grep -v '#' main > code"
-outputs = ["code"]
-"#;
-
-#[apply(test!)]
-fn a_job_whose_inputs_came_out_unchanged_is_not_rebuilt() {
-    let project = project(CHAIN);
-    project.write("main", "one\n");
-    assert_eq!(build(&project, &["link"]), "strip:built link:built");
-    project.write("main", "# a comment\none\n");
-    assert_eq!(build(&project, &[]), "strip:built link:cached");
-    project.write("main", "two\n");
-    assert_eq!(build(&project, &[]), "strip:built link:built");
-    assert_eq!(project.read("hermetic-out/link/program"), "linked two\n");
-}
-
-#[apply(test!)]
-fn a_receipt_never_mixes_two_revisions() {
-    let project =
-        project(&format!("{CHAIN}[step.docs]\ninputs = ['text']\nrun = 'true'\noutputs = ['text']"));
-    project.write("main", "one\n").write("text", "");
-    build(&project, &[]);
-    let whole = project.read(RECEIPT);
-    assert_eq!(build(&project, &["docs"]), "docs:cached");
-    assert_eq!(project.read(RECEIPT), whole);
-
-    project
-        .write("main", "two\n")
-        .hermetic(&["build", "strip"])
-        .succeeds()
-        .says("removed the outputs of `link`");
-    assert!(project.path("hermetic-out/docs/text").exists() && !project.path("hermetic-out/link").exists());
-    assert!(!project.read(RECEIPT).contains("link/program"));
-}
-
 #[apply(test!)]
 fn independent_jobs_run_at_once_and_share_the_cores() {
     let gate = Gate::new();
@@ -99,12 +56,4 @@ fn each_try_has_a_clean_sandbox_and_its_own_log() {
     assert!(logs.iter().all(|log| log.starts_with("0\n")), "{logs:?}");
     assert!(logs[0] != logs[1] && logs[1] != logs[2]);
     project.hermetic(&["log", "a", "--try", "4"]).exits(2).says("was try 3");
-}
-
-#[apply(test!)]
-fn a_step_that_fails_by_chance_succeeds_on_a_later_try() {
-    let project = project(
-        "[step.a]\nmatrix.n = [1, 2, 3]\nretries = 60\nrun = 'test $((RANDOM % 2)) = 0; touch out'\noutputs = ['out']",
-    );
-    assert_eq!(build(&project, &[]), "a/1:built a/2:built a/3:built");
 }

@@ -1,6 +1,5 @@
 //! Matrices, their variables, and options.
 
-use crate::build::mistakes::refused;
 use crate::build::{RECEIPT, build, project};
 
 const RELEASE: &str = r#"
@@ -92,36 +91,11 @@ outputs = ["out"]"#,
     project.hermetic(&["build", "--set", "typ=Debug"]).exits(2).says("did you mean `type`");
 }
 
-#[apply(test!)]
-fn mistakes_point_at_their_line() {
-    refused(
-        "[step.a]\nrun = ':'\nmatrix = { x = ['a-b', 'a'], y = ['c', 'b-c'] }",
-        "4:",
-        "both named `a-b-c`",
-    );
-    refused("[step.a]\nmatrix.python = [3.10]\nrun = ':'", "3:17", "put this number in quotes");
-    refused("[step.a]\nmatrix.x = ['$(id)']\nrun = ':'", "3:13", "cannot name a job's folder");
-    refused("[step.a]\nmatrix.x = [1]\nrun = 'echo {{x.y}}'", "4:13", "undefined where x is \"1\"");
-    refused("[step.a]\nmatrix.x = [1]\nexclude = [{ x = 2 }]\nrun = ':'", "4:18", "has no value `2`");
-    refused(
-        "[step.a]\nmatrix.x = [1]\nrun = ':'\n[step.b]\nmatrix.x = [2]\nneeds = ['a']\nrun = ':'",
-        "7:10",
-        "no job with x = \"2\"",
-    );
-}
-
 fn cube(side: usize) -> String {
     let axis = format!("{:?}", (0..side).collect::<Vec<_>>());
     format!(
         "[step.a]\nmatrix = {{ x = {axis}, y = {axis}, z = {axis} }}\nrun = 'echo {{{{x}}}} > out'\noutputs = ['out']"
     )
-}
-
-#[apply(test!)]
-fn a_matrix_past_the_limit_is_refused() {
-    refused(&cube(1000), "2:7", "the limit of 20000");
-    let plan = project(&cube(27)).hermetic(&["plan", "--json"]).succeeds().json();
-    assert_eq!(plan["jobs"].as_array().unwrap().len(), 19_683);
 }
 
 #[apply(test!)]
