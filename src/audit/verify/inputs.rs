@@ -165,12 +165,12 @@ fn other_inputs(
     if job.matrix != recorded.matrix {
         return problem(vec![format!("its matrix is {:?}, not {:?}", job.matrix, recorded.matrix)]);
     }
-    let (action, claimed) = (action.unlabelled(), recorded.action.unlabelled());
-    if action == claimed {
+    let (action, expected) = (action.unlabelled(), recorded.action.unlabelled());
+    if action == expected {
         return Ok(None);
     }
     let (ours, host) = (build.sources.tree(id)?, HostFacts::new());
     let side = |action| Side { action, components: None, host: &host };
     let tree = |digest| build.cx.store.read_tree(digest, Some(&ours)).ok();
-    problem(details(&explain::reasons(&side(&claimed), &side(&action), tree)))
+    problem(details(&explain::reasons(&side(&expected), &side(&action), tree)))
 }
