@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
 use crate::base::{Digest, Result};
@@ -134,10 +135,9 @@ fn pinned(name: &str, pin: &SourcePin) -> Part {
     Part { kind: Kind::Source, commit: pin.commit.clone(), ..part }
 }
 
+/// Percent-encodes a part of a package URL.
 fn encode(text: &str) -> String {
-    let one = |byte: u8| match byte.is_ascii_alphanumeric() || b".-_~:".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    text.bytes().map(one).collect()
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b'~').remove(b':');
+    utf8_percent_encode(text, RESERVED).to_string()
 }

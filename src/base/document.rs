@@ -27,8 +27,7 @@ impl Document {
 
     pub fn read(path: &Path) -> Result<Self> {
         let text = std::io::read_to_string(&read_at_most(path, MAX_BYTES)?[..]).cannot_input("read", path)?;
-        let here = std::env::current_dir().unwrap_or_default();
-        Ok(Self::new(&path.strip_prefix(here).unwrap_or(path).to_string_lossy(), &text))
+        Ok(Self::new(&super::path::from_here(path).to_string_lossy(), &text))
     }
 
     pub fn text(&self) -> &str {

@@ -78,6 +78,11 @@ pub fn relative(target: &Path, from: &Path) -> PathBuf {
     from.iter().skip(shared).map(|_| OsStr::new("..")).chain(target.iter().skip(shared)).collect()
 }
 
+/// `path` as the user would type it: from the current folder, if it lies there.
+pub fn from_here(path: &Path) -> &Path {
+    path.strip_prefix(std::env::current_dir().unwrap_or_default()).unwrap_or(path)
+}
+
 /// In a tree, a byte of a name that is not UTF-8 stands as this private-use character plus the byte.
 const RAW_BYTES: u32 = 0x10_FF00;
 

@@ -21,56 +21,51 @@ impl Succeeded<'_> {
     }
 
     pub fn publish(&self, out: &Path) -> Result<()> {
-        publish(&self.staged.build, out)
-    }
-}
-
-fn publish(build: &Scanned<'_>, out: &Path) -> Result<()> {
-    let folder = Folder::open(build.cx, out)?;
-    let mut published: HashMap<&str, &ReceiptJob> = folder
-        .receipt()
-        .iter()
-        .flat_map(|receipt| &receipt.jobs)
-        .map(|old| (old.name.as_str(), old))
-        .collect();
-    let mut earlier = None;
-    let mut jobs = Vec::new();
-    let mut outputs = HashMap::new();
-    let mut observed = BTreeMap::new();
-    for (id, job) in build.project.plan.jobs.iter().enumerate() {
-        if let Some(done) = build.done(id) {
-            published.remove(job.name.as_str());
-            outputs.insert(id, done.outputs.id());
-            jobs.push(done.receipt_job(job));
-            observed.insert(job.name.clone(), observe(build, id, done)?);
-        } else if let Some(&old) = published.get(job.name.as_str())
-            && is_current(build, id, old, &outputs)
-            && is_trusted(build, id, old)
-            && folder.can_supply(old)
-        {
-            published.remove(job.name.as_str());
-            outputs.insert(id, old.outputs()?.id());
-            jobs.push(ReceiptJob { matrix: job.matrix.clone(), ..old.clone() });
-            let earlier = earlier
-                .get_or_insert_with(|| Observations::read(out).map(|seen| seen.jobs).unwrap_or_default());
-            observed.extend(earlier.remove_entry(&job.name));
+        let build = &self.staged.build;
+        let folder = Folder::open(build.cx, out)?;
+        let mut published: HashMap<&str, &ReceiptJob> = folder
+            .receipt()
+            .iter()
+            .flat_map(|receipt| &receipt.jobs)
+            .map(|old| (old.name.as_str(), old))
+            .collect();
+        let mut earlier = None;
+        let mut jobs = Vec::new();
+        let mut outputs = HashMap::new();
+        let mut observed = BTreeMap::new();
+        for (id, job) in build.project.plan.jobs.iter().enumerate() {
+            if let Some(done) = build.done(id) {
+                published.remove(job.name.as_str());
+                outputs.insert(id, done.outputs.id());
+                jobs.push(done.receipt_job(job));
+                observed.insert(job.name.clone(), observe(build, id, done)?);
+            } else if let Some(&old) = published.get(job.name.as_str())
+                && is_current(build, id, old, &outputs)
+                && is_trusted(build, id, old)
+                && folder.can_supply(old)
+            {
+                published.remove(job.name.as_str());
+                outputs.insert(id, old.outputs()?.id());
+                jobs.push(ReceiptJob { matrix: job.matrix.clone(), ..old.clone() });
+                let earlier = earlier
+                    .get_or_insert_with(|| Observations::read(out).map(|seen| seen.jobs).unwrap_or_default());
+                observed.extend(earlier.remove_entry(&job.name));
+            }
         }
-    }
-    let mut dropped: Vec<String> = published.into_keys().map(|name| format!("`{name}`")).collect();
-    dropped.sort();
+        let mut dropped: Vec<String> = published.into_keys().map(|name| format!("`{name}`")).collect();
+        dropped.sort();
 
-    let receipt = Receipt::new(build.project.plan.options.clone(), jobs);
-    let commit = WorkTree::around(&build.project.root).and_then(|tree| tree.commit().ok());
-    let mut origins = Origins::default();
-    outputs.keys().try_for_each(|&id| origins.add(build.project, id, build.sources.checkout(id)?))?;
-    folder.publish(&build.cx.cancel, &receipt, &origins, Observations::now(commit, observed))?;
-    if !dropped.is_empty() {
-        build
-            .cx
-            .events
-            .notice(format!("removed the outputs of {}, which are out of date", dropped.join(", ")));
+        let receipt = Receipt::new(build.project.plan.options.clone(), jobs);
+        let commit = WorkTree::around(&build.project.root).and_then(|tree| tree.commit().ok());
+        let mut origins = Origins::default();
+        outputs.keys().try_for_each(|&id| origins.add(build.project, id, build.sources.checkout(id)?))?;
+        folder.publish(&build.cx.cancel, &receipt, &origins, Observations::now(commit, observed))?;
+        if !dropped.is_empty() {
+            let names = dropped.join(", ");
+            build.cx.events.notice(format!("removed the outputs of {names}, which are out of date"));
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// A job whose action cannot be worked out, as when its lock is gone, is not current.
@@ -89,13 +84,13 @@ fn is_trusted(build: &Scanned<'_>, id: JobId, old: &ReceiptJob) -> bool {
 
 fn observe(build: &Scanned<'_>, id: JobId, done: &Done) -> Result<Observed> {
     let lock = build.project.lock(id)?;
-    let lock = std::path::absolute(lock.path()).unwrap_or_else(|_| lock.path().to_owned());
+    let lock = lock.path();
     Ok(Observed {
         cached: done.cached,
         clean_outputs: (!done.incremental).then(|| done.outputs.id()),
         runtime: done.runtime.clone(),
         seconds: done.time.as_secs_f64(),
-        lock: lock.strip_prefix(&build.project.root).unwrap_or(&lock).to_string_lossy().into_owned(),
+        lock: lock.strip_prefix(&build.project.root).unwrap_or(lock).to_string_lossy().into_owned(),
         host: build.host_facts(id).clone(),
         normalized: done.normalized.clone(),
     })

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toml::Spanned;
 
+use crate::base::path::{from_here, relative};
 use crate::base::{Digest, Document, Error, Result};
 use crate::model::Lock;
 use crate::model::definition::Definition;
@@ -23,9 +24,7 @@ pub fn check_unchanged(lock: &Lock) -> Result<()> {
     if Some(file.digest) == was || file.digest == Digest::of_json(&lock.content().definition) {
         return Ok(());
     }
-    let here = std::env::current_dir().unwrap_or_default();
-    let [definition, lock] =
-        [&*file.path, lock.path()].map(|path| path.strip_prefix(&here).unwrap_or(path).display());
+    let [definition, lock] = [&*file.path, lock.path()].map(|path| from_here(path).display());
     Err(Error::input(format!("{lock} is stale: its definition {definition} has changed since it was locked"))
         .hint(format!("run `hermetic lock {definition} -o {lock}`, which keeps the pins that still fit")))
 }
@@ -50,7 +49,7 @@ pub fn remade_from(lock: Lock, old: &Lock) -> Result<Lock> {
 }
 
 fn path_to(lock: &Lock, file: &Path) -> PathBuf {
-    crate::base::path::relative(file, &real_dir(lock))
+    relative(file, &real_dir(lock))
 }
 
 fn real_dir(lock: &Lock) -> PathBuf {

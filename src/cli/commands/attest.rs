@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use crate::audit::components::Components;
 use crate::audit::statement;
@@ -37,7 +36,7 @@ pub struct Args {
     rebuild: RebuildFlags,
 }
 
-pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
+pub fn run(global: &Global, args: Args) -> Result<()> {
     let signer = Signer::open(&args.key)?;
     let keys = signer.secret_files().into_iter().chain(args.key.canonicalize());
     if args.output.canonicalize().is_ok_and(|output| keys.into_iter().any(|key| key == output)) {
@@ -95,7 +94,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
         signer.fingerprint(),
         args.output.display()
     ));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// Keeps the private key, under any name, from the steps. With `has_receipt`, the source can no longer change.

@@ -5,13 +5,14 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
+use crate::base::path::from_here;
 use crate::base::{Digest, Error, Result, printable};
 use crate::build;
 use crate::build::shared_cache::Transfer;
 use crate::build::{JobResult, Reuse, Scanned, Settings, output};
 use crate::cli::flags::executor::{self, ExecutorFlags};
 use crate::cli::flags::shared_cache::{CacheFlags, PushFlags};
-use crate::cli::flags::{ProjectFlags, RunFlags, SelectionFlags};
+use crate::cli::flags::{JobFlags, RunFlags};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{self, print_json};
 use crate::cli::render::{folds, report, summary, table};
@@ -25,9 +26,7 @@ use crate::source::snapshot::git::Lookup;
 )]
 pub struct Args {
     #[command(flatten)]
-    selection: SelectionFlags,
-    #[command(flatten)]
-    project: ProjectFlags,
+    jobs: JobFlags,
     #[command(flatten)]
     run: RunFlags,
     /// Run every job, even one whose result is cached
@@ -81,8 +80,8 @@ struct Row<'a> {
 pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     // Git answers while the manifest and the lock are read.
     let git = Lookup::start(project::find_root()?);
-    let project = args.project.open()?.with_lookup(git);
-    let selected = project.plan.select(&args.selection.selection())?;
+    let (project, selected) = args.jobs.open()?;
+    let project = project.with_lookup(git);
     let out = output::locate(
         &args.out.unwrap_or_else(|| project.root.join(output_names::DEFAULT_FOLDER)),
         &project.root,
@@ -118,11 +117,7 @@ fn conclude(build: &Scanned<'_>, out: &Path, errors: &[Error], json: bool) -> Re
         text += &table::render(["job", "result", "time", "artifacts"], jobs.iter().map(cells));
     }
     if errors.is_empty() {
-        let here = std::env::current_dir().unwrap_or_default();
-        text += &format!(
-            "outputs are in {}\n",
-            printable(&out.strip_prefix(here).unwrap_or(out).to_string_lossy())
-        );
+        text += &format!("outputs are in {}\n", printable(&from_here(out).to_string_lossy()));
     }
     streams::to_stderr(&*folds::inert(&text));
     errors.iter().for_each(report::show);

@@ -1,7 +1,6 @@
 //! `hermetic bundle`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use crate::audit::bundle::Contents;
 use crate::audit::verify::{self, Kind};
@@ -33,7 +32,7 @@ pub struct Args {
     runtime: Option<sandbox::RuntimeKind>,
 }
 
-pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
+pub fn run(global: &Global, args: Args) -> Result<()> {
     let release = args.receipt.release()?;
     let mut problems = verify::check_files(&release, &[])?;
     problems.retain(|problem| problem.kind != Kind::Extra);
@@ -44,5 +43,5 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let contents = Contents::gather(&cx, &release, inputs, args.thin, &RuntimeChoice::new(args.runtime))?;
     save(&args.output, |file| contents.write(&cx, file, &args.output))?;
     cx.events.notice(format!("wrote {}", args.output.display()));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

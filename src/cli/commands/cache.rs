@@ -1,7 +1,5 @@
 //! `hermetic cache`.
 
-use std::process::ExitCode;
-
 use indicatif::BinaryBytes;
 use serde_json::json;
 
@@ -60,7 +58,7 @@ struct Evict {
     cache: CacheFlags,
 }
 
-pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
+pub fn run(global: &Global, args: Args) -> Result<()> {
     let cx = global.context(false)?;
     let report = |mut value: serde_json::Value, text: String| {
         value["version"] = 1.into();
@@ -108,7 +106,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
             report(json!({ "results": evicted }), evicted.iter().map(Evicted::describe).collect())?;
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 #[derive(serde::Serialize)]

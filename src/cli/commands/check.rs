@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use crate::base::{Fault, Result};
 use crate::build::Reuse;
 use crate::build::exec::{Local, Roots};
-use crate::cli::flags::{ProjectFlags, RunFlags, SelectionFlags};
+use crate::cli::flags::{JobFlags, RunFlags};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
 
@@ -16,9 +16,7 @@ use crate::cli::render::streams::{print, print_json};
 )]
 pub struct Args {
     #[command(flatten)]
-    selection: SelectionFlags,
-    #[command(flatten)]
-    project: ProjectFlags,
+    jobs: JobFlags,
     #[command(flatten)]
     run: RunFlags,
     /// Print the verdict as JSON
@@ -30,8 +28,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
-    let project = args.project.open()?;
-    let selected = project.plan.select(&args.selection.selection())?;
+    let (project, selected) = args.jobs.open()?;
     let cx = global.context(args.run.offline)?;
     let local = Local::new(args.run.runtime, Roots::Cached);
     let verdict =

@@ -1,7 +1,5 @@
 //! `hermetic completions`.
 
-use std::process::ExitCode;
-
 use clap::Command;
 
 use crate::base::Result;
@@ -17,7 +15,7 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(all: Command, args: Args) -> Result<ExitCode> {
+pub fn run(all: Command, args: Args) -> Result<()> {
     // The generator would offer hidden commands too.
     let mut shown = Command::new("hermetic")
         .version(env!("CARGO_PKG_VERSION"))
@@ -26,6 +24,5 @@ pub fn run(all: Command, args: Args) -> Result<ExitCode> {
     // The generator panics when a write fails, as one to a closed pipe does.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut shown, "hermetic", &mut script);
-    print(script)?;
-    Ok(ExitCode::SUCCESS)
+    print(script)
 }

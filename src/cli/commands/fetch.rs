@@ -1,13 +1,12 @@
 //! `hermetic fetch`.
 
 use std::collections::HashSet;
-use std::process::ExitCode;
 
 use crate::base::Result;
 use crate::build;
 use crate::build::exec::{Local, Roots};
 use crate::build::{Reuse, Settings};
-use crate::cli::flags::{ProjectFlags, SelectionFlags};
+use crate::cli::flags::JobFlags;
 use crate::cli::global::Global;
 use crate::sandbox::RuntimeKind;
 use crate::toolchain::assemble;
@@ -16,18 +15,15 @@ use crate::toolchain::assemble;
 #[command(after_help = "Example:\n  hermetic fetch && hermetic build --offline")]
 pub struct Args {
     #[command(flatten)]
-    selection: SelectionFlags,
-    #[command(flatten)]
-    project: ProjectFlags,
+    jobs: JobFlags,
     /// What runs a toolchain's own package manager, where one is needed
     #[arg(long, env = "HERMETIC_RUNTIME")]
     runtime: Option<RuntimeKind>,
 }
 
-pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
-    let project = args.project.open()?;
+pub fn run(global: &Global, args: Args) -> Result<()> {
+    let (project, selected) = args.jobs.open()?;
     let (cx, local) = (global.context(false)?, Local::new(args.runtime, Roots::Cached));
-    let selected = project.plan.select(&args.selection.selection())?;
     let mut fetched = HashSet::new();
     for &id in &selected {
         let lock = project.lock(id)?;
@@ -42,5 +38,5 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let build = build::scan(&cx, &project, &online, &settings)?;
     build.sources.fetch(&selected)?;
     build.stage(&[])?.run(&local)?.succeeded()?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

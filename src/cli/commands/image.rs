@@ -1,7 +1,6 @@
 //! `hermetic image`: a lock's toolchain as an OCI image, in a file or a registry.
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use crate::base::{Error, IoContext, Result};
 use crate::cli::global::Global;
@@ -63,7 +62,7 @@ struct Subject {
     runtime: Option<RuntimeKind>,
 }
 
-pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
+pub fn run(global: &Global, args: Args) -> Result<()> {
     match args.action {
         Action::Export { subject, output, name, offline } => {
             let name = name.as_deref().map(tagged).transpose()?;
@@ -76,7 +75,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
             print(format!("{name}@{}\n", image.manifest.digest))?;
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn export(cx: &Context, subject: &Subject, output: &Path, name: Option<Name>) -> Result<()> {

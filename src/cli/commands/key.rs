@@ -1,10 +1,8 @@
 //! `hermetic key`.
 
-use std::process::ExitCode;
-
 use crate::base::Result;
 use crate::build::Keys;
-use crate::cli::flags::{ProjectFlags, SelectionFlags};
+use crate::cli::flags::JobFlags;
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
 
@@ -14,9 +12,7 @@ use crate::cli::render::streams::{print, print_json};
 )]
 pub struct Args {
     #[command(flatten)]
-    selection: SelectionFlags,
-    #[command(flatten)]
-    project: ProjectFlags,
+    jobs: JobFlags,
     /// Print only the key that changes with the locks
     #[arg(long, group = "form")]
     toolchains: bool,
@@ -28,12 +24,10 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
-    let project = args.project.open()?;
-    let selected = project.plan.select(&args.selection.selection())?;
+pub fn run(global: &Global, args: Args) -> Result<()> {
+    let (project, selected) = args.jobs.open()?;
     if args.toolchains {
-        print(Keys::toolchains(&project, &selected)?.hex() + "\n")?;
-        return Ok(ExitCode::SUCCESS);
+        return print(Keys::toolchains(&project, &selected)?.hex() + "\n");
     }
     let keys = Keys::of(&global.context(true)?, &project, &selected)?;
     let (toolchains, results) = (keys.toolchains.hex(), keys.results.hex());
@@ -44,5 +38,5 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     } else {
         print(format!("toolchains={toolchains}\nresults={results}\n"))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use crate::base::{Document, Error, IoContext, Result};
 use crate::cli::flags::ProjectFlags;
@@ -42,13 +41,13 @@ pub struct Args {
     project: ProjectFlags,
 }
 
-pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
+pub fn run(global: &Global, args: Args) -> Result<()> {
     let cx = global.context(args.offline)?;
     match &args.definition {
         Some(definition) => lock_toolchain(&cx, definition, &args)?,
         None => lock_project(&cx, &args.project, args.runtime, args.update)?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn lock_toolchain(cx: &Context, path: &Path, args: &Args) -> Result<()> {

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::process::ExitCode;
 
 use crate::base::{Blob, Error, IoContext, Result};
 use crate::build;
@@ -25,7 +24,7 @@ pub struct Args {
     number: Option<NonZeroUsize>,
 }
 
-pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
+pub fn run(global: &Global, args: Args) -> Result<()> {
     let project = args.project.open()?;
     let cx = global.context(true)?;
     let mut history = history::read(&cx.store, &project);
@@ -79,13 +78,13 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     copy(&cx.store.blob_path(log.digest))
 }
 
-fn copy(log: &Path) -> Result<ExitCode> {
+fn copy(log: &Path) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match File::open(log).and_then(|mut file| io::copy(&mut file, &mut stdout)).and_then(|_| stdout.flush()) {
         Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => {}
         copied => copied.cannot("print", log)?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn obvious_job(plan: &Plan, history: &history::History) -> Result<JobId> {

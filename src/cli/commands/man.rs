@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use clap::Command;
 use clap_mangen::Man;
@@ -18,13 +17,13 @@ pub struct Args {
     dir: PathBuf,
 }
 
-pub fn run(cli: Command, args: Args) -> Result<ExitCode> {
+pub fn run(cli: Command, args: Args) -> Result<()> {
     let mut top = cli.disable_help_subcommand(true);
     top.build();
     fs::create_dir_all(&args.dir).cannot_input("create", &args.dir)?;
     let count = write_pages(&top, &args.dir)?;
     say(format_args!("wrote {count} pages to {}", args.dir.display()));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// Writes the pages of `command` and of those under it, and counts them.

@@ -1,12 +1,11 @@
 //! `hermetic plan`.
 
 use std::collections::BTreeMap;
-use std::process::ExitCode;
 
 use serde::Serialize;
 
 use crate::base::Result;
-use crate::cli::flags::{ProjectFlags, SelectionFlags};
+use crate::cli::flags::JobFlags;
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
 use crate::cli::render::table;
@@ -16,9 +15,7 @@ use crate::model::LockId;
 #[command(after_help = "Examples:\n  hermetic plan\n  hermetic plan wheel --only python=36 --json")]
 pub struct Args {
     #[command(flatten)]
-    selection: SelectionFlags,
-    #[command(flatten)]
-    project: ProjectFlags,
+    jobs: JobFlags,
     /// Print the jobs as JSON, for a CI matrix
     #[arg(long)]
     json: bool,
@@ -42,8 +39,8 @@ struct Row<'a> {
     gpu: bool,
 }
 
-pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
-    let project = args.project.open()?;
+pub fn run(_: &Global, args: Args) -> Result<()> {
+    let (project, selected) = args.jobs.open()?;
     let plan = &project.plan;
     let row = |id| {
         let (job, lock) = (&plan.jobs[id], project.lock(id)?);
@@ -57,7 +54,7 @@ pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
             gpu: !job.gpus.is_empty(),
         })
     };
-    let jobs = plan.select(&args.selection.selection())?.into_iter().map(row).collect::<Result<Vec<_>>>()?;
+    let jobs = selected.into_iter().map(row).collect::<Result<Vec<_>>>()?;
     if args.json {
         print_json(&Listing { version: 1, options: &plan.options, jobs })?;
     } else {
@@ -71,5 +68,5 @@ pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
         };
         print(table::render(["job", "lock", "needs"], jobs.into_iter().map(cells)))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

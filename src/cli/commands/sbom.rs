@@ -1,7 +1,6 @@
 //! `hermetic sbom`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use crate::base::Result;
 use crate::cli::flags::receipt::ReceiptFlags;
@@ -29,11 +28,10 @@ pub struct Args {
     offline: bool,
 }
 
-pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
+pub fn run(global: &Global, args: Args) -> Result<()> {
     let release = args.receipt.release_if_built()?;
     let (inputs, _) = args.receipt.inputs(&global.context(args.offline)?, release.as_ref())?;
     let bytes =
         crate::audit::sbom::sbom(&inputs, release.as_ref().map(|release| &release.receipt), args.name)?;
-    args.output.map_or_else(|| print(&bytes), |path| save_bytes(&path, &bytes))?;
-    Ok(ExitCode::SUCCESS)
+    args.output.map_or_else(|| print(&bytes), |path| save_bytes(&path, &bytes))
 }

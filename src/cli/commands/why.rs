@@ -1,12 +1,10 @@
 //! `hermetic why`.
 
-use std::process::ExitCode;
-
 use crate::base::Result;
 use crate::build;
 use crate::build::Settings;
 use crate::build::why::{self, Answer, Status};
-use crate::cli::flags::{ProjectFlags, SelectionFlags, lookup_settings};
+use crate::cli::flags::{JobFlags, lookup_settings};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
 use crate::model::explain;
@@ -15,9 +13,7 @@ use crate::model::explain;
 #[command(after_help = "Examples:\n  hermetic why\n  hermetic why wheel/36-mkl")]
 pub struct Args {
     #[command(flatten)]
-    selection: SelectionFlags,
-    #[command(flatten)]
-    project: ProjectFlags,
+    jobs: JobFlags,
     /// The GPUs that the build would be given
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     gpus: Vec<String>,
@@ -26,9 +22,8 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
-    let project = args.project.open()?;
-    let selected = project.plan.select(&args.selection.selection())?;
+pub fn run(global: &Global, args: Args) -> Result<()> {
+    let (project, selected) = args.jobs.open()?;
     let cx = global.context(true)?;
     let settings = Settings { gpus: args.gpus, ..lookup_settings() };
     let answers = why::answers(&build::scan(&cx, &project, &selected, &settings)?, &selected)?;
@@ -36,7 +31,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
         true => print_json(&serde_json::json!({ "version": 1, "jobs": answers }))?,
         false => print(answers.iter().map(describe).collect::<String>())?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn describe(Answer { name, status, reasons }: &Answer) -> String {

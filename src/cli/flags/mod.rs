@@ -8,6 +8,7 @@ use std::num::NonZeroUsize;
 
 use crate::base::Result;
 use crate::build::{Reuse, Settings};
+use crate::model::JobId;
 use crate::model::plan::Selection;
 use crate::sandbox::{Limits, RuntimeKind};
 use crate::source::{Project, project};
@@ -23,14 +24,17 @@ pub struct ProjectFlags {
     pub set: Vec<(String, String)>,
 }
 
+/// Which jobs of which project are meant.
 #[derive(clap::Args)]
-pub struct SelectionFlags {
+pub struct JobFlags {
     /// Steps, or jobs as STEP/VARIANT [default: every step but those with `default = false`]
     #[arg(value_name = "STEP")]
-    pub steps: Vec<String>,
+    steps: Vec<String>,
     /// Keep only the jobs with this value on this axis; may be repeated
     #[arg(long, value_name = "AXIS=VALUE", value_parser = pair)]
-    pub only: Vec<(String, String)>,
+    only: Vec<(String, String)>,
+    #[command(flatten)]
+    project: ProjectFlags,
 }
 
 /// How steps are run.
@@ -72,9 +76,13 @@ impl ProjectFlags {
     }
 }
 
-impl SelectionFlags {
-    pub fn selection(&self) -> Selection {
-        Selection { names: self.steps.clone(), only: self.only.clone() }
+impl JobFlags {
+    /// The project, and the selected jobs with all that they need.
+    pub fn open(&self) -> Result<(Project, Vec<JobId>)> {
+        let project = self.project.open()?;
+        let selected =
+            project.plan.select(&Selection { names: self.steps.clone(), only: self.only.clone() })?;
+        Ok((project, selected))
     }
 }
 

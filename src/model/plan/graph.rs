@@ -34,7 +34,7 @@ pub fn ordered(manifest: &Manifest) -> Result<Vec<(&Name, &Step)>> {
             };
             *followed += 1;
             let Some(needed) = steps.get_index_of(need) else {
-                let error = manifest.document.error(need.span(), format!("there is no step `{need}`"));
+                let error = manifest.error(need.span(), format!("there is no step `{need}`"));
                 return Err(error.suggest(need.get_ref(), steps.keys().map(|name| name.get_ref().as_str())));
             };
             match marks[needed] {
@@ -43,9 +43,7 @@ pub fn ordered(manifest: &Manifest) -> Result<Vec<(&Name, &Step)>> {
                 Mark::Open => {
                     let ring = trail.iter().skip_while(|&&(index, _)| index != needed);
                     let ring: String = ring.map(|&(index, _)| format!("{} -> ", step_at(index).0)).collect();
-                    return Err(manifest
-                        .document
-                        .error(need.span(), format!("the steps form a cycle: {ring}{need}")));
+                    return Err(manifest.error(need.span(), format!("the steps form a cycle: {ring}{need}")));
                 }
             }
         }
@@ -71,7 +69,7 @@ impl Wiring {
     pub fn needs(&mut self, manifest: &Manifest, step: &Step, job: &Job, jobs: &[Job]) -> Result<Vec<Need>> {
         let mut needs = Vec::new();
         for (position, name) in step.needs.iter().enumerate() {
-            let refuse = |message: String| manifest.document.error(name.span(), message);
+            let refuse = |message: String| manifest.error(name.span(), message);
             if step.needs[..position].contains(name) {
                 return Err(refuse(format!("`{name}` is listed twice")));
             }

@@ -26,15 +26,14 @@ pub fn combinations(
     check_folder_name(manifest, name.get_ref(), name.span())?;
     if name.get_ref() == "SHA256SUMS" || name.get_ref().ends_with(".json") {
         return Err(manifest
-            .document
             .error(name.span(), format!("`{name}` is kept for hermetic's own files in the output folder")));
     }
     check_axes(manifest, step)?;
     let count = step.matrix.values().try_fold(1_usize, |count, values| count.checked_mul(values.len()));
     let Some(count) = count.filter(|&count| count <= MAX_JOBS - earlier) else {
-        return Err(manifest
-            .document
-            .error(name.span(), format!("the manifest has more jobs than the limit of {MAX_JOBS}")));
+        return Err(
+            manifest.error(name.span(), format!("the manifest has more jobs than the limit of {MAX_JOBS}"))
+        );
     };
     let mut named = HashMap::new();
     let mut found = Vec::new();
@@ -65,7 +64,6 @@ pub fn combinations(
                 .find(|(a, b)| a.span() != b.span())
                 .expect("two combinations differ");
             return Err(manifest
-                .document
                 .error(culprit.span(), format!("two variants of `{name}` are both named `{variant}`")));
         }
         found.push(Combination {
@@ -74,13 +72,13 @@ pub fn combinations(
         });
     }
     if found.is_empty() {
-        return Err(manifest.document.error(name.span(), format!("`exclude` leaves step `{name}` no job")));
+        return Err(manifest.error(name.span(), format!("`exclude` leaves step `{name}` no job")));
     }
     Ok(found)
 }
 
 fn check_axes(manifest: &Manifest, step: &Step) -> Result<()> {
-    let refuse = |span, message: String| manifest.document.error(span, message);
+    let refuse = |span, message: String| manifest.error(span, message);
     let mut variables = HashMap::new();
     for (axis, values) in &step.matrix {
         scope::check_name(manifest, axis)?;
@@ -120,7 +118,7 @@ fn check_folder_name(manifest: &Manifest, text: &str, span: Range<usize>) -> Res
     if plain && text.len() <= 100 && text.starts_with(|c: char| c.is_alphanumeric() || c == '_') {
         return Ok(());
     }
-    Err(manifest.document.error(span, format!("{text:?} cannot name a job's folder"))
+    Err(manifest.error(span, format!("{text:?} cannot name a job's folder"))
         .hint("use up to 100 letters, digits and `._+-`, starting with a letter or digit; other text can go in [variables]"))
 }
 

@@ -29,7 +29,6 @@ impl Plan {
     pub fn new(manifest: &Manifest, set: &[(String, String)]) -> Result<Self> {
         if manifest.body.step.is_empty() {
             return Err(manifest
-                .document
                 .error(0..0, "the manifest has no step")
                 .hint("add a table such as [step.build], with `run` and `outputs`"));
         }
@@ -145,4 +144,11 @@ pub struct Selection {
     pub names: Vec<String>,
     /// Axes and values. Several values of one axis are alternatives.
     pub only: Vec<(String, String)>,
+}
+
+impl Manifest {
+    /// Bad input at `span` of the manifest.
+    fn error(&self, span: std::ops::Range<usize>, message: impl Into<String>) -> Error {
+        self.document.error(span, message)
+    }
 }

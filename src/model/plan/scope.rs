@@ -110,7 +110,6 @@ pub fn check_name(manifest: &Manifest, name: &Name) -> Result<()> {
         return Ok(());
     }
     Err(manifest
-        .document
         .error(name.span(), format!("{:?} cannot be used in `{{{{ }}}}`", name.get_ref()))
         .hint("use ASCII letters, digits, `_` and `-`, starting with a letter"))
 }
@@ -133,8 +132,7 @@ pub fn options(manifest: &Manifest, set: &[(String, String)]) -> Result<BTreeMap
             setting.values.as_ref().filter(|allowed| !allowed.iter().any(|text| text.0 == *value))
         {
             let allowed: Vec<&str> = allowed.iter().map(|text| text.0.as_str()).collect();
-            let error =
-                manifest.document.error(name.span(), format!("the option `{name}` cannot be {value:?}"));
+            let error = manifest.error(name.span(), format!("the option `{name}` cannot be {value:?}"));
             return Err(error.hint(format!("its values are {}", allowed.join(", "))));
         }
         options.insert(name.get_ref().clone(), value.clone());
@@ -148,8 +146,7 @@ pub fn check_variables(manifest: &Manifest) -> Result<()> {
     let owners = || body.options.keys().chain(body.step.values().flat_map(|step| step.matrix.keys()));
     for (owner, values) in &body.variables {
         if !owners().any(|name| name == owner) {
-            let error =
-                manifest.document.error(owner.span(), format!("there is no axis or option `{owner}`"));
+            let error = manifest.error(owner.span(), format!("there is no axis or option `{owner}`"));
             return Err(error.suggest(owner.get_ref(), owners().map(|name| name.get_ref().as_str())));
         }
         values.values().flat_map(|table| table.keys()).try_for_each(|name| check_name(manifest, name))?;

@@ -109,9 +109,7 @@ fn revision(manifest: &Manifest, rev: &Spanned<String>) -> Result<String> {
         || text.contains("..")
         || text.contains("@{")
     {
-        return Err(manifest
-            .document
-            .error(rev.span(), format!("{text:?} is not a branch, a tag or a commit")));
+        return Err(manifest.error(rev.span(), format!("{text:?} is not a branch, a tag or a commit")));
     }
     Ok(text.clone())
 }
