@@ -1,6 +1,7 @@
 //! Clients of servers: downloads, the Remote Execution API and shared caches.
 
 pub mod fetch;
+pub mod http;
 pub mod reapi;
 pub mod shared_cache;
 

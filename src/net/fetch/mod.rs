@@ -1,6 +1,5 @@
 //! Bringing files into the store: in parallel, verified, and once however many processes ask.
 
-mod http;
 mod netrc;
 #[cfg(test)]
 mod tests;
@@ -10,7 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use self::netrc::NetrcLogin;
-pub use http::{Login, Request, basic_header, is_loopback, next_chunk, redacted};
+use super::http;
+pub use super::http::{Login, Request, basic_header, is_loopback, next_chunk, redacted};
 use transfer::{Meter, Miss};
 use url::Url;
 
@@ -30,9 +30,9 @@ pub struct Download {
 
 #[derive(Clone)]
 pub struct Fetcher {
-    cx: Context,
-    clients: Arc<http::Clients>,
-    login: Option<Arc<dyn Login>>,
+    pub(super) cx: Context,
+    pub(super) clients: Arc<http::Clients>,
+    pub(super) login: Option<Arc<dyn Login>>,
 }
 
 impl Download {

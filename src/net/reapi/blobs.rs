@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use super::api::content_addressable_storage_client::ContentAddressableStorageClient as StorageClient;
 use super::endpoint::Connection;
-use super::retry::{absent_if_not_found, check};
+use super::status::{absent_if_not_found, check};
 use super::{Client, MAX_ANSWER, api, from_wire, to_wire};
 use crate::base::{Blob, Digest, Error, IoContext, Result, parallel};
 use crate::net::fetch::wrong_hash;

@@ -13,7 +13,7 @@ use tonic::transport::{Channel, ClientTlsConfig, Identity};
 use url::Url;
 
 use super::api;
-use super::retry::root_cause;
+use super::status::root_cause;
 use crate::base::{Error, IoContext, Result};
 use crate::net::fetch::redacted;
 use crate::net::tokio;

@@ -9,7 +9,7 @@ use tonic::{Code, Status};
 
 use super::api::execution_client::ExecutionClient;
 use super::api::execution_stage::Value as Stage;
-use super::retry::{check, explain, may_pass};
+use super::status::{check, explain, may_pass};
 use super::{Client, MAX_ANSWER, api, to_wire};
 use crate::base::{Blob, Cause, Error, Result};
 use crate::net::tokio;

@@ -5,7 +5,7 @@
 mod blobs;
 mod endpoint;
 mod execute;
-mod retry;
+mod status;
 mod stream;
 
 use std::sync::OnceLock;
@@ -20,7 +20,7 @@ pub use execute::Ending;
 use self::api::action_cache_client::ActionCacheClient;
 use self::api::capabilities_client::CapabilitiesClient;
 use self::endpoint::Connection;
-use self::retry::absent_if_not_found;
+use self::status::absent_if_not_found;
 use crate::base::{Blob, Error, Result};
 use crate::store::Context;
 

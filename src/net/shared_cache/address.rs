@@ -6,11 +6,11 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
 use super::backend::Backend;
-use super::folder::Folder;
-use super::grpc::Grpc;
-use super::http::Http;
+use super::backends::folder::Folder;
+use super::backends::grpc::Grpc;
+use super::backends::http::Http;
+use super::backends::s3::{self, S3};
 use super::objects::Layout;
-use super::s3::{self, S3};
 use crate::base::{Error, Result};
 use crate::net::fetch::{basic_header, redacted};
 use crate::store::Context;

@@ -4,13 +4,10 @@
 
 mod address;
 mod backend;
+mod backends;
 mod content;
 mod entry;
-mod folder;
-mod grpc;
-mod http;
 mod objects;
-mod s3;
 mod watchdog;
 
 use std::sync::{Arc, OnceLock};

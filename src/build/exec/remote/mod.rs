@@ -3,10 +3,10 @@
 //! The service is sent hermetic itself, which runs the local executor on the worker. So the sandbox,
 //! the toolchain's assembly and the normalisers are one piece of code in both places.
 
-mod answer;
 mod program;
 mod protocol;
 mod request;
+mod result;
 mod worker;
 
 use std::collections::{BTreeMap, HashSet};
@@ -19,8 +19,8 @@ pub use worker::work;
 
 use parking_lot::Mutex;
 
-use self::answer::Answer;
 use self::request::{Equipment, Inventory, Parcel};
+use self::result::Answer;
 use super::{Attempt, Executor, Inputs, Outcome};
 use crate::base::{Blob, Cause, Error, Event, Fault, Result, Task};
 use crate::model::{Action, Lock, TreeId};

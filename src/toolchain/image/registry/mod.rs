@@ -3,13 +3,13 @@
 mod challenge;
 mod login;
 mod push;
-mod remote;
+mod repository;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use push::push;
-use remote::{Remote, Remotes, refusal};
+use repository::{Remote, Remotes, refusal};
 use reqwest::header::{ACCEPT, HeaderValue};
 use reqwest::{Method, StatusCode};
 

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use reqwest::header::{CONTENT_TYPE, HeaderValue, LOCATION};
 use reqwest::{Method, Response};
 
-use super::remote::{Remote, Remotes, refusal};
+use super::repository::{Remote, Remotes, refusal};
 use crate::base::{Blob, Error, Result};
 use crate::model::image_ref::Name;
 use crate::net::fetch::{Fetcher, Request};

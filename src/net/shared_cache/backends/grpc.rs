@@ -7,11 +7,11 @@ use prost::Message;
 use reqwest::header::HeaderMap;
 use url::Url;
 
-use super::backend::Backend;
-use super::watchdog::Meter;
 use crate::base::{Blob, Error, Result};
 use crate::model::ResultKey;
 use crate::net::reapi::{Client, Content, Endpoint, Patience, api, to_wire};
+use crate::net::shared_cache::backend::Backend;
+use crate::net::shared_cache::watchdog::Meter;
 use crate::store::Context;
 
 /// The meter ends a silence, after as long as the user allows.

@@ -4,10 +4,10 @@ use reqwest::header::{CONTENT_LENGTH, HeaderMap};
 use reqwest::{Method, Response, StatusCode};
 use url::Url;
 
-use super::content::{Chunks, Upload};
-use super::objects::Objects;
 use crate::base::{Error, Result};
 use crate::net::fetch::{Fetcher, Request, next_chunk};
+use crate::net::shared_cache::content::{Chunks, Upload};
+use crate::net::shared_cache::objects::Objects;
 use crate::store::Context;
 
 const CHUNK: u64 = 512 << 10;

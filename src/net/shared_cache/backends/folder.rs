@@ -8,9 +8,9 @@ use bytes::Bytes;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use url::Url;
 
-use super::content::{Chunks, Upload};
-use super::objects::Objects;
 use crate::base::{IoContext, Result};
+use crate::net::shared_cache::content::{Chunks, Upload};
+use crate::net::shared_cache::objects::Objects;
 use crate::store::{TAG, TAG_FILE, create_parent};
 
 const CHUNK: u64 = 256 << 10;

@@ -11,7 +11,7 @@ use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, Response, StatusCode};
 use url::{Host, Url};
 
-use super::Fetcher;
+use super::fetch::Fetcher;
 use crate::base::{Error, IoContext, Result};
 use crate::net::tokio;
 

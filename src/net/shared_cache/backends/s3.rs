@@ -12,10 +12,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use url::Url;
 
-use super::content::{Chunks, LARGE, Upload};
-use super::objects::Objects;
 use crate::base::{Error, Result, parallel};
 use crate::net::fetch::Fetcher;
+use crate::net::shared_cache::content::{Chunks, LARGE, Upload};
+use crate::net::shared_cache::objects::Objects;
 use crate::net::tokio;
 use crate::store::Context;
 
