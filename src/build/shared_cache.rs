@@ -1,4 +1,4 @@
-//! What a build takes from a shared cache and gives to it. Trouble there is a warning, never a failure.
+//! What a build takes from a shared cache and gives to it. An error there is only ever a warning.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
@@ -7,27 +7,29 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::job_result::Done;
-use crate::base::{Blob, Cause, Error, Events, Fault, Result};
+use crate::base::{Blob, Cause, Error, Events, Result};
 use crate::formats::signing::{Envelope, Signer, Signers};
 use crate::model::{Action, ResultKey, TreeId};
-use crate::net::shared_cache::{Lookup, Offer, Parcel, SharedCache};
+use crate::net::shared_cache::{CacheError, FoundEntry, Lookup, NewEntry, SharedCache};
 use crate::store::results::{Pulled, Record};
 
 /// For `namespaces=` in an allowed-signers file.
 pub const NAMESPACE: &str = "hermetic-cache";
 const PAYLOAD_TYPE: &str = "application/vnd.hermetic.result+json";
 
+/// Which results are written to the shared cache.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Push {
     Nothing,
     Clean,
+    /// Also those that rest on a step's `caches`.
     Incremental,
 }
 
 pub struct SharedResults {
     cache: SharedCache,
     push: Push,
-    /// An agent takes one request at a time.
+    /// An ssh-agent takes one request at a time.
     signer: Option<Mutex<Signer>>,
     events: Events,
     state: Mutex<State>,
@@ -36,18 +38,18 @@ pub struct SharedResults {
 #[derive(Default)]
 struct State {
     /// The keys whose entries cannot be used.
-    unsound: HashSet<ResultKey>,
+    rejected: HashSet<ResultKey>,
     transfers: HashMap<ResultKey, Transfer>,
     /// Each is reported once.
-    troubles: HashSet<Trouble>,
+    problems: HashSet<Problem>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Trouble {
-    Entry,
+enum Problem {
+    BadEntry,
     Down,
     Unwritable,
-    Withheld,
+    IncrementalNotPushed,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -57,7 +59,7 @@ pub struct Transfer {
     pub seconds: f64,
 }
 
-/// One job's place in the cache.
+/// The entry that one job looks for or writes.
 #[derive(Clone, Copy)]
 pub struct Slot<'a> {
     pub job: &'a str,
@@ -67,7 +69,7 @@ pub struct Slot<'a> {
 }
 
 impl Slot<'_> {
-    /// Whether a result of the local cache may be used: one that was pulled is held to `signers` too.
+    /// Whether a result of the local cache may be used: one that was pulled must be signed by `signers` too.
     pub fn trusts(&self, done: &Done) -> bool {
         let Some((pulled, signers)) = done.pulled.as_ref().zip(self.signers) else { return true };
         let signed = self.signed_record(pulled.signature.as_ref().map(String::as_bytes), signers);
@@ -83,10 +85,11 @@ impl Slot<'_> {
         Record::parse(&opened.map_err(|error| Error::mismatch(error.message))?.payload, self.key)
     }
 
-    fn judge(&self, offer: &Offer) -> Result<Record> {
+    /// The entry's record, unless it is for another key or lacks a signature that is asked for.
+    fn checked_record(&self, entry: &FoundEntry) -> Result<Record> {
         match self.signers {
-            Some(signers) => self.signed_record(offer.signature.as_deref(), signers),
-            None => Record::parse(&offer.record, self.key),
+            Some(signers) => self.signed_record(entry.signature.as_deref(), signers),
+            None => Record::parse(&entry.record, self.key),
         }
     }
 }
@@ -109,50 +112,50 @@ impl SharedResults {
         self.state.lock().transfers.get(&key).copied()
     }
 
-    fn has(&self, trouble: Trouble) -> bool {
-        self.state.lock().troubles.contains(&trouble)
+    fn has_met(&self, problem: Problem) -> bool {
+        self.state.lock().problems.contains(&problem)
     }
 
     /// The result, with its blobs in the store. `pinned` is the only tree that the job may have made.
     pub(super) fn pull(&self, slot: Slot<'_>, action: Action, pinned: Option<TreeId>) -> Option<Done> {
-        if self.has(Trouble::Down) || self.state.lock().unsound.contains(&slot.key) {
+        if self.has_met(Problem::Down) || self.state.lock().rejected.contains(&slot.key) {
             return None;
         }
         let started = Instant::now();
         let pull = || {
-            let Lookup::Found(offer) = self.cache.look_up(slot.key)? else { return Ok(None) };
-            let record = slot.judge(&offer)?;
+            let Lookup::Found(entry) = self.cache.look_up(slot.key)? else { return Ok(None) };
+            let record = slot.checked_record(&entry).map_err(CacheError::Entry)?;
             if pinned.is_some_and(|pinned| pinned != record.outputs) {
-                return Err(Error::mismatch("its outputs are not the pinned ones"));
+                return Err(CacheError::entry("its outputs are not the pinned ones"));
             }
-            let outputs = self.cache.pull(slot.job, &offer, record.outputs, record.log)?;
-            let signature = offer.signature.and_then(|bytes| String::from_utf8(bytes).ok());
-            self.note(slot.key, "pulled", started);
+            let outputs = self.cache.pull(slot.job, &entry, record.outputs, record.log)?;
+            let signature = entry.signature.and_then(|bytes| String::from_utf8(bytes).ok());
+            self.record_transfer(slot.key, "pulled", started);
             Ok(Some(Done {
                 pulled: Some(Pulled { signature }),
                 ..Done::from_record(record, action, outputs)
             }))
         };
-        pull().unwrap_or_else(|error| {
-            if error.fault == Fault::Mismatch {
-                self.state.lock().unsound.insert(slot.key);
+        match pull() {
+            Ok(done) => return done,
+            Err(CacheError::Entry(error)) => {
+                self.state.lock().rejected.insert(slot.key);
                 let what =
                     format!("ignoring the shared cache's entry for `{}` ({})", slot.job, slot.key.0.hex());
-                self.warn(Trouble::Entry, &what, &error);
-            } else {
-                self.give_up(&error);
+                self.warn(Problem::BadEntry, &what, &error);
             }
-            None
-        })
+            Err(CacheError::Server(error)) => self.give_up(&error),
+        }
+        None
     }
 
     /// What was pulled is never pushed: this machine cannot vouch for it, and it may have been evicted since.
     pub(super) fn push(&self, slot: Slot<'_>, done: &Done) {
-        if done.pulled.is_some() || self.has(Trouble::Down) || self.has(Trouble::Unwritable) {
+        if done.pulled.is_some() || self.has_met(Problem::Down) || self.has_met(Problem::Unwritable) {
             return;
         }
         if done.incremental && self.push != Push::Incremental {
-            if self.state.lock().troubles.insert(Trouble::Withheld) {
+            if self.state.lock().problems.insert(Problem::IncrementalNotPushed) {
                 self.events.notice(format!(
                     "not pushing `{}` or any other result that rests on a step's `caches`; \
                      pass --no-cache for clean ones, or --push-incremental",
@@ -162,83 +165,80 @@ impl SharedResults {
             return;
         }
         let found = match self.cache.look_up(slot.key) {
-            Err(error) if error.fault != Fault::Mismatch => return self.give_up(&error),
+            Err(CacheError::Server(error)) => return self.give_up(&error),
             found => found,
         };
-        if let Err(error) = self.replace(slot, done, found.ok()) {
-            let trouble = if error.fault == Fault::Mismatch { Trouble::Entry } else { Trouble::Unwritable };
-            self.warn(trouble, &format!("cannot push `{}` to {}", slot.job, self.cache.address()), &error);
-        }
+        let (problem, error) = match self.replace(slot, done, found.ok()) {
+            Ok(()) => return,
+            Err(CacheError::Entry(error)) => (Problem::BadEntry, error),
+            Err(CacheError::Server(error)) => (Problem::Unwritable, error),
+        };
+        self.warn(problem, &format!("cannot push `{}` to {}", slot.job, self.cache.address()), &error);
     }
 
+    /// Pushes `done`, unless it is from an earlier run and the cache's entry is as good.
     /// `found` is `None` for an entry that cannot be read.
-    fn replace(&self, slot: Slot<'_>, done: &Done, found: Option<Lookup>) -> Result<()> {
+    fn replace(&self, slot: Slot<'_>, done: &Done, found: Option<Lookup>) -> Result<(), CacheError> {
         let (started, ours) = (Instant::now(), done.record(slot.key));
-        let is_unsound = self.state.lock().unsound.contains(&slot.key);
+        let is_rejected = self.state.lock().rejected.contains(&slot.key);
         let replaces = match &found {
-            Some(Lookup::Found(offer)) => Some(Blob::of(&offer.record)),
+            Some(Lookup::Found(entry)) => Some(Blob::of(&entry.record)),
             _ => None,
         };
-        let mend = match found {
+        let overwrite = match found {
             // What was evicted may be this very result, so only a new run takes its place.
             Some(Lookup::Evicted) if done.cached => return Ok(()),
-            Some(Lookup::Absent) => is_unsound,
-            Some(Lookup::Found(offer)) if !is_unsound => match slot.judge(&offer) {
-                Ok(theirs) if done.cached && !self.is_better(&ours, &theirs, &offer) => {
-                    let same = theirs.outputs == ours.outputs;
+            Some(Lookup::Absent) => is_rejected,
+            Some(Lookup::Found(entry)) if !is_rejected => match slot.checked_record(&entry) {
+                Ok(theirs) if done.cached && !self.is_better(&ours, &theirs, &entry) => {
+                    if theirs.outputs != ours.outputs {
+                        return Ok(());
+                    }
+                    // The entry stays, and gets back any blob that the server has_met dropped.
                     let log = (theirs.log == ours.log).then_some(ours.log);
-                    return if same {
-                        self.cache.supply(slot.job, &done.outputs, log, false)
-                    } else {
-                        Ok(())
-                    };
+                    return self.cache.upload(slot.job, &done.outputs, log, false);
                 }
-                judged => judged.is_err(),
+                checked => checked.is_err(),
             },
             _ => true,
         };
         let record = ours.bytes();
         let sign = |signer: &Mutex<Signer>| Envelope::sign(&signer.lock(), PAYLOAD_TYPE, record.clone());
         let signature = self.signer.as_ref().map(sign).transpose()?.map(|envelope| envelope.bytes());
-        let parcel = Parcel {
+        let entry = NewEntry {
             record: &record,
             signature: signature.as_deref(),
             outputs: &done.outputs,
             log: ours.log,
             replaces,
         };
-        self.cache.push(slot.job, slot.key, &parcel, mend)?;
-        self.note(slot.key, "pushed", started);
+        self.cache.push(slot.job, slot.key, &entry, overwrite)?;
+        self.record_transfer(slot.key, "pushed", started);
         Ok(())
     }
 
-    fn is_better(&self, ours: &Record, theirs: &Record, offer: &Offer) -> bool {
-        (self.signer.is_some() && offer.signature.is_none()) || (theirs.incremental && !ours.incremental)
+    fn is_better(&self, ours: &Record, theirs: &Record, entry: &FoundEntry) -> bool {
+        (self.signer.is_some() && entry.signature.is_none()) || (theirs.incremental && !ours.incremental)
     }
 
-    fn note(&self, key: ResultKey, direction: &'static str, started: Instant) {
-        self.state
-            .lock()
-            .transfers
-            .insert(key, Transfer { direction, seconds: started.elapsed().as_secs_f64() });
+    fn record_transfer(&self, key: ResultKey, direction: &'static str, started: Instant) {
+        let seconds = started.elapsed().as_secs_f64();
+        self.state.lock().transfers.insert(key, Transfer { direction, seconds });
     }
 
     fn give_up(&self, error: &Error) {
-        if !self.has(Trouble::Unwritable) {
-            self.warn(
-                Trouble::Down,
-                &format!("going on without the shared cache {}", self.cache.address()),
-                error,
-            );
+        if !self.has_met(Problem::Unwritable) {
+            let what = format!("going on without the shared cache {}", self.cache.address());
+            self.warn(Problem::Down, &what, error);
         }
     }
 
-    fn warn(&self, trouble: Trouble, what: &str, error: &Error) {
+    fn warn(&self, problem: Problem, what: &str, error: &Error) {
         let cause: Vec<&str> =
             error.message.lines().take(1).chain(error.hints.iter().map(String::as_str)).collect();
-        // A server's words must not drive the terminal.
+        // A server's text must not send control characters to the terminal.
         let text = format!("{what}: {}", cause.join("; ")).replace(char::is_control, " ");
-        if error.cause != Cause::Cancelled && self.state.lock().troubles.insert(trouble) {
+        if error.cause != Cause::Cancelled && self.state.lock().problems.insert(problem) {
             self.events.warning(&text);
         } else {
             tracing::debug!("{text}");

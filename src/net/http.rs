@@ -1,4 +1,4 @@
-//! One HTTP exchange, with its redirects, its login and its retries.
+//! An HTTP client that follows redirects, logs in and retries. Its calls block.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -8,28 +8,31 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Method, Response, StatusCode};
+use reqwest::{Method, Response, StatusCode};
 use url::{Host, Url};
 
-use super::fetch::Fetcher;
+use super::retry::RetryPolicy;
+use super::transfer::{read_chunks, unavailable};
+use super::{certificate_hint, root_cause, tls_cause, tokio};
 use crate::base::{Error, IoContext, Result};
-use crate::net::tokio;
+use crate::store::Context;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-/// For silence, not for a whole download.
+/// How long a server may send nothing. A whole download may take longer.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A server sends nothing while it receives and checks an upload; keep-alives find a dead one sooner.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
-pub(super) const RETRIES: u32 = 4;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: u32 = 10;
+pub(super) const RETRY: RetryPolicy = RetryPolicy::exponential(4, 3, MAX_RETRY_AFTER);
 
-/// The Authorization header for `NAME:PASSWORD`.
-pub fn basic_header(login: impl AsRef<[u8]>) -> HeaderValue {
-    let text = format!("Basic {}", BASE64_STANDARD.encode(login));
-    let mut header = HeaderValue::try_from(text).expect("base64 is plain text");
-    header.set_sensitive(true);
-    header
+#[derive(Clone)]
+pub struct Client {
+    cx: Context,
+    /// By whether the server is on loopback, and then by whether it speaks plain HTTP. On loopback no proxy
+    /// is used, and plain HTTP there needs no trust store, which is slow to load.
+    pools: Arc<[[OnceLock<Result<reqwest::Client>>; 2]; 2]>,
+    login: Option<Arc<dyn Login>>,
 }
 
 /// Supplies credentials. It is never asked about another server that a redirect leads to.
@@ -41,7 +44,6 @@ pub trait Login: Send + Sync {
     fn answer(&self, url: &Url, challenge: &HeaderMap) -> Result<bool>;
 }
 
-#[derive(Clone)]
 pub struct Request {
     method: Method,
     url: Url,
@@ -49,18 +51,37 @@ pub struct Request {
     body: Body,
 }
 
-#[derive(Clone)]
 enum Body {
     None,
     Bytes(Bytes),
     File(PathBuf),
-    Stream(u64, Arc<dyn Fn() -> Result<reqwest::Body> + Send + Sync>),
+    Stream(u64, Box<dyn Fn() -> Result<reqwest::Body>>),
 }
 
-#[derive(Default)]
-pub(super) struct Clients {
-    /// Plain HTTP to this machine needs neither a proxy nor the trust store, which is slow to load.
-    by_route: [[OnceLock<Result<Client>>; 2]; 2],
+/// Why a request got no response. No message names the URL.
+pub enum SendError {
+    /// No connection could be made, or the server is silent.
+    Unreachable(Error),
+    /// The server answered the TLS handshake with something else, such as plain HTTP.
+    NotTls(Error),
+    /// The connection broke.
+    Interrupted(Error),
+    /// Another try would not help.
+    Final(Error),
+}
+
+impl From<Error> for SendError {
+    fn from(error: Error) -> Self {
+        Self::Final(error)
+    }
+}
+
+impl From<SendError> for Error {
+    fn from(failure: SendError) -> Self {
+        use SendError::{Final, Interrupted, NotTls, Unreachable};
+        let (Unreachable(error) | NotTls(error) | Interrupted(error) | Final(error)) = failure;
+        error
+    }
 }
 
 impl Request {
@@ -86,13 +107,24 @@ impl Request {
 
     /// `open` gives the `size` bytes anew for each try.
     #[must_use]
-    pub fn stream(self, size: u64, open: impl Fn() -> Result<reqwest::Body> + Send + Sync + 'static) -> Self {
-        Self { body: Body::Stream(size, Arc::new(open)), ..self }
+    pub fn stream(self, size: u64, open: impl Fn() -> Result<reqwest::Body> + 'static) -> Self {
+        Self { body: Body::Stream(size, Box::new(open)), ..self }
     }
 }
 
-impl Clients {
-    fn get(&self, url: &Url) -> Result<Client> {
+impl Client {
+    /// Costs nothing until the first request.
+    pub fn new(cx: &Context) -> Self {
+        Self { cx: cx.clone(), pools: Arc::default(), login: None }
+    }
+
+    #[must_use]
+    pub fn with_login(&self, login: Arc<dyn Login>) -> Self {
+        Self { login: Some(login), ..self.clone() }
+    }
+
+    /// The underlying client for the server of `url`. It follows no redirect.
+    pub fn raw(&self, url: &Url) -> Result<reqwest::Client> {
         let (local, plain) = (is_loopback(url), url.scheme() == "http");
         let build = || {
             // Fails only if a provider is installed already.
@@ -101,7 +133,7 @@ impl Clients {
                 reason = "ring needs only a C compiler; it lacks post-quantum key exchange"
             )]
             drop(rustls::crypto::ring::default_provider().install_default());
-            let mut builder = Client::builder()
+            let mut builder = reqwest::Client::builder()
                 .user_agent(concat!("hermetic/", env!("CARGO_PKG_VERSION")))
                 .redirect(reqwest::redirect::Policy::none())
                 .connect_timeout(CONNECT_TIMEOUT);
@@ -113,94 +145,61 @@ impl Clients {
             }
             builder
                 .build()
-                .map_err(|cause| Error::machine(format!("cannot set up HTTPS: {}", root_cause(&cause))))
+                .map_err(|cause| unavailable(format!("cannot set up HTTPS: {}", root_cause(&cause))))
         };
-        self.by_route[usize::from(local)][usize::from(plain)].get_or_init(build).clone()
-    }
-}
-
-impl Fetcher {
-    /// For a library that makes its own requests to the server of `url`. It follows no redirect.
-    pub fn client(&self, url: &Url) -> Result<Client> {
-        self.clients.get(url)
+        self.pools[usize::from(local)][usize::from(plain)].get_or_init(build).clone()
     }
 
-    /// Tries again after a failed connection, a 408, a 429 or a 5xx, so `request` must be safe to repeat;
-    /// the upload of a file is not repeated.
-    /// An error does not name the URL; any status that is left is the caller's to judge.
-    pub fn send(&self, request: &Request) -> Result<Response> {
+    /// Tries again after a failed connection, a 408, a 429 or a 5xx, so `request` must be safe to repeat.
+    /// The upload of a file is not repeated. The caller judges the status of the last response.
+    pub fn send(&self, request: &Request) -> Result<Response, SendError> {
         if self.cx.offline {
-            return Err(Error::machine("--offline forbids using the network"));
+            return Err(unavailable("--offline forbids using the network").into());
         }
-        let (mut retries, mut logins) = (0, 0);
+        let (mut retries, mut logins) = (RETRY.start(&self.cx.cancel), 0);
         loop {
-            let outcome = self.follow(request)?;
-            let wait = match &outcome {
+            let outcome = self.follow_redirects(request);
+            let pause = match &outcome {
                 Ok(response) if response.status() == StatusCode::UNAUTHORIZED => {
                     logins += 1;
                     let ours = logins <= 2 && response.url().origin() == request.url.origin();
                     match &self.login {
                         Some(login) if ours && login.answer(&request.url, response.headers())? => continue,
-                        _ => None,
+                        _ => return outcome,
                     }
                 }
                 Ok(response) if matches!(response.status().as_u16(), 408 | 429 | 500 | 502..=504) => {
-                    let asked = text(response, header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
-                    Some(asked.map_or(backoff(retries), Duration::from_secs))
-                        .filter(|wait| *wait <= MAX_RETRY_AFTER)
+                    let asked = header_text(response, "retry-after").and_then(|seconds| seconds.parse().ok());
+                    asked.map_or(retries.next_pause(), Duration::from_secs)
                 }
-                Ok(_) => None,
-                // A server that is down or silent gets one more chance, so that the next mirror is reached soon.
-                Err(failure) => (retries == 0 || !failure.lasting).then(|| backoff(retries)),
+                Ok(_) | Err(SendError::Final(_)) => return outcome,
+                // A server that is down or silent gets only one retry, so that the next mirror is reached soon.
+                Err(SendError::Unreachable(_) | SendError::NotTls(_)) if retries.used() > 0 => {
+                    return outcome;
+                }
+                Err(_) => retries.next_pause(),
             };
-            match wait {
-                Some(wait) if retries < RETRIES && !matches!(request.body, Body::File(_)) => {
-                    self.pause(wait)?
-                }
-                _ => return outcome.map_err(|failure| failure.error),
+            if !retries.any_left() || pause > MAX_RETRY_AFTER || matches!(request.body, Body::File(_)) {
+                return outcome;
             }
-            retries += 1;
+            retries.wait_for(pause)?;
         }
     }
 
-    /// The whole body of a response that should be small.
-    pub fn body(&self, mut response: Response, limit: usize) -> Result<Vec<u8>> {
-        let mut body = Vec::new();
-        while let Some(chunk) = next_chunk(&mut response)? {
-            if body.len() + chunk.len() > limit {
-                return Err(Error::input(format!(
-                    "the reply is larger than the limit of {} KiB",
-                    limit >> 10
-                )));
-            }
-            body.extend(chunk);
-        }
-        Ok(body)
-    }
-
-    pub(super) fn pause(&self, time: Duration) -> Result<()> {
-        std::thread::sleep(time);
-        self.cx.cancel.check()
-    }
-
-    /// The outer error is final; the inner one may pass.
-    fn follow(&self, request: &Request) -> Result<Result<Response, Failure>> {
+    fn follow_redirects(&self, request: &Request) -> Result<Response, SendError> {
         let mut url = request.url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let response = match self.exchange(request, &url)? {
-                Ok(response) => response,
-                failed => return Ok(failed),
-            };
-            let next = text(&response, header::LOCATION).and_then(|location| url.join(location).ok());
+            let response = self.exchange(request, &url)?;
+            let next = header_text(&response, "location").and_then(|location| url.join(location).ok());
             let (Some(next), 301..=303 | 307 | 308) = (next, response.status().as_u16()) else {
-                return Ok(Ok(response));
+                return Ok(response);
             };
             let refusal = if next.scheme() != "https" && next.scheme() != url.scheme() {
                 "is less secure"
             } else if !request.method.is_safe()
                 && (response.status() == StatusCode::SEE_OTHER || last_name(&next) != last_name(&url))
             {
-                // What has only moved keeps its name. Anything else must not be sent the request.
+                // A file that has only moved keeps its name. No other page may be sent a write.
                 "is another page, perhaps for logging in"
             } else if matches!(request.body, Body::Bytes(_)) && next.origin() != url.origin() {
                 // Such a body may be a refresh token.
@@ -209,18 +208,17 @@ impl Fetcher {
                 url = next;
                 continue;
             };
-            return Err(Error::machine(format!(
-                "the server redirects to {}, which {refusal}",
-                redacted(&next)
-            )));
+            return Err(
+                unavailable(format!("the server redirects to {}, which {refusal}", redacted(&next))).into()
+            );
         }
-        Err(Error::machine(format!("the server redirects more than {MAX_REDIRECTS} times")))
+        Err(unavailable(format!("the server redirects more than {MAX_REDIRECTS} times")).into())
     }
 
-    fn exchange(&self, request: &Request, url: &Url) -> Result<Result<Response, Failure>> {
+    fn exchange(&self, request: &Request, url: &Url) -> Result<Response, SendError> {
         tracing::debug!("{} {}", request.method, redacted(url));
         if !matches!(url.scheme(), "https" | "http") {
-            return Err(Error::input("only https://, http:// and file:// addresses can be fetched"));
+            return Err(Error::input("only https://, http:// and file:// addresses can be fetched").into());
         }
         let mut headers = request.headers.clone();
         if url.origin() != request.url.origin() {
@@ -233,8 +231,8 @@ impl Fetcher {
         {
             headers.insert(header::AUTHORIZATION, value);
         }
-        let builder = self.clients.get(url)?.request(request.method.clone(), url.clone()).headers(headers);
-        let (builder, patience) = match &request.body {
+        let builder = self.raw(url)?.request(request.method.clone(), url.clone()).headers(headers);
+        let (builder, timeout) = match &request.body {
             Body::None => (builder, SILENCE_TIMEOUT),
             Body::Bytes(bytes) => {
                 (builder.header(header::CONTENT_LENGTH, bytes.len()).body(bytes.clone()), SILENCE_TIMEOUT)
@@ -245,34 +243,29 @@ impl Fetcher {
             Body::File(path) => {
                 let file = File::open(path).cannot("read", path)?;
                 let size = file.metadata().cannot("read", path)?.len();
-                (builder.header(header::CONTENT_LENGTH, size).body(stream(file)), UPLOAD_TIMEOUT)
+                let body = reqwest::Body::wrap_stream(futures_util::stream::iter(read_chunks(file)));
+                (builder.header(header::CONTENT_LENGTH, size).body(body), UPLOAD_TIMEOUT)
             }
         };
-        Ok(match tokio().block_on(async { tokio::time::timeout(patience, builder.send()).await }) {
-            Ok(Ok(response)) => Ok(response),
-            Ok(Err(cause)) => Err(Failure { lasting: cause.is_connect(), error: explain(cause) }),
-            Err(_) => Err(Failure { lasting: true, error: silent() }),
+        let sent = tokio().block_on(async { tokio::time::timeout(timeout, builder.send()).await });
+        sent.map_err(|_| SendError::Unreachable(silent()))?.map_err(|cause| match tls_cause(&cause) {
+            _ if !cause.is_connect() => SendError::Interrupted(explain(cause)),
+            Some(rustls::Error::InvalidMessage(_)) => SendError::NotTls(explain(cause)),
+            _ => SendError::Unreachable(explain(cause)),
         })
     }
 }
 
-fn last_name(url: &Url) -> Option<&str> {
-    url.path_segments()?.rfind(|name| !name.is_empty())
-}
-
-struct Failure {
-    error: Error,
-    lasting: bool,
-}
-
-fn stream(file: File) -> reqwest::Body {
-    reqwest::Body::wrap_stream(futures_util::stream::iter(std::iter::from_fn(move || {
-        let mut chunk = Vec::with_capacity(256 << 10);
-        match std::io::Read::read_to_end(&mut std::io::Read::take(&file, 256 << 10), &mut chunk) {
-            Ok(0) => None,
-            read => Some(read.map(|_| chunk)),
+/// The whole body of a response that should be small.
+pub fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = next_chunk(&mut response)? {
+        if body.len() + chunk.len() > limit {
+            return Err(Error::input(format!("the reply is larger than the limit of {} KiB", limit >> 10)));
         }
-    })))
+        body.extend(chunk);
+    }
+    Ok(body)
 }
 
 pub fn next_chunk(response: &mut Response) -> Result<Option<Bytes>> {
@@ -280,29 +273,39 @@ pub fn next_chunk(response: &mut Response) -> Result<Option<Bytes>> {
     chunk.map_err(|_| silent())?.map_err(explain)
 }
 
-pub(super) fn text(response: &Response, name: HeaderName) -> Option<&str> {
-    response.headers().get(name)?.to_str().ok()
-}
-
-pub(super) fn backoff(retries: u32) -> Duration {
-    Duration::from_millis(100) * 3u32.pow(retries)
-}
-
 fn silent() -> Error {
-    Error::machine("the server has stopped answering")
+    unavailable("the server has stopped answering")
 }
 
 fn explain(cause: reqwest::Error) -> Error {
-    let cause = root_cause(&cause.without_url());
-    let error = Error::machine(&cause);
-    if cause.contains("certificate") {
-        return error.hint("to trust a private authority, add it to the system's store or set SSL_CERT_FILE");
-    }
-    error
+    let cause = cause.without_url();
+    certificate_hint(&cause).into_iter().fold(unavailable(root_cause(&cause)), Error::hint)
 }
 
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+pub fn header_text<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// A header's value that is never logged, nor sent to another server after a redirect.
+/// `None` if `text` holds a character that no header may.
+pub fn secret_header(text: &str) -> Option<HeaderValue> {
+    let mut header = HeaderValue::try_from(text).ok()?;
+    header.set_sensitive(true);
+    Some(header)
+}
+
+/// The Authorization header for `NAME:PASSWORD`.
+pub fn basic_header(login: impl AsRef<[u8]>) -> HeaderValue {
+    secret_header(&format!("Basic {}", BASE64_STANDARD.encode(login))).expect("base64 is plain text")
+}
+
+/// The last name in the path of `url`.
+pub(super) fn last_name(url: &Url) -> Option<&str> {
+    url.path_segments()?.rfind(|name| !name.is_empty())
+}
+
+pub fn has_login(url: &Url) -> bool {
+    !url.username().is_empty() || url.password().is_some()
 }
 
 pub fn is_loopback(url: &Url) -> bool {

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 
 use reqwest::header::{HeaderName, HeaderValue};
 
+use super::shared_cache::headers_from_env;
 use super::{RunFlags, pair};
 use crate::base::{Error, Result};
 use crate::build::exec::{Executor, Local, Remote, Roots, Service};
 use crate::build::shared_cache::SharedResults;
 use crate::build::{Reuse, Settings};
+use crate::net::http::secret_header;
 use crate::net::reapi::Endpoint;
 use crate::store::Context;
 
 /// How many jobs are with the service at once, unless `-j` says otherwise.
 const JOBS: usize = 64;
-/// These are no flags, since other users can read a command line.
+/// These have no flags, since other users can read a command line.
 const TOKEN: &str = "HERMETIC_EXECUTOR_TOKEN";
 const HEADERS: &str = "HERMETIC_EXECUTOR_HEADERS";
 
@@ -39,13 +41,8 @@ impl ExecutorFlags {
         refuse_local_flags(run)?;
         let mut endpoint = Endpoint::parse(url).map_err(|error| error.within("--executor"))?;
         let configured = cx.config.executor(url);
-        let variable = std::env::var(HEADERS).unwrap_or_default();
-        let lines = variable.lines().filter(|line| !line.trim().is_empty());
-        let from_file = configured.headers.iter().map(|(name, value)| Some((&name[..], &value[..])));
-        let token = std::env::var(TOKEN).ok().filter(|token| !token.is_empty());
-        let bearer = token.map(|token| format!("Bearer {}", token.trim()));
-        let from_token = bearer.iter().map(|bearer| Some(("authorization", &bearer[..])));
-        for header in from_file.chain(lines.map(|line| line.split_once('='))).chain(from_token) {
+        let from_file = configured.headers.clone().into_iter().map(Some);
+        for header in from_file.chain(headers_from_env(HEADERS, TOKEN)) {
             let (name, value) = header.and_then(parse_header).ok_or_else(|| {
                 Error::input("a header or token for the executor is not valid")
                     .hint(format!("{HEADERS} holds one NAME=VALUE on each line, in printable ASCII"))
@@ -54,8 +51,8 @@ impl ExecutorFlags {
         }
         endpoint.identity = configured.identity();
 
-        // Nobody vouches for the service's cache, so nothing from it may pass for signed, or be pushed.
-        let vouches =
+        // Results in the service's cache are unsigned, so a build that asks for signatures, or pushes, takes none.
+        let needs_trust =
             settings.signers.is_some() || settings.shared_cache.as_ref().is_some_and(SharedResults::pushes);
         settings.remote = true;
         settings.parallel = run.jobs.map_or(JOBS, usize::from);
@@ -67,7 +64,7 @@ impl ExecutorFlags {
             worker_cache: configured.worker_cache,
             worker_binary: configured.worker_binary,
             runtime: run.runtime,
-            skip_cache: vouches || settings.reuse != Reuse::Results,
+            skip_cache: needs_trust || settings.reuse != Reuse::Results,
         }))
     }
 }
@@ -79,8 +76,8 @@ pub fn open(service: Option<&Service>, run: &RunFlags) -> Box<dyn Executor> {
     }
 }
 
-fn parse_header((name, value): (&str, &str)) -> Option<(HeaderName, HeaderValue)> {
-    Some((name.trim().parse().ok()?, value.trim().parse().ok().filter(|_| value.is_ascii())?))
+fn parse_header((name, value): (String, String)) -> Option<(HeaderName, HeaderValue)> {
+    Some((name.trim().parse().ok()?, secret_header(value.trim()).filter(|_| value.is_ascii())?))
 }
 
 fn refuse_local_flags(run: &RunFlags) -> Result<()> {

@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::pair;
 use crate::base::{Error, Result};
 use crate::build::Settings;
 use crate::build::shared_cache::{NAMESPACE, Push, SharedResults};
@@ -58,10 +59,10 @@ impl CacheFlags {
             _ => Push::Nothing,
         };
         let pushes = push != Push::Nothing;
-        let key = writing.key(&config)?;
-        // Also in a build that signs nothing, since its steps could read the key.
+        let key = writing.key(config)?;
+        // The key is left out of the source even in a build that signs nothing, since its steps could read it.
         settings.skip.extend(key.clone().and_then(|file| config::private_half(file).canonicalize().ok()));
-        let address = match self.address(&config)? {
+        let address = match self.address(config)? {
             Some(address) if !(cx.offline && address.needs_network()) => address,
             _ if !pushes => return Ok(settings),
             Some(address) => return Err(Error::input(format!("--offline forbids pushing to {address}"))),
@@ -85,14 +86,10 @@ impl CacheFlags {
         if configured.is_some_and(|configured| configured.is_same_place(&address)) {
             config.headers.iter().try_for_each(|(name, value)| address.set_header(name, value))?;
         }
-        for line in variable(HEADERS).unwrap_or_default().lines().filter(|line| !line.trim().is_empty()) {
-            let pair = line.split_once('=');
+        for header in headers_from_env(HEADERS, TOKEN) {
             let (name, value) =
-                pair.ok_or_else(|| Error::input(format!("each line of {HEADERS} is NAME=VALUE")))?;
-            address.set_header(name, value)?;
-        }
-        if let Some(token) = variable(TOKEN) {
-            address.set_header("authorization", &format!("Bearer {}", token.trim()))?;
+                header.ok_or_else(|| Error::input(format!("each line of {HEADERS} is NAME=VALUE")))?;
+            address.set_header(&name, &value)?;
         }
         Ok(Some(address))
     }
@@ -116,7 +113,16 @@ pub fn no_cache(flag: &str) -> Error {
         .hint(format!("pass --remote-cache URL, or set {URL}"))
 }
 
-/// A CI service sets a secret that it withholds to the empty string.
+/// The headers that two variables give: `NAME=VALUE` on each line of one, and a bearer token in the other.
+/// A line of another form gives `None`.
+pub(super) fn headers_from_env(lines: &str, token: &str) -> Vec<Option<(String, String)>> {
+    let bearer =
+        variable(token).map(|token| Some(("authorization".into(), format!("Bearer {}", token.trim()))));
+    let lines = variable(lines).unwrap_or_default();
+    lines.lines().filter(|line| !line.trim().is_empty()).map(|line| pair(line).ok()).chain(bearer).collect()
+}
+
+/// An empty variable counts as unset, since that is how CI services withhold a secret.
 fn variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
 }

@@ -3,21 +3,32 @@
 mod netrc;
 #[cfg(test)]
 mod tests;
-mod transfer;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::fs::File;
+use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-pub use self::netrc::NetrcLogin;
-use super::http;
-pub use super::http::{Login, Request, basic_header, is_loopback, next_chunk, redacted};
-use transfer::{Meter, Miss};
+use reqwest::header::{self, HeaderValue};
+use reqwest::{Method, Response, StatusCode};
+use tempfile::NamedTempFile;
 use url::Url;
 
-use crate::base::{Blob, Cause, Digest, Error, Fault, Result};
+pub use self::netrc::NetrcLogin;
+pub use super::http::redacted;
+use super::http::{self, Login, Request, header_text, last_name, next_chunk};
+pub use super::transfer::wrong_hash;
+use super::transfer::{Meter, read_chunks, total_size, unavailable, wrong_bytes};
+use crate::base::{Blob, Cause, Digest, Error, Fault, Hashing, IoContext, Result, parallel};
 use crate::store::Context;
 
 const CONNECTIONS: usize = 6;
+/// For content whose size no lock gives.
+const MAX_UNPINNED_BYTES: u64 = 16 << 30;
+/// How far past its pinned size a file is read, so that the error can give its hash.
+const OVERRUN_BYTES: u64 = 1 << 20;
+/// A connection that brought this many new bytes before it dropped does not count against the retries.
+const PROGRESS_BYTES: u64 = 64 << 10;
 
 pub struct Download {
     /// What messages call the file.
@@ -28,11 +39,26 @@ pub struct Download {
     pub size: u64,
 }
 
-#[derive(Clone)]
 pub struct Fetcher {
-    pub(super) cx: Context,
-    pub(super) clients: Arc<http::Clients>,
-    pub(super) login: Option<Arc<dyn Login>>,
+    cx: Context,
+    pub http: http::Client,
+}
+
+/// Why one address did not give a file.
+enum Miss {
+    /// There is no such file there.
+    Absent,
+    /// The source failed; another may serve.
+    Source(Error),
+    /// No other source would help.
+    Local(Error),
+}
+
+/// What has arrived of a file so far.
+struct PartialFile {
+    file: Hashing<NamedTempFile>,
+    size: u64,
+    pinned: Option<Blob>,
 }
 
 impl Download {
@@ -44,12 +70,12 @@ impl Download {
 impl Fetcher {
     /// Costs nothing until something has to be fetched.
     pub fn new(cx: &Context) -> Self {
-        Self { cx: cx.clone(), clients: Arc::default(), login: None }
+        Self { cx: cx.clone(), http: http::Client::new(cx) }
     }
 
     #[must_use]
-    pub fn with_login(&self, login: Arc<dyn Login>) -> Self {
-        Self { login: Some(login), ..self.clone() }
+    pub fn with_login(self, login: Arc<dyn Login>) -> Self {
+        Self { http: self.http.with_login(login), ..self }
     }
 
     /// Fetches what the store lacks. A blob that was there already is not read again: whoever
@@ -72,26 +98,20 @@ impl Fetcher {
             [only] => Some(format!("fetching {}", only.label)),
             _ => Some(format!("fetching {} files", missing.len())),
         };
-        let bytes = missing.iter().fold(0u64, |sum, wanted| sum.saturating_add(wanted.size));
+        let bytes = total_size(missing.iter().map(|wanted| wanted.blob()));
         let task = task.filter(|_| !self.cx.offline).map(|label| self.cx.events.task(label, Some(bytes)));
-        let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
-        let work = || {
-            while failure.get().is_none() {
-                let index = next.fetch_add(1, Ordering::Relaxed);
-                let Some(wanted) = downloads.get(index) else { break };
-                let mut meter = Meter::new(task.as_ref(), Some(&failure));
-                if let Err(error) = self.get_one(wanted, &mut meter).and_then(|()| arrived(index)) {
-                    drop(failure.set(error));
-                }
-            }
+        // The first failure ends the downloads that are under way, and is the error of them all.
+        let failure: OnceLock<Error> = OnceLock::new();
+        let on_progress = |bytes| {
+            task.iter().for_each(|task| task.advance(bytes));
+            failure.get().cloned().map_or(Ok(()), Err)
         };
-        std::thread::scope(|scope| {
-            for _ in 1..CONNECTIONS.min(downloads.len()) {
-                scope.spawn(work);
-            }
-            work();
-        });
-        failure.into_inner().map_or(Ok(()), Err)
+        let get = |&index: &usize| {
+            self.get_one(&downloads[index], &mut Meter::new(&on_progress))
+                .and_then(|()| arrived(index))
+                .map_err(|error| failure.get_or_init(|| error).clone())
+        };
+        parallel::map(&Vec::from_iter(0..downloads.len()), CONNECTIONS, get).map(drop)
     }
 
     /// Stores content that is not pinned yet.
@@ -101,9 +121,12 @@ impl Fetcher {
 
     /// Like `download`; `None` if the server says that there is no such file.
     pub fn try_download(&self, url: &Url) -> Result<Option<Blob>> {
-        let name = url.path_segments().and_then(|mut names| names.rfind(|name| !name.is_empty()));
-        let task = self.cx.events.task(format!("fetching {}", name.unwrap_or("a file")), None);
-        match self.transfer(url, None, &mut Meter::new(Some(&task), None)) {
+        let task = self.cx.events.task(format!("fetching {}", last_name(url).unwrap_or("a file")), None);
+        let on_progress = |bytes| {
+            task.advance(bytes);
+            Ok(())
+        };
+        match self.transfer(url, None, &mut Meter::new(&on_progress)) {
             Ok(blob) => Ok(Some(blob)),
             Err(Miss::Absent) => Ok(None),
             Err(Miss::Local(error)) => Err(error),
@@ -120,46 +143,173 @@ impl Fetcher {
         if *offline && urls.is_empty() {
             return Err(not_cached(&wanted.label, wanted.digest));
         }
-        let _turn = store.file_lock(
+        let _lock = store.file_lock(
             &format!("fetch-{}", wanted.digest.hex()),
             &format!("the download of {}", wanted.label),
         )?;
         if store.has(wanted.blob()) {
-            meter.reach(wanted.size);
-            return Ok(());
+            return meter.reach(wanted.size);
         }
         let mut failures: Vec<Error> = Vec::new();
         for url in urls {
             let error = match self.transfer(url, Some(wanted.blob()), meter) {
                 Ok(_) => {
-                    for error in failures.iter().filter(|error| error.fault == Fault::Mismatch) {
+                    for error in failures.iter().filter(|error| error.cause == Cause::WrongHash) {
                         events
                             .notice(format!("{} came from another source, because of {error}", wanted.label));
                     }
                     return Ok(());
                 }
                 Err(Miss::Local(error)) => return Err(error),
-                Err(Miss::Absent) => Error::machine("it is not there"),
+                Err(Miss::Absent) => unavailable("it is not there"),
                 Err(Miss::Source(error)) => error,
             };
             failures.push(error.within(redacted(url)));
         }
         Err(none_served(format_args!("{} ({})", wanted.label, wanted.digest), failures))
     }
+
+    /// Streams one address into the store.
+    fn transfer(&self, url: &Url, pinned: Option<Blob>, meter: &mut Meter<'_>) -> Result<Blob, Miss> {
+        let part = match url.scheme() {
+            "file" => self.copy(url, pinned, meter)?,
+            _ => self.receive(url, pinned, meter)?,
+        };
+        let (file, found) = part.file.finish();
+        match pinned {
+            Some(Blob { digest, .. }) if digest != found.digest => {
+                Err(Miss::Source(wrong_hash(digest, found.digest)))
+            }
+            Some(Blob { size, .. }) if size != found.size => {
+                Err(Miss::Source(wrong_bytes(format!("it has {} bytes, not the pinned {size}", found.size))))
+            }
+            _ => {
+                self.cx.store.adopt(file.into_temp_path(), found.digest).map(|()| found).map_err(Miss::Local)
+            }
+        }
+    }
+
+    fn start(&self, pinned: Option<Blob>) -> Result<PartialFile, Miss> {
+        Ok(PartialFile {
+            file: Hashing::new(self.cx.store.temp_file().map_err(Miss::Local)?),
+            size: 0,
+            pinned,
+        })
+    }
+
+    fn copy(&self, url: &Url, pinned: Option<Blob>, meter: &mut Meter<'_>) -> Result<PartialFile, Miss> {
+        let failed = |cause: io::Error| match cause.kind() {
+            io::ErrorKind::NotFound => Miss::Absent,
+            _ => Miss::Source(unavailable(cause.to_string())),
+        };
+        let path = url
+            .to_file_path()
+            .map_err(|()| Miss::Source(Error::input("it is not a path of this machine")))?;
+        let (file, mut part) = (File::open(path).map_err(failed)?, self.start(pinned)?);
+        for chunk in read_chunks(file) {
+            part.append(&chunk.map_err(failed)?, meter)?;
+        }
+        Ok(part)
+    }
+
+    /// Resumes the download where a connection dropped.
+    fn receive(&self, url: &Url, pinned: Option<Blob>, meter: &mut Meter<'_>) -> Result<PartialFile, Miss> {
+        let mut part = self.start(pinned)?;
+        let (mut retries, mut furthest) = (http::RETRY.start(&self.cx.cancel), 0);
+        // No hash would show that two versions of an unpinned file were spliced, so one is resumed only by its ETag.
+        let mut version: Option<HeaderValue> = None;
+        loop {
+            let mut request = Request::new(Method::GET, url.clone());
+            let resuming = part.size > 0 && (pinned.is_some() || version.is_some());
+            if resuming {
+                let range = format!("bytes={}-", part.size).try_into().expect("digits suit a header");
+                request = request.header(header::RANGE, range);
+                if let Some(version) = version.clone() {
+                    request = request.header(header::IF_RANGE, version);
+                }
+            }
+            let mut response = self.http.send(&request).map_err(|failure| Miss::Source(failure.into()))?;
+            let continues = header_text(&response, "content-range")
+                .is_some_and(|range| range.starts_with(&format!("bytes {}-", part.size)));
+            match response.status() {
+                StatusCode::PARTIAL_CONTENT if resuming && continues => {}
+                StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE
+                    if resuming && retries.any_left() =>
+                {
+                    retries.wait_for(Duration::ZERO).map_err(Miss::Local)?;
+                    part = self.start(pinned)?;
+                    continue;
+                }
+                StatusCode::OK => {
+                    if part.size > 0 {
+                        part = self.start(pinned)?;
+                    }
+                    let tag = response.headers().get(header::ETAG).cloned();
+                    version = tag.filter(|tag| pinned.is_none() && !tag.as_bytes().starts_with(b"W/"));
+                }
+                StatusCode::NOT_FOUND | StatusCode::GONE => return Err(Miss::Absent),
+                status => return Err(Miss::Source(unavailable(format!("the server answers {status}")))),
+            }
+            let dropped = loop {
+                match next_chunk(&mut response) {
+                    Ok(Some(chunk)) => part.append(&chunk, meter)?,
+                    // With no length given, a cut connection looks like the end.
+                    Ok(None)
+                        if !has_length(&response) && pinned.is_some_and(|blob| part.size < blob.size) =>
+                    {
+                        break unavailable("it ended early");
+                    }
+                    Ok(None) => return Ok(part),
+                    Err(error) => break error,
+                }
+            };
+            if part.size >= furthest + PROGRESS_BYTES {
+                furthest = part.size;
+                retries.reset();
+            } else if !retries.any_left() {
+                return Err(Miss::Source(dropped.within("the connection keeps dropping")));
+            }
+            retries.wait().map_err(Miss::Local)?;
+        }
+    }
+}
+
+impl PartialFile {
+    fn append(&mut self, bytes: &[u8], meter: &mut Meter<'_>) -> Result<(), Miss> {
+        self.size += bytes.len() as u64;
+        match self.pinned {
+            Some(Blob { size, .. }) if self.size > size.saturating_add(OVERRUN_BYTES) => {
+                return Err(Miss::Source(wrong_bytes(format!(
+                    "it is far longer than the pinned {size} bytes"
+                ))));
+            }
+            None if self.size > MAX_UNPINNED_BYTES => {
+                return Err(Miss::Source(Error::input("it is larger than the limit of 16 GiB")));
+            }
+            _ => meter.reach(self.size).map_err(Miss::Local)?,
+        }
+        self.file.write_all(bytes).cannot("write to", "the cache").map_err(Miss::Local)
+    }
+}
+
+fn has_length(response: &Response) -> bool {
+    [header::CONTENT_LENGTH, header::TRANSFER_ENCODING]
+        .iter()
+        .any(|name| response.headers().contains_key(name))
 }
 
 /// The error for a miss under `--offline`.
 pub fn not_cached(label: &str, digest: Digest) -> Error {
-    Error::machine(format!("{label} ({digest}) is not in the cache, and --offline forbids fetching it"))
+    unavailable(format!("{label} ({digest}) is not in the cache, and --offline forbids fetching it"))
         .hint("run `hermetic fetch`, or this command without --offline, while online")
 }
 
-/// One error from what each source of a pinned file answered. Wrong bytes outrank no bytes.
+/// One error from what each source of a pinned file answered. It is a mismatch if any sent wrong bytes.
 pub fn none_served(label: impl std::fmt::Display, failures: Vec<Error>) -> Error {
-    let mut error = Error::machine(format!("cannot fetch {label}")).because(Cause::Unavailable);
+    let mut error = unavailable(format!("cannot fetch {label}"));
     for failure in failures {
         error.message += &format!("\n  {}", failure.message.replace('\n', "\n  "));
-        if failure.fault == Fault::Mismatch {
+        if failure.cause == Cause::WrongHash {
             error = error.blame(Fault::Mismatch).because(Cause::WrongHash);
         }
         for hint in failure.hints {
@@ -169,10 +319,4 @@ pub fn none_served(label: impl std::fmt::Display, failures: Vec<Error>) -> Error
         }
     }
     error
-}
-
-/// The error for bytes that are not the pinned ones.
-pub fn wrong_hash(expected: Digest, found: Digest) -> Error {
-    Error::mismatch(format!("the hash does not match\n  expected {expected}\n  found    {found}"))
-        .because(Cause::WrongHash)
 }

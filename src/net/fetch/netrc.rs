@@ -4,8 +4,8 @@ use netrc::Netrc;
 use reqwest::header::{HeaderMap, HeaderValue};
 use url::Url;
 
-use super::{Login, basic_header};
 use crate::base::{Events, Result};
+use crate::net::http::{Login, basic_header};
 
 pub struct NetrcLogin(Netrc);
 

@@ -14,7 +14,7 @@ fn context(offline: bool) -> (tempfile::TempDir, Context) {
     (temp, Context::quiet(&store, offline))
 }
 
-/// Gives each reply to one connection, and then the requests that it saw.
+/// Answers one connection with each reply. The thread returns the requests that it saw.
 fn serve(replies: &'static [&str]) -> (Url, std::thread::JoinHandle<Vec<String>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://me:secret@{}/t/secret/f?key=secret", listener.local_addr().unwrap());
@@ -47,9 +47,11 @@ fn files_are_tried_in_turn_even_offline() {
         })
         .unwrap();
     assert_eq!((seen.into_inner(), cx.store.read_blob(twice[0].digest).unwrap()), (3, b"right".into()));
-    assert_eq!(fetcher.get(&[download("other", &[&present, &absent])]).unwrap_err().fault, Fault::Mismatch);
+    let wrong = fetcher.get(&[download("other", &[&present, &absent])]).unwrap_err();
+    assert_eq!((wrong.exit_code(), wrong.cause), (3, Cause::WrongHash));
     let miss = fetcher.get(&[download("other", &[&"http://127.0.0.1:1/".parse().unwrap()])]).unwrap_err();
-    assert!(miss.fault == Fault::Machine && miss.message.starts_with("thing"), "{miss}");
+    assert_eq!((miss.exit_code(), miss.cause), (4, Cause::Unavailable));
+    assert!(miss.message.starts_with("thing"), "{miss}");
 }
 
 #[test]
@@ -63,6 +65,7 @@ fn secrets_in_an_address_are_sent_and_never_shown() {
     assert!(server.join().unwrap()[0].contains("Basic bWU6c2VjcmV0"));
     errors.push(fetcher.download(&url).unwrap_err());
     for error in errors {
+        assert_eq!(error.cause == Cause::Unavailable, error.exit_code() == 4, "{error}");
         assert!(error.message.contains("/t/***/f") && !error.message.contains("secret"), "{error}");
     }
 }

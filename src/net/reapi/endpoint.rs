@@ -1,4 +1,4 @@
-//! Where a service is, and how a connection to it is made and vouched for.
+//! Where a service is, and how a connection to it is made and authenticated.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,31 +13,30 @@ use tonic::transport::{Channel, ClientTlsConfig, Identity};
 use url::Url;
 
 use super::api;
-use super::status::root_cause;
 use crate::base::{Error, IoContext, Result};
-use crate::net::fetch::redacted;
-use crate::net::tokio;
+use crate::net::http::{has_login, redacted};
+use crate::net::{root_cause, tokio};
 
 /// gRPC servers hang up on a client that pings more often than every five minutes.
-const PING: Duration = Duration::from_secs(330);
-const TCP_PROBE: Duration = Duration::from_secs(20);
+const PING_INTERVAL: Duration = Duration::from_secs(330);
+const TCP_KEEPALIVE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Endpoint {
     url: Url,
-    /// Sent with every call.
+    /// Sent with every call. Each is marked as sensitive.
     pub headers: HeaderMap,
     /// The PEM files of a client certificate and of its key.
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
-pub type Connection = InterceptedService<Channel, Stamp>;
+pub type Connection = InterceptedService<Channel, AddHeaders>;
 
 /// Adds the headers to a call.
 #[derive(Clone)]
-pub struct Stamp(Arc<HeaderMap>);
+pub struct AddHeaders(Arc<HeaderMap>);
 
-impl Interceptor for Stamp {
+impl Interceptor for AddHeaders {
     fn call(&mut self, mut request: tonic::Request<()>) -> Result<tonic::Request<()>, tonic::Status> {
         // The request's own headers, such as its content type, win over the user's.
         let mut headers = HeaderMap::clone(&self.0);
@@ -56,7 +55,7 @@ impl Endpoint {
         let url =
             Url::parse(text).ok().filter(|url| matches!(url.scheme(), "grpc" | "grpcs") && url.has_host());
         let url = url.ok_or_else(|| bad("this is not the address of a gRPC service"))?;
-        if !url.username().is_empty() || url.password().is_some() {
+        if has_login(&url) {
             return Err(bad("a gRPC address holds no login; send it in a header"));
         }
         if url.query().is_some() || url.fragment().is_some() || url.path().contains('%') {
@@ -82,10 +81,10 @@ impl Endpoint {
         let mut channel = Channel::from_shared(format!("{}://{host}", if secure { "https" } else { "http" }))
             .map_err(|cause| Error::input(cause.to_string()))?
             .connect_timeout(timeout)
-            .tcp_keepalive(Some(TCP_PROBE))
-            .tcp_keepalive_interval(Some(TCP_PROBE))
+            .tcp_keepalive(Some(TCP_KEEPALIVE))
+            .tcp_keepalive_interval(Some(TCP_KEEPALIVE))
             .tcp_keepalive_retries(Some(3))
-            .http2_keep_alive_interval(PING)
+            .http2_keep_alive_interval(PING_INTERVAL)
             .initial_stream_window_size(4 << 20)
             .initial_connection_window_size(32 << 20);
         if secure {
@@ -94,9 +93,9 @@ impl Endpoint {
         } else if self.identity.is_some() {
             return Err(Error::input("a client certificate needs TLS").hint("use a grpcs:// address"));
         }
-        let stamp = Stamp(Arc::new(self.metadata().into_headers()));
+        let headers = AddHeaders(Arc::new(self.metadata().into_headers()));
         let _runtime = tokio().enter();
-        let connect = || InterceptedService::new(channel.connect_lazy(), stamp.clone());
+        let connect = || InterceptedService::new(channel.connect_lazy(), headers.clone());
         Ok((connect(), connect()))
     }
 
@@ -109,8 +108,6 @@ impl Endpoint {
     }
 
     fn metadata(&self) -> MetadataMap {
-        let mut headers = self.headers.clone();
-        headers.values_mut().for_each(|value| value.set_sensitive(true));
         let tool =
             api::ToolDetails { tool_name: "hermetic".into(), tool_version: env!("CARGO_PKG_VERSION").into() };
         let about = api::RequestMetadata {
@@ -118,7 +115,7 @@ impl Endpoint {
             tool_invocation_id: uuid(),
             ..Default::default()
         };
-        let mut metadata = MetadataMap::from_headers(headers);
+        let mut metadata = MetadataMap::from_headers(self.headers.clone());
         metadata.insert_bin(
             "build.bazel.remote.execution.v2.requestmetadata-bin",
             MetadataValue::from_bytes(&about.encode_to_vec()),

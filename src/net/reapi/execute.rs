@@ -7,21 +7,22 @@ use bazel_remote_apis::google::longrunning::{CancelOperationRequest, Operation, 
 use prost::Message;
 use tonic::{Code, Status};
 
+use super::api;
 use super::api::execution_client::ExecutionClient;
 use super::api::execution_stage::Value as Stage;
-use super::status::{check, explain, may_pass};
-use super::{Client, MAX_ANSWER, api, to_wire};
+use super::client::{Client, MAX_ANSWER, to_wire};
+use super::status::{check, explain, is_transient};
 use crate::base::{Blob, Cause, Error, Result};
 use crate::net::tokio;
 
-/// How long an interrupted build waits to tell the server.
-const FAREWELL: Duration = Duration::from_secs(4);
-/// A wait that lasted this long was sound, so its loss starts a new count of failures.
-const SOUND_WAIT: Duration = Duration::from_secs(5);
+/// How long an interrupted build waits for the server to take its cancel.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(4);
+/// A connection that lasted this long before it was lost does not count against the retries.
+const STABLE_CONNECTION: Duration = Duration::from_secs(5);
 
 pub struct Execution {
-    pub ending: Ending,
-    /// Unless it `Ran`, this holds at most what was printed.
+    pub status: ExecutionStatus,
+    /// Unless the command `Exited`, this holds at most what was printed.
     pub result: api::ActionResult,
     /// The server ran nothing, and gave an earlier result.
     pub cached: bool,
@@ -29,12 +30,12 @@ pub struct Execution {
     pub message: String,
 }
 
-pub enum Ending {
-    /// The command exited, well or badly.
-    Ran,
+pub enum ExecutionStatus {
+    /// With any exit code.
+    Exited,
     TimedOut,
-    /// A missing blob, a lost worker or the like: it may be mended or may pass.
-    Mishap(Error),
+    /// A missing blob, a lost worker or the like: another submission may succeed.
+    Retryable(Error),
 }
 
 impl Client {
@@ -50,7 +51,7 @@ impl Client {
     /// Runs an action that has been uploaded with all its inputs. `on_run` is called whenever the
     /// server says that a worker has it. A cancel is passed on to the server.
     pub fn execute(&self, action: Blob, skip_cache: bool, on_run: &mut dyn FnMut()) -> Result<Execution> {
-        // Keeps the process from exiting on a signal before the server has been told.
+        // Keeps the process from exiting on a signal before the server has been answer.
         let _guard = self.cx.cancel.guard(|| {})?;
         let request = api::ExecuteRequest {
             instance_name: self.endpoint.instance(),
@@ -74,12 +75,10 @@ impl Client {
         name: &mut Option<String>,
         on_run: &mut dyn FnMut(),
     ) -> Result<Execution> {
-        let mut tries = self.tries();
-        loop {
+        let mut client = ExecutionClient::new(self.execution.clone()).max_decoding_message_size(MAX_ANSWER);
+        self.with_retries(async |retries| {
             let (started, mut answered) = (Instant::now(), false);
-            let waited = self.block(async {
-                let mut client =
-                    ExecutionClient::new(self.execution.clone()).max_decoding_message_size(MAX_ANSWER);
+            let wait = async {
                 let mut updates = match name.clone() {
                     Some(name) => client.wait_execution(api::WaitExecutionRequest { name }).await?,
                     None => client.execute(request.clone()).await?,
@@ -95,34 +94,32 @@ impl Client {
                     *name = Some(update.name).filter(|name| !name.is_empty());
                 }
                 Err(Status::unavailable("it hung up before the job had ended"))
-            })?;
-            let status = match waited {
-                Ok(done) => return conclude(done),
-                Err(status) => status,
             };
-            // A server that has forgotten the operation is asked anew, by the caller.
-            if matches!(status.code(), Code::NotFound | Code::FailedPrecondition) {
-                let ending = Ending::Mishap(explain(&status));
-                return Ok(Execution {
-                    ending,
+            match wait.await {
+                Ok(done) => Ok(conclude(done)?),
+                Err(status) if needs_resubmitting(&status) => Ok(Execution {
+                    status: ExecutionStatus::Retryable(explain(&status)),
                     result: Default::default(),
                     cached: false,
                     message: String::new(),
-                });
+                }),
+                Err(status) => {
+                    if answered && started.elapsed() >= STABLE_CONNECTION {
+                        retries.reset();
+                    }
+                    Err(status.into())
+                }
             }
-            if answered && started.elapsed() >= SOUND_WAIT {
-                tries.progressed();
-            }
-            tries.failed(&status)?;
-        }
+        })
     }
 
     fn cancel(&self, name: String) {
         let mut client = OperationsClient::new(self.storage.clone());
-        let told = tokio().block_on(async {
-            tokio::time::timeout(FAREWELL, client.cancel_operation(CancelOperationRequest { name })).await
+        let answer = tokio().block_on(async {
+            tokio::time::timeout(CANCEL_TIMEOUT, client.cancel_operation(CancelOperationRequest { name }))
+                .await
         });
-        let cause = match told {
+        let cause = match answer {
             Ok(Ok(_)) => return,
             Ok(Err(status)) if status.code() == Code::NotFound => return,
             Ok(Err(status)) => explain(&status).message,
@@ -130,6 +127,11 @@ impl Client {
         };
         self.cx.events.notice(format!("a job may still be running on {}: {cause}", self.endpoint));
     }
+}
+
+/// The server has forgotten the operation, or lacks one of its inputs.
+fn needs_resubmitting(status: &Status) -> bool {
+    matches!(status.code(), Code::NotFound | Code::FailedPrecondition)
 }
 
 fn stage(update: &Operation) -> Option<Stage> {
@@ -147,21 +149,22 @@ fn conclude(done: Operation) -> Result<Execution> {
     };
     let response =
         response.ok_or_else(|| Error::machine("it ended a job with an answer that cannot be read"))?;
-    let ending = match check(response.status) {
+    let status = match check(response.status) {
         Ok(()) if response.result.is_none() => {
-            Ending::Mishap(Error::machine("it ended a job with no result"))
+            ExecutionStatus::Retryable(Error::machine("it ended a job with no result"))
         }
-        Ok(()) => Ending::Ran,
+        Ok(()) => ExecutionStatus::Exited,
         Err(status) => match status.code() {
-            Code::DeadlineExceeded => Ending::TimedOut,
+            Code::DeadlineExceeded => ExecutionStatus::TimedOut,
             Code::Cancelled => return Err(Error::machine("the job was cancelled there")),
-            Code::NotFound | Code::FailedPrecondition => Ending::Mishap(explain(&status)),
-            _ if may_pass(&status) => Ending::Mishap(explain(&status)),
+            _ if needs_resubmitting(&status) || is_transient(&status) => {
+                ExecutionStatus::Retryable(explain(&status))
+            }
             _ => return Err(explain(&status)),
         },
     };
     Ok(Execution {
-        ending,
+        status,
         result: response.result.unwrap_or_default(),
         cached: response.cached_result,
         message: response.message.replace(char::is_control, " "),

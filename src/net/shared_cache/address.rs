@@ -2,73 +2,47 @@
 
 use std::fmt;
 
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::percent_decode_str;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName};
 use url::Url;
 
-use super::backend::Backend;
-use super::backends::folder::Folder;
-use super::backends::grpc::Grpc;
-use super::backends::http::Http;
-use super::backends::s3::{self, S3};
-use super::objects::Layout;
+use super::backend::{Kind, UNKNOWN_SCHEME};
+use super::backends::KINDS;
 use crate::base::{Error, Result};
-use crate::net::fetch::{basic_header, redacted};
-use crate::store::Context;
+use crate::net::http::{basic_header, has_login, redacted, secret_header};
 
 #[derive(Clone)]
 pub struct Address {
+    pub(super) kind: &'static Kind,
     /// It holds no login.
-    url: Url,
+    pub(super) url: Url,
     /// Each is marked as sensitive.
-    headers: HeaderMap,
+    pub(super) headers: HeaderMap,
 }
 
 impl Address {
     /// An error never quotes `text`, which may hold a password.
     pub fn parse(text: &str) -> Result<Self> {
-        let bad = |flaw: &dyn fmt::Display| {
-            Error::input(format!("the shared cache's address is not valid: {flaw}")).hint(
-                "it is file:///FOLDER, http(s)://HOST/PATH, s3://BUCKET/PREFIX or grpc(s)://HOST:PORT/INSTANCE",
-            )
-        };
-        let mut url = Url::parse(text).map_err(|cause| bad(&cause))?;
-        let has_login = !url.username().is_empty() || url.password().is_some();
-        match url.scheme() {
-            "file" if url.to_file_path().is_ok() && text.trim_start().starts_with("file:/") => {}
-            "file" => return Err(bad(&"the folder's path must be absolute")),
-            "s3" if has_login => return Err(bad(&"S3 takes its credentials from the AWS_ variables")),
-            "s3" | "http" | "https" | "grpc" | "grpcs" if url.has_host() => {}
-            _ => return Err(bad(&"it starts with no known scheme and host")),
+        let mut url = Url::parse(text).map_err(invalid)?;
+        let kind = KINDS.iter().find(|kind| kind.schemes.contains(&url.scheme()));
+        let kind = kind.ok_or_else(|| invalid(UNKNOWN_SCHEME))?;
+        (kind.check)(text, &url).map_err(invalid)?;
+        let mut headers = HeaderMap::new();
+        if has_login(&url) {
+            let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+            headers.insert(AUTHORIZATION, basic_header(Vec::from_iter(percent_decode_str(&login))));
+            // These fail only for an address that can have no login.
+            let _ = (url.set_username(""), url.set_password(None));
         }
-        // A `/` in a login ends the host, and the rest of the secret would be shown as a path.
-        if url.scheme() != "file" && url.path().contains('@') {
-            return Err(bad(&"its path holds an `@`; write that as %40, and a `/` in a login as %2F"));
-        }
-        if url.scheme() == "s3" {
-            s3::check(&url).map_err(|flaw| bad(&flaw))?;
-        } else if url.query().is_some() || url.fragment().is_some() {
-            return Err(bad(&"it holds a `?` or `#`; write those as %3F and %23"));
-        }
-        let login = [url.username(), ":", url.password().unwrap_or_default()].map(percent_decode).concat();
-        // These fail only for a folder, which has no login.
-        let _ = (url.set_username(""), url.set_password(None));
-        let mut address = Self { url, headers: HeaderMap::new() };
-        if has_login {
-            address.headers.insert(AUTHORIZATION, basic_header(login));
-        }
-        Ok(address)
+        Ok(Self { kind, url, headers })
     }
 
     /// An error quotes neither part, since one may have been typed for the other.
     pub fn set_header(&mut self, name: &str, value: &str) -> Result<()> {
-        let (Ok(name), Ok(mut value)) =
-            (HeaderName::try_from(name.trim()), HeaderValue::try_from(value.trim()))
-        else {
-            return Err(Error::input(
-                "a header or token for the shared cache holds a character that none may",
-            ));
-        };
-        value.set_sensitive(true);
+        let header = HeaderName::try_from(name.trim()).ok().zip(secret_header(value.trim()));
+        let (name, value) = header.ok_or_else(|| {
+            Error::input("a header or token for the shared cache holds a character that none may")
+        })?;
         self.headers.insert(name, value);
         Ok(())
     }
@@ -78,23 +52,7 @@ impl Address {
     }
 
     pub fn needs_network(&self) -> bool {
-        self.url.scheme() != "file"
-    }
-
-    /// buildbox-casd hides an entry unless each folder of its outputs is also a blob.
-    pub(super) fn wants_folders(&self) -> bool {
-        matches!(self.url.scheme(), "grpc" | "grpcs")
-    }
-
-    /// A cache that is to be written is made if it is not there, where that can be done.
-    pub(super) fn connect(&self, cx: &Context, writing: bool) -> Result<Box<dyn Backend>> {
-        let Self { url, headers } = self;
-        Ok(match url.scheme() {
-            "file" => Box::new(Layout::new(cx, Folder::open(url, writing)?)),
-            "http" | "https" => Box::new(Layout::new(cx, Http::new(cx, url, headers))),
-            "s3" => Box::new(Layout::new(cx, S3::open(cx, url)?)),
-            _ => Box::new(Grpc::open(cx, url, headers)?),
-        })
+        self.kind.needs_network
     }
 }
 
@@ -104,14 +62,9 @@ impl fmt::Display for Address {
     }
 }
 
-fn percent_decode(text: &str) -> Vec<u8> {
-    let mut pieces = text.split('%');
-    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
-    for piece in pieces {
-        match piece.get(..2).and_then(|digits| hex::decode(digits).ok()) {
-            Some(byte) => bytes.extend([&byte, &piece.as_bytes()[2..]].concat()),
-            None => bytes.extend([b"%", piece.as_bytes()].concat()),
-        }
-    }
-    bytes
+fn invalid(flaw: impl fmt::Display) -> Error {
+    let forms = Vec::from_iter(KINDS.iter().map(|kind| kind.form));
+    let (last, others) = forms.split_last().expect("there are kinds");
+    Error::input(format!("the shared cache's address is not valid: {flaw}"))
+        .hint(format!("it is {} or {last}", others.join(", ")))
 }

@@ -10,19 +10,19 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
 use prost::Message;
 
 use crate::base::{Blob, Digest, Error, Result};
 use crate::model::tree::MAX_DEPTH;
 use crate::model::{Node, Tree, TreeId};
+use crate::net::reapi::{api, from_wire, to_wire};
 
 const RECORD: &str = "result.json";
 const SIGNATURE: &str = "signature.json";
 const OUTPUTS: &str = "outputs";
 const EVICTED: &str = "hermetic cache evict";
 
-/// For each of the blobs that are read into memory.
+/// The limit on each blob of an entry's `description`, since those are read into memory.
 const MAX_BYTES: u64 = 256 << 20;
 /// Folders can repeat, so a small message could stand for any number of files.
 const MAX_PATHS: u64 = 5_000_000;
@@ -52,20 +52,23 @@ pub fn tombstone() -> api::ActionResult {
 
 impl Entry {
     pub fn encode(&self) -> api::ActionResult {
-        let digest = |blob: Blob| Some(api::Digest { hash: blob.digest.hex(), size_bytes: blob.size as i64 });
         let file = |(path, blob): (&str, Option<Blob>)| {
-            Some(api::OutputFile { path: path.to_owned(), digest: digest(blob?), ..Default::default() })
+            Some(api::OutputFile {
+                path: path.to_owned(),
+                digest: Some(to_wire(blob?)),
+                ..Default::default()
+            })
         };
         let files = [(RECORD, Some(self.record)), (SIGNATURE, self.signature)];
         let outputs = api::OutputDirectory {
             path: OUTPUTS.to_owned(),
-            tree_digest: digest(self.folders),
+            tree_digest: Some(to_wire(self.folders)),
             ..Default::default()
         };
         api::ActionResult {
             output_files: files.into_iter().filter_map(file).collect(),
             output_directories: vec![outputs],
-            stdout_digest: digest(self.log),
+            stdout_digest: Some(to_wire(self.log)),
             ..Default::default()
         }
     }
@@ -77,10 +80,7 @@ impl Entry {
         if is_evicted && result.output_files.is_empty() {
             return Ok(None);
         }
-        let blob = |digest: &Option<api::Digest>| {
-            let digest = digest.as_ref()?;
-            Some(Blob { digest: digest.hash.parse().ok()?, size: digest.size_bytes.try_into().ok()? })
-        };
+        let blob = |digest: &Option<api::Digest>| digest.as_ref().and_then(from_wire);
         let file = |path| blob(&result.output_files.iter().find(|file| file.path == path)?.digest);
         let outputs = result.output_directories.iter().find(|folder| folder.path == OUTPUTS);
         let (Some(record), Some(folders)) =
@@ -96,12 +96,13 @@ impl Entry {
         Ok(Some(entry))
     }
 
-    /// The blobs that say what the result is.
+    /// The blobs that describe the result: all but its log and its files.
     pub fn description(&self) -> Vec<Blob> {
         [self.record, self.folders].into_iter().chain(self.signature).collect()
     }
 }
 
+/// Every distinct folder in `root`, at any depth.
 pub fn folders_below(root: &Tree) -> BTreeMap<TreeId, &Tree> {
     let (mut children, mut pending) = (BTreeMap::new(), vec![root]);
     while let Some(folder) = pending.pop() {
@@ -129,6 +130,7 @@ pub fn decode_folders(bytes: &[u8], root: TreeId) -> Result<Arc<Tree>> {
     Ok(decode(&encoded, &mut HashMap::new(), root, 0)?.tree)
 }
 
+/// A folder, with how many paths and how many levels of folders it holds.
 #[derive(Clone)]
 struct Decoded {
     tree: Arc<Tree>,

@@ -9,89 +9,76 @@ mod request;
 mod result;
 mod worker;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+pub use request::Service;
 pub use worker::work;
 
-use parking_lot::Mutex;
-
-use self::request::{Equipment, Inventory, Parcel};
-use self::result::Answer;
+use self::program::ProgramFile;
+use self::request::{Inventory, Submission};
+use self::result::{ResultError, ResultReader};
 use super::{Attempt, Executor, Inputs, Outcome};
-use crate::base::{Blob, Cause, Error, Event, Fault, Result, Task};
+use crate::base::{Blob, Cause, Error, Event, Result, Task};
 use crate::model::{Action, Lock, TreeId};
-use crate::net::reapi::{Client, Content, Ending, Endpoint, Patience};
-use crate::sandbox::{RuntimeChoice, RuntimeKind};
+use crate::net::reapi::{Client, Content, ExecutionStatus};
+use crate::net::retry::RetryPolicy;
+use crate::sandbox::RuntimeChoice;
 use crate::store::Context;
 use crate::toolchain::assemble;
 
-/// Its pauses add up to two minutes, in which a service can be restarted.
-const PATIENCE: Patience = Patience { silence: Duration::from_secs(60), retries: 18 };
-/// How often a job is submitted while the service loses its inputs, its worker or its outputs.
-const SUBMISSIONS: usize = 3;
-
-/// A service, and how its workers are to be used.
-#[derive(Clone)]
-pub struct Service {
-    pub endpoint: Endpoint,
-    pub platform: BTreeMap<String, String>,
-    /// Laid over `platform` for a `gpu` job.
-    pub gpu_platform: BTreeMap<String, String>,
-    /// A folder on the workers that outlives a job.
-    pub worker_cache: Option<String>,
-    pub worker_binary: Option<PathBuf>,
-    pub runtime: Option<RuntimeKind>,
-    /// Results that the service has cached are not taken.
-    pub skip_cache: bool,
-}
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// The pauses between them add up to two minutes, in which a service can be restarted.
+const CALL_RETRIES: u32 = 18;
+/// For a job whose inputs, worker or outputs the service has lost.
+const RESUBMIT: RetryPolicy = RetryPolicy::without_pause(2);
 
 /// It connects on first use, so a cache hit contacts nothing.
 pub struct Remote {
     service: Service,
-    ready: OnceLock<Result<(Client, Vec<program::Part>)>>,
+    ready: OnceLock<Result<(Client, Vec<ProgramFile>)>>,
     /// Held during an upload, so that jobs that start together do not each send what they share.
-    sent: Mutex<Sent>,
+    uploaded: Mutex<Uploaded>,
 }
 
 /// What the service has been seen to have.
 #[derive(Default)]
-struct Sent {
+struct Uploaded {
     blobs: HashSet<Blob>,
-    /// With all that is in them.
+    /// Folders that it has with all their content.
     folders: HashSet<TreeId>,
 }
 
 /// One job, from its upload to its outcome.
-struct Run<'a> {
+struct RemoteJob<'a> {
     remote: &'a Remote,
     cx: &'a Context,
     client: &'a Client,
     lock: &'a Lock,
-    job: &'a str,
-    timeout: Option<Duration>,
+    attempt: &'a Attempt<'a>,
     /// When a worker was first seen to have it.
     started: Option<Instant>,
 }
 
 impl Remote {
     pub fn new(service: Service) -> Self {
-        Self { service, ready: OnceLock::new(), sent: Mutex::default() }
+        Self { service, ready: OnceLock::new(), uploaded: Mutex::default() }
     }
 
-    fn ready(&self, cx: &Context) -> Result<&(Client, Vec<program::Part>)> {
+    fn ready(&self, cx: &Context) -> Result<&(Client, Vec<ProgramFile>)> {
         let connect = || {
-            let client = Client::new(cx, self.service.endpoint.clone(), PATIENCE);
+            let client = Client::new(cx, self.service.endpoint.clone(), CALL_TIMEOUT, CALL_RETRIES);
             let client = client.and_then(|client| client.check_executes().map(|()| client));
-            Ok((client.map_err(self.blame())?, program::parts(self.service.worker_binary.as_deref())?))
+            Ok((client.map_err(self.name_service())?, program::files(self.service.worker_binary.as_deref())?))
         };
         self.ready.get_or_init(connect).as_ref().map_err(Error::clone)
     }
 
-    fn blame(&self) -> impl Fn(Error) -> Error {
+    /// Puts the service's address in front of an error.
+    fn name_service(&self) -> impl Fn(Error) -> Error {
         |error| error.within(format_args!("executor {}", self.service.endpoint))
     }
 
@@ -102,7 +89,7 @@ impl Remote {
 
     /// A lock lists its packages, but an image's layers are known only once it has been fetched.
     fn toolchain_blobs(&self, cx: &Context, lock: &Lock) -> Result<Vec<Blob>> {
-        let _turn = self.sent.lock();
+        let _lock = self.uploaded.lock();
         assemble::blobs(cx, lock)
             .or_else(|_| self.fetch_toolchain(cx, lock).and_then(|()| assemble::blobs(cx, lock)))
     }
@@ -119,25 +106,17 @@ impl Executor for Remote {
         assert!(attempt.adjust.is_none(), "only a local run can be adjusted");
         let (client, program) = self.ready(cx)?;
         let toolchain = &self.toolchain_blobs(cx, &inputs.lock)?;
-        let equipment = Equipment { service: &self.service, program, toolchain };
-        let parcel = Parcel::new(&cx.store, &equipment, action, inputs, attempt.timeout)?;
+        let submission =
+            Submission::new(&cx.store, &self.service, program, toolchain, action, inputs, attempt.timeout)?;
 
         let job = attempt.job;
-        let mut run = Run {
-            remote: self,
-            cx,
-            client,
-            lock: &inputs.lock,
-            job,
-            timeout: attempt.timeout,
-            started: None,
-        };
-        let outcome = run.submit(action, &parcel);
+        let mut run = RemoteJob { remote: self, cx, client, lock: &inputs.lock, attempt, started: None };
+        let outcome = run.submit(action, &submission);
         let (succeeded, time) = match &outcome {
             Ok(outcome) if outcome.reused && run.started.is_none() => (true, outcome.time),
             Ok(outcome) => {
                 run.start();
-                cx.store.copy_blob(outcome.log.digest, Replay(cx, job))?;
+                cx.store.copy_blob(outcome.log.digest, JobOutputWriter { cx, job })?;
                 (outcome.result.is_ok(), outcome.time)
             }
             Err(_) => (false, run.time()),
@@ -149,91 +128,92 @@ impl Executor for Remote {
     }
 }
 
-impl Run<'_> {
-    fn submit(&mut self, action: &Action, parcel: &Parcel) -> Result<Outcome> {
-        let (cx, client, job, blame) = (self.cx, self.client, self.job, self.remote.blame());
+impl RemoteJob<'_> {
+    fn submit(&mut self, action: &Action, submission: &Submission) -> Result<Outcome> {
+        let (cx, client, job, name_service) =
+            (self.cx, self.client, self.attempt.job, self.remote.name_service());
         let mut skip_cache = self.remote.service.skip_cache || !request::is_cacheable(action);
-        self.upload(parcel, false)?;
-        let mut submissions = 0;
+        self.upload(submission, false)?;
+        let mut retries = RESUBMIT.start(&cx.cancel);
         loop {
-            submissions += 1;
             let mut queued: Option<Task> = Some(cx.events.task(format!("submitting {job}"), None));
-            let execution = client.execute(parcel.action, skip_cache, &mut || {
+            let execution = client.execute(submission.action, skip_cache, &mut || {
                 queued = None;
                 self.start();
             });
             drop(queued);
-            let execution = execution.map_err(&blame)?;
-            let answer = Answer { cx, client, job, result: &execution.result };
-            let (error, may_pass) = match execution.ending {
-                Ending::TimedOut => return answer.cut_short(self.time()).map_err(blame),
-                Ending::Mishap(error) => (error, true),
-                // Some services cache failures, which a step's `retries` are there to get past.
-                Ending::Ran if execution.cached && execution.result.exit_code != 0 && !skip_cache => {
-                    (skip_cache, submissions) = (true, 0);
-                    continue;
-                }
-                Ending::Ran if execution.cached && skip_cache => {
-                    return Err(blame(Error::machine(
+            let execution = execution.map_err(&name_service)?;
+            let reader = ResultReader { cx, client, job, result: &execution.result };
+            let (error, is_transient) = match execution.status {
+                ExecutionStatus::TimedOut => return reader.timed_out(self.time()).map_err(name_service),
+                ExecutionStatus::Retryable(error) => (error, true),
+                ExecutionStatus::Exited if execution.cached && skip_cache => {
+                    return Err(name_service(Error::machine(
                         "it gave a cached result, though asked to run the job",
                     )));
                 }
-                Ending::Ran => match answer.outcome(action) {
-                    // The service has cached a result that may be short.
+                // Some services cache failures, which a step's `retries` are there to get past.
+                ExecutionStatus::Exited if execution.cached && execution.result.exit_code != 0 => {
+                    skip_cache = true;
+                    continue;
+                }
+                ExecutionStatus::Exited => match reader.outcome(action) {
+                    // The service has cached outputs that a full disk may have cut short.
                     Ok(outcome) if outcome.lacked_space && execution.cached => {
-                        (skip_cache, submissions) = (true, 0);
+                        skip_cache = true;
                         continue;
                     }
                     Ok(outcome) => return Ok(Outcome { reused: execution.cached, ..outcome }),
-                    Err(error) if error.cause == Cause::Cancelled => return Err(error),
-                    Err(error) => {
-                        let may_pass = error.fault == Fault::Mismatch;
-                        (error, may_pass)
-                    }
+                    Err(ResultError::Unusable(error)) => (error, true),
+                    Err(ResultError::Other(error)) if error.cause == Cause::Cancelled => return Err(error),
+                    Err(ResultError::Other(error)) => (error, false),
                 },
             };
-            // A worker that fetches on demand meets a lost input only as a file that it cannot read.
-            if submissions == SUBMISSIONS || !(self.upload(parcel, true)? || may_pass) {
-                let said = (!execution.message.is_empty()).then(|| format!("it says: {}", execution.message));
-                return Err(blame(said.into_iter().fold(error, Error::hint)));
+            // A worker that fetches on demand reports a lost input only as a file that it cannot read,
+            // so any failure is worth another submission if the service turns out to lack an input.
+            if !retries.any_left() || !(self.upload(submission, true)? || is_transient) {
+                let hint = (!execution.message.is_empty()).then(|| format!("it says: {}", execution.message));
+                return Err(name_service(hint.into_iter().fold(error, Error::hint)));
             }
-            cx.events.notice(format!("submitting `{job}` again, after {}", blame(error)));
+            cx.events.notice(format!("submitting `{job}` again, after {}", name_service(error)));
+            retries.wait()?;
             skip_cache = true;
         }
     }
 
-    /// Sends what the service lacks, and says whether it lacked anything. With `doubt`, it is asked
+    /// Sends what the service lacks, and says whether it lacked anything. With `recheck`, it is asked
     /// about what it has been seen to have as well.
-    fn upload(&self, parcel: &Parcel, doubt: bool) -> Result<bool> {
-        let (cx, blame) = (self.cx, self.remote.blame());
-        let mut sent = self.remote.sent.lock();
-        if doubt {
-            *sent = Sent::default();
+    fn upload(&self, submission: &Submission, recheck: bool) -> Result<bool> {
+        let (cx, name_service) = (self.cx, self.remote.name_service());
+        let mut uploaded = self.remote.uploaded.lock();
+        if recheck {
+            *uploaded = Uploaded::default();
         }
-        let Inventory { mut contents, folders } = parcel.inventory(&sent.folders);
-        let unseen: Vec<Blob> = contents.keys().copied().filter(|blob| !sent.blobs.contains(blob)).collect();
-        let missing = self.client.missing(&unseen).map_err(&blame)?;
+        let Inventory { mut contents, folders } = submission.inventory(&uploaded.folders);
+        let unseen: Vec<Blob> =
+            contents.keys().copied().filter(|blob| !uploaded.blobs.contains(blob)).collect();
+        let missing = self.client.missing(&unseen).map_err(&name_service)?;
         contents.retain(|blob, _| missing.contains(blob));
         if contents.iter().any(|(blob, content)| matches!(content, Content::Stored) && !cx.store.has(*blob)) {
             self.remote.fetch_toolchain(cx, self.lock)?;
         }
         if !contents.is_empty() {
             let bytes = contents.keys().map(|blob| blob.size).sum();
-            let task = cx.events.task(format!("uploading the inputs of {}", self.job), Some(bytes));
-            let meter = |bytes| {
+            let task = cx.events.task(format!("uploading the inputs of {}", self.attempt.job), Some(bytes));
+            let on_progress = |bytes| {
                 task.advance(bytes);
                 Ok(())
             };
-            self.client.upload(&contents, &meter).map_err(&blame)?;
+            self.client.upload(&contents, &on_progress).map_err(&name_service)?;
         }
-        sent.blobs.extend(unseen);
-        sent.folders.extend(folders);
+        uploaded.blobs.extend(unseen);
+        uploaded.folders.extend(folders);
         Ok(!contents.is_empty())
     }
 
     fn start(&mut self) {
         self.started.get_or_insert_with(|| {
-            self.cx.events.emit(Event::JobStarted { job: self.job, timeout: self.timeout });
+            self.cx.events.emit(Event::JobStarted { job: self.attempt.job, timeout: self.attempt.timeout });
             Instant::now()
         });
     }
@@ -244,11 +224,14 @@ impl Run<'_> {
 }
 
 /// Shows what is written to it as a job's output.
-struct Replay<'a>(&'a Context, &'a str);
+struct JobOutputWriter<'a> {
+    cx: &'a Context,
+    job: &'a str,
+}
 
-impl Write for Replay<'_> {
+impl Write for JobOutputWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.events.emit(Event::JobOutput { job: self.1, bytes });
+        self.cx.events.emit(Event::JobOutput { job: self.job, bytes });
         Ok(bytes.len())
     }
 

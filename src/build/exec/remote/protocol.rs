@@ -48,13 +48,14 @@ pub struct Report {
     pub notices: Vec<String>,
     pub copied: bool,
     pub lacked_space: bool,
-    pub ending: Ending,
+    #[serde(rename = "ending")]
+    pub result: StepResult,
 }
 
-/// An `Outcome`'s result.
+/// The `result` of an `Outcome`, in a form that can be sent.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Ending {
+pub enum StepResult {
     Made { outputs: Listing, normalized: crate::model::normalized::Report },
     Exit(i32),
     TimedOut,

@@ -7,58 +7,72 @@ use std::time::Duration;
 
 use prost::Message;
 
-use super::program::Part;
-use super::{Service, protocol};
+use super::program::ProgramFile;
+use super::protocol;
 use crate::base::path::to_disk;
 use crate::base::{Blob, Error, RelPath, Result};
 use crate::build::exec::Inputs;
 use crate::model::{Action, Leaf, Listing, Node, Tree, TreeId};
-use crate::net::reapi::{Content, api, protobuf, to_wire};
+use crate::net::reapi::{Content, Endpoint, api, protobuf, to_wire};
+use crate::sandbox::RuntimeKind;
 use crate::store::Store;
 
 /// The worker holds the step to its timeout. The service's limit is later by this much, for
 /// assembling the toolchain and collecting the outputs.
-const ALLOWANCE: Duration = Duration::from_secs(15 * 60);
+const EXTRA_TIME: Duration = Duration::from_secs(15 * 60);
 
-pub struct Parcel {
+/// A service, and how its workers are to be used.
+#[derive(Clone)]
+pub struct Service {
+    pub endpoint: Endpoint,
+    pub platform: BTreeMap<String, String>,
+    /// Laid over `platform` for a `gpu` job.
+    pub gpu_platform: BTreeMap<String, String>,
+    /// A folder on the workers that outlives a job.
+    pub worker_cache: Option<String>,
+    pub worker_binary: Option<PathBuf>,
+    pub runtime: Option<RuntimeKind>,
+    /// Results that the service has cached are not taken.
+    pub skip_cache: bool,
+}
+
+/// All that a service needs to run one job.
+pub struct Submission {
     pub action: Blob,
     root: Arc<Tree>,
     /// The messages, and every file but the source's.
     contents: BTreeMap<Blob, Content>,
+    /// The folder that holds the source's files.
     source: PathBuf,
-}
-
-/// What every job on one toolchain is sent.
-pub struct Equipment<'a> {
-    pub service: &'a Service,
-    pub program: &'a [Part],
-    pub toolchain: &'a [Blob],
 }
 
 /// Blobs to ask the service about.
 #[derive(Default)]
 pub struct Inventory {
     pub contents: BTreeMap<Blob, Content>,
-    /// The folders that they make complete.
+    /// The folders that the service has in full once it has these blobs.
     pub folders: HashSet<TreeId>,
 }
 
+/// The input root, without the source.
 #[derive(Default)]
 struct Files {
     listing: Listing,
     contents: BTreeMap<Blob, Content>,
 }
 
-impl Parcel {
+impl Submission {
     pub fn new(
         store: &Store,
-        equipment: &Equipment<'_>,
+        service: &Service,
+        program: &[ProgramFile],
+        toolchain: &[Blob],
         action: &Action,
         inputs: &Inputs<'_>,
         timeout: Option<Duration>,
     ) -> Result<Self> {
         let mut files = Files::default();
-        for &blob in equipment.toolchain {
+        for &blob in toolchain {
             files.add_blob(protocol::TOOLCHAIN, blob, Content::Stored)?;
         }
         let source = &inputs.source.tree;
@@ -70,7 +84,7 @@ impl Parcel {
                 files.add_blob(protocol::BLOBS, blob, Content::Stored)?;
             }
         }
-        for Part { at, file, blob } in equipment.program {
+        for ProgramFile { at, file, blob } in program {
             files.add(at, Leaf::file(*blob, true), Content::File(file.clone()))?;
         }
         let lock = inputs.lock.content().to_toml();
@@ -85,9 +99,9 @@ impl Parcel {
             contents.insert(blob, Content::Bytes(message));
             blob
         };
-        let platform = platform(equipment.service, action);
-        let command = keep(command(equipment.service, platform.clone()).encode_to_vec());
-        let limit = timeout.map(|timeout| timeout.saturating_add(ALLOWANCE).as_secs().min(i32::MAX as u64));
+        let platform = platform(service, action);
+        let command = keep(command(service, platform.clone()).encode_to_vec());
+        let limit = timeout.map(|timeout| timeout.saturating_add(EXTRA_TIME).as_secs().min(i32::MAX as u64));
         let message = api::Action {
             command_digest: Some(to_wire(command)),
             input_root_digest: Some(to_wire(root.blob())),
@@ -96,12 +110,8 @@ impl Parcel {
             platform,
             ..Default::default()
         };
-        Ok(Self {
-            action: keep(message.encode_to_vec()),
-            root,
-            contents,
-            source: inputs.source.folder.clone(),
-        })
+        let action = keep(message.encode_to_vec());
+        Ok(Self { action, root, contents, source: inputs.source.folder.clone() })
     }
 
     /// Every blob of the job, but for what lies in the folders in `complete`.
@@ -155,7 +165,7 @@ impl Files {
     }
 }
 
-/// What a worker's hardware or the network shapes must not be served to the next who asks.
+/// A result that depends on a worker's hardware or on the network must not be cached by the service.
 pub fn is_cacheable(action: &Action) -> bool {
     !(action.gpu || action.host_specific || action.network)
 }

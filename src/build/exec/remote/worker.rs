@@ -7,17 +7,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::protocol::{self, Ending, Report, Request};
+use super::protocol::{self, Report, Request, StepResult};
 use crate::base::{Blob, Cancel, Digest, Document, Error, Event, Events, IoContext, Result};
 use crate::build::exec::{Attempt, Executor, Failure, Inputs, Local, Made, Roots};
 use crate::model::contract::Versions;
 use crate::model::lock::Content;
 use crate::model::{Action, Leaf, Lock};
-use crate::net::fetch::wrong_hash;
+use crate::net::transfer::wrong_hash;
 use crate::sandbox::{RuntimeKind, gpu};
 use crate::source::snapshot::{Origin, TreeCopy, mirror};
-use crate::store;
-use crate::store::{Config, Context, Scratch, Store};
+use crate::store::{self, Config, Context, Scratch, Store};
 
 /// Carries out the request in the working folder, and says whether the step succeeded.
 /// Without a `cache` that lasts, the toolchain is assembled for this job alone.
@@ -32,14 +31,14 @@ pub fn work(
     if lock.id() != action.toolchain {
         return Err(wrong_hash(action.toolchain.0, lock.id().0).within("the lock"));
     }
-    let passing;
+    let temporary;
     let notices = Arc::new(Mutex::new(Vec::new()));
     let events = events(notices.clone());
     let folder = match cache {
         Some(cache) => cache,
         None => {
-            passing = Scratch::new(&std::env::temp_dir(), "hermetic-worker-")?;
-            passing.path()
+            temporary = Scratch::new(&std::env::temp_dir(), "hermetic-worker-")?;
+            temporary.path()
         }
     };
     let cx = Context { config, store: Store::open(folder, &events)?, events, cancel, offline: true };
@@ -68,14 +67,14 @@ pub fn work(
         notices: notices.lock().clone(),
         copied: outcome.copied,
         lacked_space: outcome.lacked_space,
-        ending: ending(outcome.result),
+        result: step_result(outcome.result),
     };
     export(&cx.store, &report).map(|()| succeeded)
 }
 
 fn read_request() -> Result<Request> {
     let bytes = fs::read(protocol::REQUEST).cannot_input("read", protocol::REQUEST)?;
-    let known = |request: &Request| {
+    let is_supported = |request: &Request| {
         let (asked, ours) = (request.action.contract, Versions::CURRENT);
         request.version == protocol::VERSION
             && request.action.version <= Action::VERSION
@@ -84,13 +83,13 @@ fn read_request() -> Result<Request> {
             && asked.normalize <= ours.normalize
             && asked.nvcc <= ours.nvcc
     };
-    serde_json::from_slice(&bytes).ok().filter(known).ok_or_else(|| {
+    serde_json::from_slice(&bytes).ok().filter(is_supported).ok_or_else(|| {
         Error::input(format!("hermetic {} cannot read this request", env!("CARGO_PKG_VERSION")))
             .hint("`worker-binary` must be the same version as the client")
     })
 }
 
-/// The log goes to stdout as well, which a service shows, and keeps if it kills the job.
+/// Collects the notices. The log is copied to stdout, which a service shows, and keeps if it kills the job.
 fn events(notices: Arc<Mutex<Vec<String>>>) -> Events {
     Events::new(move |event| match event {
         Event::JobOutput { bytes, .. } => {
@@ -119,19 +118,19 @@ fn import(store: &Store, folder: &str) -> Result<()> {
     Ok(())
 }
 
-fn ending(result: Result<Made, Failure>) -> Ending {
+fn step_result(result: Result<Made, Failure>) -> StepResult {
     match result {
-        Ok(Made { outputs, normalized }) => Ending::Made { outputs: outputs.listing(), normalized },
-        Err(Failure::Exit(code)) => Ending::Exit(code),
-        Err(Failure::TimedOut) => Ending::TimedOut,
-        Err(Failure::Missing { index, written }) => Ending::Missing { index, written },
-        Err(Failure::Refused(Error { message, hints, .. })) => Ending::Refused { message, hints },
+        Ok(Made { outputs, normalized }) => StepResult::Made { outputs: outputs.listing(), normalized },
+        Err(Failure::Exit(code)) => StepResult::Exit(code),
+        Err(Failure::TimedOut) => StepResult::TimedOut,
+        Err(Failure::Missing { index, written }) => StepResult::Missing { index, written },
+        Err(Failure::Refused(Error { message, hints, .. })) => StepResult::Refused { message, hints },
     }
 }
 
 fn export(store: &Store, report: &Report) -> Result<()> {
     let mut blobs = std::collections::BTreeSet::from([report.log]);
-    if let Ending::Made { outputs, .. } = &report.ending {
+    if let StepResult::Made { outputs, .. } = &report.result {
         blobs.extend(outputs.values().filter_map(Leaf::blob));
     }
     for Blob { digest, .. } in blobs {

@@ -1,39 +1,50 @@
 //! A shared cache in a folder, such as a network mount.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use bytes::Bytes;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
-use url::Url;
 
 use crate::base::{IoContext, Result};
-use crate::net::shared_cache::content::{Chunks, Upload};
-use crate::net::shared_cache::objects::Objects;
+use crate::net::shared_cache::backend::{Backend, CacheError, Kind, Target, check_no_query};
+use crate::net::shared_cache::objects::{self, Chunks, ObjectStore, Upload};
+use crate::net::transfer::{CHUNK_BYTES, read_chunks};
 use crate::store::{TAG, TAG_FILE, create_parent};
 
-const CHUNK: u64 = 256 << 10;
+pub const KIND: Kind = Kind {
+    schemes: &["file"],
+    form: "file:///FOLDER",
+    check: |text, url| match url.to_file_path() {
+        Ok(_) if text.trim_start().starts_with("file:/") => check_no_query(url),
+        _ => Err("the folder's path must be absolute"),
+    },
+    connect,
+    needs_network: false,
+    needs_folder_blobs: false,
+};
 
-pub struct Folder {
+struct Folder {
     root: PathBuf,
     writing: bool,
 }
 
-impl Folder {
-    pub fn open(url: &Url, writing: bool) -> Result<Self> {
-        let folder = Self { root: url.to_file_path().expect("the address was checked"), writing };
-        if writing && !fs::read_dir(&folder.root).is_ok_and(|mut entries| entries.next().is_some()) {
-            // The tag keeps a cache inside a checkout out of the source. If it cannot be written,
-            // the folder is not there, which is reported below.
-            drop(folder.put_bytes(TAG_FILE, TAG.into()));
-        }
-        fs::read_dir(&folder.root).cannot("open", &folder.root)?;
-        Ok(folder)
+fn connect(target: &Target) -> Result<Box<dyn Backend>> {
+    let folder =
+        Folder { root: target.url.to_file_path().expect("the address was checked"), writing: target.writing };
+    if folder.writing && !fs::read_dir(&folder.root).is_ok_and(|mut entries| entries.next().is_some()) {
+        // The tag keeps a cache inside a checkout out of the source. If it cannot be written,
+        // the folder is not there, which is reported below.
+        drop(folder.put_bytes(TAG_FILE, TAG.into()));
     }
+    fs::read_dir(&folder.root).cannot("open", &folder.root)?;
+    Ok(objects::backend(&target.cx, folder))
+}
 
+impl Folder {
     /// The object's path. A writer marks it as just used, so that the folder can be trimmed by age.
-    fn visit(&self, name: &str) -> PathBuf {
+    fn touch(&self, name: &str) -> PathBuf {
         let (path, now) = (self.root.join(name), Timespec { tv_sec: 0, tv_nsec: UTIME_NOW });
         if self.writing {
             let times = Timestamps { last_access: now, last_modification: now };
@@ -46,42 +57,36 @@ impl Folder {
         let path = self.root.join(name);
         create_parent(&path)?;
         // Opened by hand, so that the umask and not a temporary file's 0600 says who may read it.
-        let draft = tempfile::Builder::new()
+        let temporary = tempfile::Builder::new()
             .rand_bytes(16)
             .make_in(path.with_file_name(""), |at| File::create_new(at));
-        let mut draft = draft.cannot("write", &path)?;
+        let mut temporary = temporary.cannot("write", &path)?;
         for chunk in chunks {
-            draft.write_all(&chunk?).cannot("write", &path)?;
+            temporary.write_all(&chunk?).cannot("write", &path)?;
         }
-        draft.into_temp_path().persist(&path).map_err(|failure| failure.error).cannot("write", &path)
+        temporary.into_temp_path().persist(&path).map_err(|failure| failure.error).cannot("write", &path)
     }
 }
 
-impl Objects for Folder {
+impl ObjectStore for Folder {
     fn has(&self, name: &str, size: u64) -> Result<bool> {
-        Ok(fs::metadata(self.visit(name)).is_ok_and(|found| found.len() == size))
+        Ok(fs::metadata(self.touch(name)).is_ok_and(|found| found.len() == size))
     }
 
     fn get(&self, name: &str) -> Result<Option<Chunks>> {
-        let path = self.visit(name);
+        let path = self.touch(name);
         let file = match File::open(&path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened.cannot("read", &path)?,
         };
-        Ok(Some(Box::new(std::iter::from_fn(move || {
-            let mut chunk = Vec::with_capacity(CHUNK as usize);
-            match (&file).take(CHUNK).read_to_end(&mut chunk).cannot("read", &path) {
-                Ok(0) => None,
-                read => Some(read.map(|_| chunk.into())),
-            }
-        }))))
+        Ok(Some(Box::new(read_chunks(file).map(move |chunk| chunk.cannot("read", &path)))))
     }
 
-    fn put_bytes(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
-        self.put(name, [Ok(bytes.into())])
+    fn put_bytes(&self, name: &str, bytes: Vec<u8>) -> Result<(), CacheError> {
+        Ok(self.put(name, [Ok(bytes.into())])?)
     }
 
-    fn put_blob(&self, name: &str, upload: &Upload) -> Result<()> {
-        upload.settling(|| self.put(name, upload.chunks(CHUNK)?))
+    fn put_blob(&self, name: &str, upload: &Upload) -> Result<(), CacheError> {
+        Ok(upload.allow_commit(|| self.put(name, upload.chunks(CHUNK_BYTES)?))?)
     }
 }

@@ -5,24 +5,34 @@ use reqwest::{Method, Response, StatusCode};
 use url::Url;
 
 use crate::base::{Error, Result};
-use crate::net::fetch::{Fetcher, Request, next_chunk};
-use crate::net::shared_cache::content::{Chunks, Upload};
-use crate::net::shared_cache::objects::Objects;
-use crate::store::Context;
+use crate::net::http::{Client, Request, next_chunk};
+use crate::net::shared_cache::backend::{
+    Backend, CacheError, Kind, Target, check_host_and_path, check_no_query,
+};
+use crate::net::shared_cache::objects::{self, Chunks, ObjectStore, Upload};
+
+pub const KIND: Kind = Kind {
+    schemes: &["http", "https"],
+    form: "http(s)://HOST/PATH",
+    check: |_, url| check_host_and_path(url).and(check_no_query(url)),
+    connect,
+    needs_network: true,
+    needs_folder_blobs: false,
+};
 
 const CHUNK: u64 = 512 << 10;
 
-pub struct Http {
-    fetcher: Fetcher,
+struct Http {
+    client: Client,
     base: Url,
     headers: HeaderMap,
 }
 
-impl Http {
-    pub fn new(cx: &Context, base: &Url, headers: &HeaderMap) -> Self {
-        Self { fetcher: Fetcher::new(cx), base: base.clone(), headers: headers.clone() }
-    }
+fn connect(Target { cx, url, headers, .. }: &Target) -> Result<Box<dyn Backend>> {
+    Ok(objects::backend(cx, Http { client: Client::new(cx), base: url.clone(), headers: headers.clone() }))
+}
 
+impl Http {
     fn request(&self, method: Method, name: &str) -> Request {
         let mut url = self.base.clone();
         url.set_path(&format!("{}/{name}", self.base.path().trim_end_matches('/')));
@@ -31,7 +41,7 @@ impl Http {
     }
 
     fn read(&self, method: Method, name: &str) -> Result<Option<Response>> {
-        let response = self.fetcher.send(&self.request(method.clone(), name))?;
+        let response = self.client.send(&self.request(method.clone(), name))?;
         match response.status() {
             // The protocol asks only for GET and PUT.
             StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED if method == Method::HEAD => {
@@ -42,18 +52,9 @@ impl Http {
             status => Err(refusal(status)),
         }
     }
-
-    fn write(&self, request: &Request) -> Result<()> {
-        match self.fetcher.send(request)?.status() {
-            status if status.is_success() => Ok(()),
-            status @ (StatusCode::CONFLICT | StatusCode::INTERNAL_SERVER_ERROR) => Err(refusal(status)
-                .hint("the folders `ac` and `cas` must be there; for nginx, `create_full_put_path on`")),
-            status => Err(refusal(status)),
-        }
-    }
 }
 
-impl Objects for Http {
+impl ObjectStore for Http {
     fn has(&self, name: &str, size: u64) -> Result<bool> {
         let fits = |found: Response| {
             // A login page that a redirect leads to has neither the object's name nor its size.
@@ -68,15 +69,32 @@ impl Objects for Http {
         Ok(Some(Box::new(std::iter::from_fn(move || next_chunk(&mut response).transpose()))))
     }
 
-    fn put_bytes(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
-        self.write(&self.request(Method::PUT, name).bytes(bytes))
+    fn put_bytes(&self, name: &str, bytes: Vec<u8>) -> Result<(), CacheError> {
+        check_stored(self.client.send(&self.request(Method::PUT, name).bytes(bytes)).map_err(Error::from)?)
     }
 
-    fn put_blob(&self, name: &str, upload: &Upload) -> Result<()> {
+    fn put_blob(&self, name: &str, upload: &Upload) -> Result<(), CacheError> {
         let again = upload.clone();
         let body = move || Ok(reqwest::Body::wrap_stream(futures_util::stream::iter(again.chunks(CHUNK)?)));
-        upload.settling(|| self.write(&self.request(Method::PUT, name).stream(upload.blob.size, body)))
+        let request = self.request(Method::PUT, name).stream(upload.blob.size, body);
+        check_stored(upload.allow_commit(|| Ok(self.client.send(&request)?))?)
     }
+}
+
+fn check_stored(response: Response) -> Result<(), CacheError> {
+    let error = refusal(response.status());
+    Err(match response.status().as_u16() {
+        200..=299 => return Ok(()),
+        409 | 500 => CacheError::Server(
+            error.hint("the folders `ac` and `cas` must be there; for nginx, `create_full_put_path on`"),
+        ),
+        // Smaller results can still be pushed.
+        413 => CacheError::Entry(
+            Error::mismatch(error.message)
+                .hint("raise the server's limit on a request's size; for nginx, `client_max_body_size 0`"),
+        ),
+        _ => CacheError::Server(error),
+    })
 }
 
 fn refusal(status: StatusCode) -> Error {
@@ -84,9 +102,6 @@ fn refusal(status: StatusCode) -> Error {
     match status.as_u16() {
         401 | 403 => error.hint("put USER:PASSWORD@ in the address, or set HERMETIC_REMOTE_CACHE_TOKEN"),
         405 => error.hint("the server must accept PUT; for nginx, `dav_methods PUT`"),
-        // Smaller results can still be pushed.
-        413 => Error::mismatch(error.message)
-            .hint("raise the server's limit on a request's size; for nginx, `client_max_body_size 0`"),
         _ => error,
     }
 }

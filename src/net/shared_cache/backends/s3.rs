@@ -7,25 +7,36 @@ use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::client::{HttpClient, HttpConnector};
 use object_store::multipart::MultipartStore;
 use object_store::path::Path;
-use object_store::{ClientOptions, MultipartId, ObjectStoreExt, RetryConfig};
+use object_store::{BackoffConfig, ClientOptions, MultipartId, ObjectStoreExt, RetryConfig};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use url::Url;
 
 use crate::base::{Error, Result, parallel};
-use crate::net::fetch::Fetcher;
-use crate::net::shared_cache::content::{Chunks, LARGE, Upload};
-use crate::net::shared_cache::objects::Objects;
-use crate::net::tokio;
-use crate::store::Context;
+use crate::net::http::{self, has_login};
+use crate::net::retry::RetryPolicy;
+use crate::net::shared_cache::backend::{Backend, CacheError, Kind, Target, check_host_and_path};
+use crate::net::shared_cache::objects::{self, Chunks, LARGE, ObjectStore, Upload};
+use crate::net::{root_cause, tokio};
+
+pub const KIND: Kind = Kind {
+    schemes: &["s3"],
+    form: "s3://BUCKET/PREFIX",
+    check,
+    connect,
+    needs_network: true,
+    needs_folder_blobs: false,
+};
 
 /// S3 wants each part but the last to have at least 5 MiB, and takes at most 10,000.
 const PART_BYTES: u64 = 8 << 20;
 const MAX_PARTS: u64 = 10_000;
 /// A part is held in memory, to be signed and perhaps sent again.
 const PARTS_AT_ONCE: usize = 4;
+/// object_store does the retrying, and adds jitter to these pauses.
+const RETRY: RetryPolicy = RetryPolicy::exponential(4, 2, Duration::from_secs(15));
 
-pub struct S3 {
+struct S3 {
     client: AmazonS3,
     prefix: Path,
     parts: Semaphore,
@@ -41,8 +52,11 @@ impl HttpConnector for Connector {
     }
 }
 
-/// Says what is wrong with an `s3://` address.
-pub fn check(url: &Url) -> Result<(), &'static str> {
+fn check(_: &str, url: &Url) -> Result<(), &'static str> {
+    if has_login(url) {
+        return Err("S3 takes its credentials from the AWS_ variables");
+    }
+    check_host_and_path(url)?;
     for (name, value) in url.query_pairs() {
         match &*name {
             "region" if is_region(&value) => {}
@@ -64,24 +78,25 @@ fn is_region(text: &str) -> bool {
 }
 
 fn endpoint(text: &str) -> Option<Url> {
-    let is_plain = |url: &Url| url.username().is_empty() && url.password().is_none() && url.query().is_none();
-    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_plain(url))
+    let url = Url::parse(text).ok()?;
+    (matches!(url.scheme(), "http" | "https") && !has_login(&url) && url.query().is_none()).then_some(url)
 }
 
-/// A CI service sets a secret that it withholds to the empty string.
-fn variables() -> AmazonS3Builder {
+/// Reads the `AWS_` variables. An empty one counts as unset, since that is how CI services withhold a secret.
+fn builder_from_env() -> AmazonS3Builder {
     let variables = std::env::vars_os().filter_map(|(name, value)| {
         let key = name.to_str().filter(|name| name.starts_with("AWS_"))?.to_ascii_lowercase().parse().ok()?;
         Some((key, value.to_str().map(str::trim).filter(|value| !value.is_empty())?.to_owned()))
     });
     let mut variables: Vec<(Key, String)> = variables.collect();
+    // AWS_REGION comes last, so that it wins over AWS_DEFAULT_REGION.
     variables.sort_by_key(|(key, _)| *key == Key::Region);
     variables
         .into_iter()
         .fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value))
 }
 
-/// With no credentials object_store would ask the cloud's metadata address, unless it signs nothing.
+/// Whether to send unsigned requests. Without credentials, object_store would ask the cloud's metadata address.
 fn is_anonymous(builder: &AmazonS3Builder, may_ask_instance: bool) -> bool {
     let all = |keys: &[Key]| keys.iter().all(|key| builder.get_config_value(key).is_some());
     !(may_ask_instance
@@ -91,45 +106,47 @@ fn is_anonymous(builder: &AmazonS3Builder, may_ask_instance: bool) -> bool {
         || all(&[Key::ContainerCredentialsFullUri, Key::ContainerAuthorizationTokenFile]))
 }
 
-impl S3 {
-    pub fn open(cx: &Context, url: &Url) -> Result<Self> {
-        let option =
-            |name: &str| url.query_pairs().find(|pair| pair.0 == name).map(|pair| pair.1.into_owned());
-        let mut builder = variables();
-        let region = option("region").or_else(|| builder.get_config_value(&Key::Region));
-        let region = region.unwrap_or_else(|| "us-east-1".to_owned());
-        let server = option("endpoint")
-            .or_else(|| builder.get_config_value(&Key::S3Endpoint))
-            .or_else(|| builder.get_config_value(&Key::Endpoint));
-        let named = server.is_some();
-        let server = endpoint(&server.unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com")))
-            .filter(|_| is_region(&region))
-            .ok_or_else(|| Error::input("AWS_ENDPOINT_URL or AWS_REGION is not valid"))?;
-        if named {
-            builder = builder.with_config(Key::S3Endpoint, server.as_str().trim_end_matches('/'));
-        }
-        if is_anonymous(&builder, option("credentials").is_some()) {
-            builder = builder.with_skip_signature(true);
-        }
-        let retry =
-            RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(120), ..Default::default() };
-        let builder = builder
-            .with_bucket_name(url.host_str().unwrap_or_default())
-            .with_region(region)
-            .with_retry(retry)
-            .with_http_connector(Connector(Fetcher::new(cx).client(&server)?));
-        Ok(Self {
-            client: builder.build().map_err(explain)?,
-            prefix: Path::from_url_path(url.path()).expect("the address was checked"),
-            parts: Semaphore::new(PARTS_AT_ONCE),
-        })
+fn connect(Target { cx, url, .. }: &Target) -> Result<Box<dyn Backend>> {
+    let option = |name: &str| url.query_pairs().find(|pair| pair.0 == name).map(|pair| pair.1.into_owned());
+    let mut builder = builder_from_env();
+    let region = option("region").or_else(|| builder.get_config_value(&Key::Region));
+    let region = region.unwrap_or_else(|| "us-east-1".to_owned());
+    let server = option("endpoint")
+        .or_else(|| builder.get_config_value(&Key::S3Endpoint))
+        .or_else(|| builder.get_config_value(&Key::Endpoint));
+    let named = server.is_some();
+    let server = endpoint(&server.unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com")))
+        .filter(|_| is_region(&region))
+        .ok_or_else(|| Error::input("AWS_ENDPOINT_URL or AWS_REGION is not valid"))?;
+    if named {
+        builder = builder.with_config(Key::S3Endpoint, server.as_str().trim_end_matches('/'));
     }
+    if is_anonymous(&builder, option("credentials").is_some()) {
+        builder = builder.with_skip_signature(true);
+    }
+    let backoff = BackoffConfig {
+        init_backoff: RETRY.first_pause,
+        max_backoff: RETRY.longest_pause,
+        base: RETRY.factor.into(),
+    };
+    let retry =
+        RetryConfig { backoff, max_retries: RETRY.retries as usize, retry_timeout: Duration::from_secs(120) };
+    let builder = builder
+        .with_bucket_name(url.host_str().unwrap_or_default())
+        .with_region(region)
+        .with_retry(retry)
+        .with_http_connector(Connector(http::Client::new(cx).raw(&server)?));
+    let prefix = Path::from_url_path(url.path()).expect("the address was checked");
+    let client = builder.build().map_err(explain)?;
+    Ok(objects::backend(cx, S3 { client, prefix, parts: Semaphore::new(PARTS_AT_ONCE) }))
+}
 
+impl S3 {
     fn path(&self, name: &str) -> Path {
         self.prefix.parts().chain(Path::from(name).parts()).collect()
     }
 
-    fn room_for_part(&self) -> SemaphorePermit<'_> {
+    fn part_permit(&self) -> SemaphorePermit<'_> {
         tokio().block_on(self.parts.acquire()).expect("the semaphore is never closed")
     }
 
@@ -138,19 +155,19 @@ impl S3 {
         let chunks = Mutex::new(upload.chunks(size)?.enumerate());
         let turns = vec![(); upload.blob.size.div_ceil(size) as usize];
         let mut parts = parallel::map(&turns, PARTS_AT_ONCE, |()| {
-            let _room = self.room_for_part();
+            let _permit = self.part_permit();
             let next = chunks.lock().next();
             let (index, chunk) = next.ok_or_else(|| Error::machine("an earlier part could not be read"))?;
             let part = self.client.put_part(path, id, index, chunk?.into());
-            Ok((index, upload.meter.unseen(size, || call(part))?))
+            Ok((index, upload.progress.allow_silence(size, || call(part))?))
         })?;
         parts.sort_by_key(|(index, _)| *index);
         let parts = parts.into_iter().map(|(_, part)| part).collect();
-        upload.settling(|| call(self.client.complete_multipart(path, id, parts)).map(drop))
+        upload.allow_commit(|| call(self.client.complete_multipart(path, id, parts)).map(drop))
     }
 }
 
-impl Objects for S3 {
+impl ObjectStore for S3 {
     fn has(&self, name: &str, size: u64) -> Result<bool> {
         Ok(look_up(self.client.head(&self.path(name)))?.is_some_and(|found| found.size == size))
     }
@@ -163,21 +180,23 @@ impl Objects for S3 {
         }))))
     }
 
-    fn put_bytes(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
-        call(self.client.put(&self.path(name), bytes.into())).map(drop)
+    fn put_bytes(&self, name: &str, bytes: Vec<u8>) -> Result<(), CacheError> {
+        Ok(call(self.client.put(&self.path(name), bytes.into())).map(drop)?)
     }
 
-    fn put_blob(&self, name: &str, upload: &Upload) -> Result<()> {
+    fn put_blob(&self, name: &str, upload: &Upload) -> Result<(), CacheError> {
         let (path, size) = (self.path(name), upload.blob.size);
         if size <= PART_BYTES {
-            let _room = (size >= LARGE).then(|| self.room_for_part());
+            let _permit = (size >= LARGE).then(|| self.part_permit());
             let whole = upload.chunks(size)?.next().expect("a blob has a first chunk")?;
-            return upload.meter.unseen(size, || call(self.client.put(&path, whole.into())).map(drop));
+            return Ok(upload
+                .progress
+                .allow_silence(size, || call(self.client.put(&path, whole.into())).map(drop))?);
         }
         let id = call(self.client.create_multipart(&path))?;
         // The parts of an upload that is neither completed nor aborted are kept, and charged for.
-        self.put_parts(&path, &id, upload)
-            .inspect_err(|_| drop(call(self.client.abort_multipart(&path, &id))))
+        let abort = |_: &Error| drop(call(self.client.abort_multipart(&path, &id)));
+        Ok(self.put_parts(&path, &id, upload).inspect_err(abort)?)
     }
 }
 
@@ -188,7 +207,7 @@ fn call<T>(request: impl Future<Output = object_store::Result<T>>) -> Result<T> 
 fn look_up<T>(request: impl Future<Output = object_store::Result<T>>) -> Result<Option<T>> {
     match tokio().block_on(request) {
         Err(absent @ object_store::Error::NotFound { .. })
-            if !absent.to_string().contains(">NoSuchBucket<") =>
+            if status_and_code(&root_cause(&absent)).1 != Some("NoSuchBucket") =>
         {
             Ok(None)
         }
@@ -196,16 +215,22 @@ fn look_up<T>(request: impl Future<Output = object_store::Result<T>>) -> Result<
     }
 }
 
+/// The HTTP status and S3's error code, which object_store gives only as text in its innermost error.
+fn status_and_code(text: &str) -> (Option<&str>, Option<&str>) {
+    let between = |start: &str, end: char| text.split_once(start)?.1.split(end).next();
+    let code = between("<Code>", '<').filter(|code| code.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+    (between("status code: ", ':'), code)
+}
+
+/// Whether the server redirected, which object_store also gives only as text.
+fn is_redirect(text: &str) -> bool {
+    text.contains("Redirect") || text.contains("redirect")
+}
+
 /// Keeps only the code of an S3 error: the rest of its body can quote the access key and the token.
 fn explain(cause: object_store::Error) -> Error {
-    let first: &dyn std::error::Error = &cause;
-    let text = std::iter::successors(Some(first), |error| error.source()).last().unwrap_or(first).to_string();
-    let between = |start: &str, end: &str| {
-        let rest = text.split_once(start)?.1;
-        Some(rest.split_once(end).map_or(rest, |(inside, _)| inside))
-    };
-    let status = between("status code: ", ":");
-    let code = between("<Code>", "<").filter(|code| code.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+    let text = root_cause(&cause);
+    let (status, code) = status_and_code(&text);
     let error = Error::machine(match (status, code) {
         (Some(status), Some(code)) => format!("the server answers {status} ({code})"),
         (Some(answer), None) | (None, Some(answer)) => format!("the server answers {answer}"),
@@ -215,7 +240,7 @@ fn explain(cause: object_store::Error) -> Error {
         error.hint(
             "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; without s3:ListBucket, S3 denies a miss",
         )
-    } else if text.contains("edirect") || code == Some("AuthorizationHeaderMalformed") {
+    } else if is_redirect(&text) || code == Some("AuthorizationHeaderMalformed") {
         error.hint("name the bucket's region, with `?region=NAME` or AWS_REGION")
     } else {
         error

@@ -1,36 +1,48 @@
 //! Answering a registry's Basic or Bearer challenge with the user's Docker or Podman login.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeMap;
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
-use docker_credential::{CredentialRetrievalError as Unavailable, DockerCredential};
+use docker_credential::{CredentialRetrievalError as LookupError, DockerCredential};
+use http_auth::ChallengeParser;
 use parking_lot::Mutex;
+use regex::{Captures, Regex};
 use reqwest::Method;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, WWW_AUTHENTICATE};
 use serde::Deserialize;
 use url::{Position, Url, form_urlencoded};
 
-use super::challenge::{self, Challenge};
-use crate::base::{Error, Events, Result};
+use crate::base::{Error, Result};
 use crate::model::image_ref::{DOCKER_HUB, Name};
-use crate::net::fetch::{Fetcher, Request, basic_header, is_loopback, redacted};
-use crate::store::{Config, Context};
+use crate::net::http::{Client, Request, basic_header, is_loopback, read_body, redacted, secret_header};
+use crate::net::transfer::unavailable;
+use crate::store::Context;
 
-pub struct Session {
+/// The login to one repository.
+pub struct Authenticator {
+    cx: Context,
     host: String,
     scope: String,
-    fetcher: Fetcher,
-    config: Arc<Config>,
-    events: Events,
-    /// Looked up when first asked for, since a helper may prompt.
+    /// Has no login of its own.
+    client: Client,
+    /// Looked up when first asked for, since a credential helper may prompt.
     credential: OnceLock<Option<DockerCredential>>,
-    grant: Mutex<Option<Grant>>,
+    authorization: Mutex<Option<Authorization>>,
 }
 
-struct Grant {
+struct Authorization {
     header: HeaderValue,
     /// When a token needs renewing, and how it was asked for.
     renewal: Option<(Instant, Challenge)>,
+}
+
+/// From a WWW-Authenticate header.
+#[derive(Clone)]
+struct Challenge {
+    /// In lower case, as are the names of the parameters.
+    scheme: String,
+    parameters: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -40,48 +52,49 @@ struct Token {
     expires_in: Option<u32>,
 }
 
-impl Session {
-    pub fn new(cx: &Context, fetcher: &Fetcher, config: &Arc<Config>, name: &Name, actions: &str) -> Self {
+impl Authenticator {
+    pub fn new(cx: &Context, client: &Client, name: &Name, actions: &str) -> Self {
         Self {
             host: name.host.clone(),
             scope: format!("repository:{}:{actions}", name.repository),
-            fetcher: fetcher.clone(),
-            config: config.clone(),
-            events: cx.events.clone(),
+            cx: cx.clone(),
+            client: client.clone(),
             credential: OnceLock::new(),
-            grant: Mutex::default(),
+            authorization: Mutex::default(),
         }
     }
 
     /// Renews a token before it runs out: a refusal in the middle of an upload would waste it.
     pub fn header(&self, url: &Url) -> Result<Option<HeaderValue>> {
-        let mut grant = self.grant.lock();
-        if let Some(Grant { renewal: Some((due, challenge)), .. }) = &*grant
+        let mut authorization = self.authorization.lock();
+        if let Some(Authorization { renewal: Some((due, challenge)), .. }) = &*authorization
             && *due < Instant::now()
         {
-            *grant = Some(self.token(url, challenge)?);
+            *authorization = Some(self.token(url, challenge)?);
         }
-        Ok(grant.as_ref().map(|grant| grant.header.clone()))
+        Ok(authorization.as_ref().map(|authorization| authorization.header.clone()))
     }
 
     pub fn answer(&self, url: &Url, headers: &HeaderMap) -> Result<bool> {
         let texts = headers.get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
-        let challenges: Vec<Challenge> = texts.flat_map(challenge::parse).collect();
+        let challenges: Vec<Challenge> = texts.flat_map(parse_challenges).collect();
         let offered = |scheme| challenges.iter().find(|challenge| challenge.scheme == scheme);
-        let grant = match (offered("bearer"), offered("basic")) {
+        let authorization = match (offered("bearer"), offered("basic")) {
             (Some(challenge), _) => self.token(url, challenge)?,
             (None, Some(_)) => {
-                let header =
-                    self.basic().ok_or_else(|| self.advise(Error::machine("the registry wants a login")))?;
-                Grant { header, renewal: None }
+                let header = self
+                    .basic()
+                    .ok_or_else(|| self.add_login_hint(unavailable("the registry wants a login")))?;
+                Authorization { header, renewal: None }
             }
             (None, None) => return Ok(false),
         };
-        *self.grant.lock() = Some(grant);
+        *self.authorization.lock() = Some(authorization);
         Ok(true)
     }
 
-    pub fn advise(&self, error: Error) -> Error {
+    /// Adds how to log in, or how to renew a login that was refused.
+    pub fn add_login_hint(&self, error: Error) -> Error {
         let host = &self.host;
         error.hint(match self.credential.get() {
             Some(Some(_)) => format!(
@@ -91,34 +104,38 @@ impl Session {
         })
     }
 
-    fn token(&self, registry: &Url, challenge: &Challenge) -> Result<Grant> {
+    fn token(&self, registry: &Url, challenge: &Challenge) -> Result<Authorization> {
         let realm = challenge.parameters.get("realm").and_then(|realm| registry.join(realm).ok());
-        let realm = realm
-            .ok_or_else(|| Error::machine("the registry asks for a token, and does not say from where"))?;
+        let realm =
+            realm.ok_or_else(|| unavailable("the registry asks for a token, and does not say from where"))?;
         let about = |error: Error| error.within(format_args!("cannot get a token from {}", redacted(&realm)));
         let plain_allowed = is_loopback(registry) && is_loopback(&realm)
-            || self.config.allows_plain_http(&realm[Position::BeforeHost..Position::AfterPort]);
+            || self.cx.config.allows_plain_http(&realm[Position::BeforeHost..Position::AfterPort]);
         if realm.scheme() != "https" && !plain_allowed {
-            return Err(about(Error::machine("it does not use TLS"))
+            return Err(about(unavailable("it does not use TLS"))
                 .hint("to allow that, add its host to plain-http under [registry]"));
         }
         let asked = Instant::now();
-        let response = self.fetcher.send(&self.token_request(realm.clone(), challenge)).map_err(about)?;
+        let response = self
+            .client
+            .send(&self.token_request(realm.clone(), challenge))
+            .map_err(Error::from)
+            .map_err(about)?;
         if !response.status().is_success() {
-            return Err(self.advise(about(Error::machine(format!("it answers {}", response.status())))));
+            return Err(self.add_login_hint(about(unavailable(format!("it answers {}", response.status())))));
         }
-        let body = self.fetcher.body(response, 1 << 20).map_err(about)?;
-        let grant =
+        let body = read_body(response, 1 << 20).map_err(about)?;
+        let authorization =
             serde_json::from_slice(&body).ok().and_then(|Token { token, access_token, expires_in }| {
                 let token = [token, access_token].into_iter().flatten().find(|token| !token.is_empty())?;
-                // The protocol's default life is also its shortest.
+                // By the protocol, a token lasts at least 60 s, which is also the default.
                 let life = Duration::from_secs(expires_in.unwrap_or(0).max(60).into());
-                Some(Grant {
-                    header: secret(format!("Bearer {token}"))?,
+                Some(Authorization {
+                    header: secret_header(&format!("Bearer {token}"))?,
                     renewal: Some((asked + life * 3 / 4, challenge.clone())),
                 })
             });
-        grant.ok_or_else(|| about(Error::machine("its reply holds none")))
+        authorization.ok_or_else(|| about(unavailable("its reply holds none")))
     }
 
     fn token_request(&self, mut realm: Url, challenge: &Challenge) -> Request {
@@ -159,8 +176,8 @@ impl Session {
         let look_up = || {
             let key = if self.host == DOCKER_HUB { "https://index.docker.io/v1/" } else { &self.host };
             let found = docker_credential::get_credential(key);
-            if let Some(trouble) = found.as_ref().err().and_then(trouble) {
-                self.events.notice(format!("cannot use Docker's login for {}: {trouble}", self.host));
+            if let Some(failure) = found.as_ref().err().and_then(lookup_failure) {
+                self.cx.events.notice(format!("cannot use Docker's login for {}: {failure}", self.host));
             }
             found.or_else(|_| docker_credential::get_podman_credential(&self.host)).ok()
         };
@@ -168,21 +185,69 @@ impl Session {
     }
 }
 
-/// `None` where the user simply has no login. A helper's output is never shown: it may hold the secret.
-fn trouble(cause: &Unavailable) -> Option<String> {
+/// `None` where the user simply has no login, which a credential helper says only in its output.
+/// That output is never shown: it may hold the secret.
+fn lookup_failure(cause: &LookupError) -> Option<String> {
     match cause {
-        Unavailable::NoCredentialConfigured | Unavailable::ConfigNotFound | Unavailable::ConfigReadError => {
+        LookupError::NoCredentialConfigured | LookupError::ConfigNotFound | LookupError::ConfigReadError => {
             None
         }
-        Unavailable::HelperFailure { stdout, .. } if stdout.contains("credentials not found") => None,
-        Unavailable::HelperFailure { helper, .. } => Some(format!("`{helper} get` failed")),
-        Unavailable::HelperCommunicationError => Some("its credential helper does not start".into()),
+        LookupError::HelperFailure { stdout, .. } if stdout.contains("credentials not found") => None,
+        LookupError::HelperFailure { helper, .. } => Some(format!("`{helper} get` failed")),
+        LookupError::HelperCommunicationError => Some("its credential helper does not start".into()),
         other => Some(other.to_string().to_lowercase()),
     }
 }
 
-fn secret(text: String) -> Option<HeaderValue> {
-    let mut header = HeaderValue::try_from(text).ok()?;
-    header.set_sensitive(true);
-    Some(header)
+/// The challenges in `header`, up to the first that is malformed.
+fn parse_challenges(header: &str) -> Vec<Challenge> {
+    // Some registries leave an address or a scope unquoted, which the standard and http-auth forbid.
+    static VALUES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""(?:\\.|[^"\\])*"|=\s*(?<bare>[^\s",]+)"#).expect("the pattern is valid")
+    });
+    let header = VALUES.replace_all(header, |found: &Captures<'_>| match found.name("bare") {
+        Some(bare) => format!("=\"{}\"", bare.as_str()),
+        None => found[0].to_owned(),
+    });
+    let challenges = ChallengeParser::new(&header).map_while(Result::ok).map(|found| {
+        let parameters =
+            found.params.iter().map(|(name, value)| (name.to_ascii_lowercase(), value.to_unescaped()));
+        Challenge { scheme: found.scheme.to_ascii_lowercase(), parameters: parameters.collect() }
+    });
+    challenges.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commas_part_challenges_except_in_quotes() {
+        let found = parse_challenges(
+            r#"Basic realm="a \"b\"", BEARER Realm="https://t/?a=b" , service = s,scope="r:x:pull,push""#,
+        );
+        assert_eq!(found.len(), 2);
+        assert_eq!(found[0].parameters["realm"], "a \"b\"");
+        assert_eq!(found[1].scheme, "bearer");
+        assert_eq!(Vec::from_iter(found[1].parameters.values()), ["https://t/?a=b", "r:x:pull,push", "s"]);
+    }
+
+    #[test]
+    fn values_need_no_quotes() {
+        let found = parse_challenges("Negotiate YQ==, Bearer realm=https://t:1/a?b=c,scope=r:x/y:pull,");
+        assert_eq!(Vec::from_iter(found[1].parameters.values()), ["https://t:1/a?b=c", "r:x/y:pull"]);
+    }
+
+    #[test]
+    fn every_short_header_is_parsed_to_its_end() {
+        let marks = ['a', ' ', ',', '=', '"', '\\', 'é'];
+        for number in 0..marks.len().pow(5) {
+            let header: String =
+                (0..5).map(|place| marks[number / marks.len().pow(place) % marks.len()]).collect();
+            assert!(
+                parse_challenges(&header).iter().all(|challenge| !challenge.scheme.is_empty()),
+                "{header}"
+            );
+        }
+    }
 }

@@ -1,6 +1,5 @@
 //! A client for the OCI distribution protocol: pulling from a registry or its mirrors.
 
-mod challenge;
 mod login;
 mod push;
 mod repository;
@@ -9,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use push::push;
-use repository::{Remote, Remotes, refusal};
+use repository::{Repositories, Repository};
 use reqwest::header::{ACCEPT, HeaderValue};
 use reqwest::{Method, StatusCode};
 
@@ -17,71 +16,69 @@ use super::manifest::{MANIFEST_TYPES, MAX_JSON_BYTES};
 use super::source::{Arrived, Source};
 use crate::base::{Blob, Digest, Error, Result};
 use crate::model::image_ref::Name;
-use crate::net::fetch::{Download, Fetcher, Request, none_served, not_cached, wrong_hash};
+use crate::net::fetch::{Download, Fetcher, none_served, not_cached, wrong_hash};
+use crate::net::http::{Request, header_text, read_body};
 use crate::store::Context;
 
 pub struct Registry<'a> {
     cx: &'a Context,
     name: Name,
     /// The mirrors, then the image's own registry.
-    remotes: Arc<Remotes>,
+    repositories: Arc<Repositories>,
     fetcher: Fetcher,
-    /// The remote that served the manifest, and so is asked first for the rest.
+    /// The repository that served the manifest, and so is asked first for the rest.
     serving: AtomicUsize,
 }
 
 impl<'a> Registry<'a> {
     pub fn for_pull(cx: &'a Context, name: Name) -> Result<Self> {
-        let (config, fetcher) = (cx.config.clone(), Fetcher::new(cx));
-        let names = config.registry_mirrors(&name).into_iter().chain([name.clone()]);
-        let remotes =
-            Arc::new(Remotes(names.map(|name| Remote::new(cx, &fetcher, &config, name, "pull")).collect()));
-        Ok(Self {
-            cx,
-            name,
-            fetcher: fetcher.with_login(remotes.clone()),
-            remotes,
-            serving: AtomicUsize::new(0),
-        })
+        let fetcher = Fetcher::new(cx);
+        let names = cx.config.registry_mirrors(&name).into_iter().chain([name.clone()]);
+        let repositories = Arc::new(Repositories(
+            names.map(|name| Repository::new(cx, &fetcher.http, name, "pull")).collect(),
+        ));
+        let fetcher = fetcher.with_login(repositories.clone());
+        Ok(Self { cx, name, repositories, fetcher, serving: AtomicUsize::new(0) })
     }
 
-    /// Stores the manifest from the first remote that has it; else gives what each one answered.
-    fn find(&self, target: &str, pinned: Option<Digest>) -> Result<Result<Digest, Vec<Error>>> {
+    /// Stores the manifest from the first repository that has it. Otherwise `failed` makes the error from
+    /// what each one answered.
+    fn find(
+        &self,
+        target: &str,
+        pinned: Option<Digest>,
+        failed: impl Fn(Vec<Error>) -> Error,
+    ) -> Result<Digest> {
         let mut failures = Vec::new();
-        for (index, remote) in self.remotes.0.iter().enumerate() {
-            match self.ask(remote, target, pinned) {
+        for (index, repository) in self.repositories.0.iter().enumerate() {
+            let Name { host, repository: path, .. } = &repository.name;
+            match self.ask(repository, target, pinned) {
                 Ok(bytes) => {
                     self.serving.store(index, Ordering::Relaxed);
-                    return Ok(Ok(self.cx.store.put_bytes(&bytes)?.digest));
+                    return Ok(self.cx.store.put_bytes(&bytes)?.digest);
                 }
-                Err(error) => failures
-                    .push(error.within(format_args!("{}/{}", remote.name.host, remote.name.repository))),
+                Err(error) => failures.push(error.within(format_args!("{host}/{path}"))),
             }
         }
-        Ok(Err(failures))
+        Err(failed(failures))
     }
 
-    fn ask(&self, remote: &Remote, target: &str, pinned: Option<Digest>) -> Result<Vec<u8>> {
-        let request = Request::new(Method::GET, remote.url(&format!("manifests/{target}")));
+    fn ask(&self, repository: &Repository, target: &str, pinned: Option<Digest>) -> Result<Vec<u8>> {
+        let request = Request::new(Method::GET, repository.url(&format!("manifests/{target}")));
         let types = HeaderValue::try_from(MANIFEST_TYPES.join(", ")).expect("media types suit a header");
-        let response =
-            self.fetcher.send(&request.header(ACCEPT, types)).map_err(|error| remote.advise(error))?;
-        remote.pass_on_warnings(&self.cx.events, &response);
+        let response = repository.send(&self.fetcher.http, &request.header(ACCEPT, types))?;
+        repository.show_warnings(&response);
         if response.status() != StatusCode::OK {
-            return Err(refusal(&self.fetcher, remote, response));
+            return Err(repository.refusal(response));
         }
-        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        let header = |name| header_text(&response, name);
         let stated: Option<Digest> = header("docker-content-digest").and_then(|text| text.parse().ok());
         // Schema 1 is named by the hash of a part of its bytes; it is refused later, with a remedy.
         let is_signed = header("content-type").is_some_and(|kind| kind.contains("prettyjws"));
-        let bytes = self.fetcher.body(response, MAX_JSON_BYTES)?;
-        match (pinned, Digest::of(&bytes)) {
-            (Some(pinned), found) if pinned != found => Err(wrong_hash(pinned, found)),
-            // A tag has no hash of ours to meet, but the registry's own shows damage on the way.
-            (None, found) => match stated.filter(|stated| *stated != found && !is_signed) {
-                Some(stated) => Err(wrong_hash(stated, found)),
-                None => Ok(bytes),
-            },
+        let bytes = read_body(response, MAX_JSON_BYTES)?;
+        // For a tag we have no hash to compare with, but the registry's own shows damage on the way.
+        match (pinned.or(stated.filter(|_| !is_signed)), Digest::of(&bytes)) {
+            (Some(expected), found) if expected != found => Err(wrong_hash(expected, found)),
             _ => Ok(bytes),
         }
     }
@@ -101,10 +98,12 @@ impl Source for Registry<'_> {
             return Ok(digest);
         }
         let tag = self.name.tag_or_latest();
-        self.find(tag, None)?.map_err(|failures| {
-            let fault = failures.last().map(|own| own.fault);
-            let error = none_served(format_args!("the tag `{tag}`"), failures);
-            Error { fault: fault.unwrap_or(error.fault), ..error }
+        self.find(tag, None, |failures| {
+            // The image's own registry, which is asked last, decides the cause and the exit code.
+            let mut error = failures.last().expect("a registry was asked").clone();
+            let all = none_served(format_args!("the tag `{tag}`"), failures);
+            (error.message, error.hints) = (all.message, all.hints);
+            error
         })
     }
 
@@ -114,22 +113,18 @@ impl Source for Registry<'_> {
         }
         let failed =
             |failures| none_served(format_args!("the manifest {digest}"), failures).hint(self.mirror_hint());
-        self.find(&digest.to_string(), Some(digest))?.map(drop).map_err(failed)
+        self.find(&digest.to_string(), Some(digest), failed).map(drop)
     }
 
     fn blobs(&self, blobs: &[Blob], arrived: Arrived<'_>) -> Result<()> {
-        let mut remotes: Vec<&Remote> = self.remotes.0.iter().collect();
-        remotes.rotate_left(self.serving.load(Ordering::Relaxed));
+        let mut repositories: Vec<&Repository> = self.repositories.0.iter().collect();
+        repositories.rotate_left(self.serving.load(Ordering::Relaxed));
         let download = |blob: &Blob| {
             // Making an address may probe its server, which a stored blob must not cause.
-            let asked = remotes.iter().filter(|_| !self.cx.store.has(*blob));
-            let urls = asked.map(|remote| remote.url(&format!("blobs/{}", blob.digest))).collect();
-            Download {
-                label: format!("blob {}", blob.digest.short()),
-                urls,
-                digest: blob.digest,
-                size: blob.size,
-            }
+            let asked = repositories.iter().filter(|_| !self.cx.store.has(*blob));
+            let urls = asked.map(|repository| repository.url(&format!("blobs/{}", blob.digest))).collect();
+            let label = format!("blob {}", blob.digest.short());
+            Download { label, urls, digest: blob.digest, size: blob.size }
         };
         self.fetcher.get_each(&blobs.iter().map(download).collect::<Vec<_>>(), arrived)
     }

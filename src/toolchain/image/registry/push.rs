@@ -3,63 +3,63 @@
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use reqwest::header::{CONTENT_TYPE, HeaderValue, LOCATION};
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Method, Response};
 
-use super::repository::{Remote, Remotes, refusal};
+use super::repository::{Repositories, Repository};
 use crate::base::{Blob, Error, Result};
 use crate::model::image_ref::Name;
-use crate::net::fetch::{Fetcher, Request};
+use crate::net::http::{Client, Request, header_text};
+use crate::net::retry::RetryPolicy;
 use crate::store::Context;
 use crate::toolchain::image::Image;
 
-const UPLOAD_TRIES: u32 = 3;
+const RETRY: RetryPolicy = RetryPolicy::without_pause(2);
 
 struct Upload<'a> {
     cx: &'a Context,
-    remote: &'a Remote,
-    fetcher: Fetcher,
+    repository: &'a Repository,
+    client: Client,
 }
 
 /// Sends the blobs that the registry lacks and then the manifest, so the tag never names half an image.
 pub fn push(cx: &Context, image: &Image, name: &Name) -> Result<()> {
-    let fetcher = Fetcher::new(cx);
-    let remote = Remote::new(cx, &fetcher, &cx.config, name.clone(), "pull,push");
-    let remotes = Arc::new(Remotes(vec![remote]));
-    let upload = Upload { cx, remote: &remotes.0[0], fetcher: fetcher.with_login(remotes.clone()) };
+    let client = Client::new(cx);
+    let repositories = Arc::new(Repositories(vec![Repository::new(cx, &client, name.clone(), "pull,push")]));
+    let upload =
+        Upload { cx, repository: &repositories.0[0], client: client.with_login(repositories.clone()) };
     let mut blobs = image.blobs();
     blobs.retain(|blob| *blob == image.config || image.layers.contains(blob));
     let task = cx.events.task(format!("pushing {name}"), Some(blobs.iter().map(|blob| blob.size).sum()));
     let sent = blobs.par_iter().try_for_each(|blob| upload.blob(*blob).map(|()| task.advance(blob.size)));
     sent.and_then(|()| upload.manifest(image, name.tag_or_latest()))
-        .map_err(|error| upload.remote.advise(error).within(format_args!("cannot push {name}")))
+        .map_err(|error| error.within(format_args!("cannot push {name}")))
 }
 
 impl Upload<'_> {
     fn blob(&self, blob: Blob) -> Result<()> {
-        let mut outcome = Ok(());
-        for _ in 0..UPLOAD_TRIES {
-            let head = Request::new(Method::HEAD, self.remote.url(&format!("blobs/{}", blob.digest)));
-            if self.fetcher.send(&head)?.status().is_success() {
+        let mut retries = RETRY.start(&self.cx.cancel);
+        loop {
+            let head = Request::new(Method::HEAD, self.repository.url(&format!("blobs/{}", blob.digest)));
+            if self.repository.send(&self.client, &head)?.status().is_success() {
                 return Ok(());
             }
             // An upload that broke off cannot be sent again to the same address, so each try asks for a new one.
-            outcome = self.accepted(&self.start(blob)?).map(drop);
-            if outcome.is_ok() {
-                break;
-            }
-            // The registry refuses a blob that was damaged in the cache; this says so, and evicts it.
+            let Err(error) = self.accepted(&self.start(blob)?) else { return Ok(()) };
+            // The blob may have been refused because it is damaged in the cache. Reading it reports and evicts that.
             self.cx.store.copy_blob(blob.digest, std::io::sink())?;
+            if !retries.any_left() {
+                return Err(error);
+            }
+            retries.wait()?;
         }
-        outcome
     }
 
-    /// The request that sends the blob whole.
+    /// Opens an upload, and gives the request that sends the whole blob to it.
     fn start(&self, blob: Blob) -> Result<Request> {
         let started =
-            self.accepted(&Request::new(Method::POST, self.remote.url("blobs/uploads/")).bytes(""))?;
-        let location =
-            started.headers().get(LOCATION).and_then(|value| started.url().join(value.to_str().ok()?).ok());
+            self.accepted(&Request::new(Method::POST, self.repository.url("blobs/uploads/")).bytes(""))?;
+        let location = header_text(&started, "location").and_then(|text| started.url().join(text).ok());
         let mut url =
             location.ok_or_else(|| Error::machine("the registry gives no address for the upload"))?;
         if url.scheme() != "https" && started.url().scheme() == "https" {
@@ -76,7 +76,7 @@ impl Upload<'_> {
         let digest = image.manifest.digest;
         let kind = HeaderValue::try_from(&image.media_type)
             .map_err(|_| Error::input("the manifest's media type is not valid"))?;
-        let request = Request::new(Method::PUT, self.remote.url(&format!("manifests/{tag}")));
+        let request = Request::new(Method::PUT, self.repository.url(&format!("manifests/{tag}")));
         let response =
             self.accepted(&request.header(CONTENT_TYPE, kind).bytes(self.cx.store.read_blob(digest)?))?;
         match response.headers().get("docker-content-digest") {
@@ -88,12 +88,8 @@ impl Upload<'_> {
     }
 
     fn accepted(&self, request: &Request) -> Result<Response> {
-        let response = self.fetcher.send(request)?;
-        self.remote.pass_on_warnings(&self.cx.events, &response);
-        if response.status().is_success() {
-            Ok(response)
-        } else {
-            Err(refusal(&self.fetcher, self.remote, response))
-        }
+        let response = self.repository.send(&self.client, request)?;
+        self.repository.show_warnings(&response);
+        if response.status().is_success() { Ok(response) } else { Err(self.repository.refusal(response)) }
     }
 }
