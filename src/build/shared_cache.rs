@@ -40,7 +40,7 @@ struct State {
     /// The keys whose entries cannot be used.
     rejected: HashSet<ResultKey>,
     transfers: HashMap<ResultKey, Transfer>,
-    /// Each is reported once.
+    /// Only the first of each kind is reported.
     problems: HashSet<Problem>,
 }
 
@@ -107,7 +107,7 @@ impl SharedResults {
         self.push != Push::Nothing
     }
 
-    /// What this run did about `key`.
+    /// Whether this run pulled or pushed the entry under `key`.
     pub fn transfer(&self, key: ResultKey) -> Option<Transfer> {
         self.state.lock().transfers.get(&key).copied()
     }
@@ -194,7 +194,7 @@ impl SharedResults {
                     if theirs.outputs != ours.outputs {
                         return Ok(());
                     }
-                    // The entry stays, and gets back any blob that the server has_met dropped.
+                    // The entry stays, and gets back any blob that the server has dropped.
                     let log = (theirs.log == ours.log).then_some(ours.log);
                     return self.cache.upload(slot.job, &done.outputs, log, false);
                 }
@@ -217,6 +217,7 @@ impl SharedResults {
         Ok(())
     }
 
+    /// A signed entry is better than an unsigned one, and a clean one better than an incremental one.
     fn is_better(&self, ours: &Record, theirs: &Record, entry: &FoundEntry) -> bool {
         (self.signer.is_some() && entry.signature.is_none()) || (theirs.incremental && !ours.incremental)
     }

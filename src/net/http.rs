@@ -173,7 +173,7 @@ impl Client {
                     asked.map_or(retries.next_pause(), Duration::from_secs)
                 }
                 Ok(_) | Err(SendError::Final(_)) => return outcome,
-                // A server that is down or silent gets only one retry, so that the next mirror is reached soon.
+                // A server that is down or silent gets one retry, so that the next mirror is reached soon.
                 Err(SendError::Unreachable(_) | SendError::NotTls(_)) if retries.used() > 0 => {
                     return outcome;
                 }

@@ -1,10 +1,10 @@
-//! What every protocol needs to move blobs: chunks, reports of progress, and the errors for no or wrong bytes.
+//! What every protocol needs to move blobs: chunks, progress, and the errors for missing or wrong bytes.
 
 use std::io::{self, Read};
 
 use bytes::Bytes;
 
-use crate::base::{Blob, Cause, Digest, Error, Result};
+use crate::base::{Blob, Cause, Digest, Error, Result, Task};
 
 pub const CHUNK_BYTES: u64 = 256 << 10;
 
@@ -26,6 +26,14 @@ impl<'a> Meter<'a> {
         let new = offset.saturating_sub(self.reached);
         self.reached += new;
         (self.on_progress)(new)
+    }
+}
+
+/// An `OnProgress` that shows the progress on `task`, if there is one.
+pub fn show_on(task: Option<&Task>) -> impl Fn(u64) -> Result<()> + Sync {
+    move |bytes| {
+        task.inspect(|task| task.advance(bytes));
+        Ok(())
     }
 }
 

@@ -51,7 +51,7 @@ impl ExecutorFlags {
         }
         endpoint.identity = configured.identity();
 
-        // Results in the service's cache are unsigned, so a build that asks for signatures, or pushes, takes none.
+        // The service's cached results are unsigned, so a build that checks signatures or pushes takes none.
         let needs_trust =
             settings.signers.is_some() || settings.shared_cache.as_ref().is_some_and(SharedResults::pushes);
         settings.remote = true;

@@ -60,7 +60,7 @@ impl CacheFlags {
         };
         let pushes = push != Push::Nothing;
         let key = writing.key(config)?;
-        // The key is left out of the source even in a build that signs nothing, since its steps could read it.
+        // The key is kept out of the source even when nothing is signed, since a step could read it.
         settings.skip.extend(key.clone().and_then(|file| config::private_half(file).canonicalize().ok()));
         let address = match self.address(config)? {
             Some(address) if !(cx.offline && address.needs_network()) => address,

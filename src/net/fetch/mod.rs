@@ -18,8 +18,8 @@ pub use self::netrc::NetrcLogin;
 pub use super::http::redacted;
 use super::http::{self, Login, Request, header_text, last_name, next_chunk};
 pub use super::transfer::wrong_hash;
-use super::transfer::{Meter, read_chunks, total_size, unavailable, wrong_bytes};
-use crate::base::{Blob, Cause, Digest, Error, Fault, Hashing, IoContext, Result, parallel};
+use super::transfer::{Meter, read_chunks, show_on, total_size, unavailable, wrong_bytes};
+use crate::base::{Blob, Cause, Digest, Error, Hashing, IoContext, Result, parallel};
 use crate::store::Context;
 
 const CONNECTIONS: usize = 6;
@@ -39,6 +39,7 @@ pub struct Download {
     pub size: u64,
 }
 
+#[derive(Clone)]
 pub struct Fetcher {
     cx: Context,
     pub http: http::Client,
@@ -61,6 +62,13 @@ struct PartialFile {
     pinned: Option<Blob>,
 }
 
+/// For the errors of the store, and for a cancel.
+impl From<Error> for Miss {
+    fn from(error: Error) -> Self {
+        Self::Local(error)
+    }
+}
+
 impl Download {
     pub fn blob(&self) -> Blob {
         Blob { digest: self.digest, size: self.size }
@@ -74,8 +82,8 @@ impl Fetcher {
     }
 
     #[must_use]
-    pub fn with_login(self, login: Arc<dyn Login>) -> Self {
-        Self { http: self.http.with_login(login), ..self }
+    pub fn with_login(&self, login: Arc<dyn Login>) -> Self {
+        Self { cx: self.cx.clone(), http: self.http.with_login(login) }
     }
 
     /// Fetches what the store lacks. A blob that was there already is not read again: whoever
@@ -122,11 +130,7 @@ impl Fetcher {
     /// Like `download`; `None` if the server says that there is no such file.
     pub fn try_download(&self, url: &Url) -> Result<Option<Blob>> {
         let task = self.cx.events.task(format!("fetching {}", last_name(url).unwrap_or("a file")), None);
-        let on_progress = |bytes| {
-            task.advance(bytes);
-            Ok(())
-        };
-        match self.transfer(url, None, &mut Meter::new(&on_progress)) {
+        match self.transfer(url, None, &mut Meter::new(&show_on(Some(&task)))) {
             Ok(blob) => Ok(Some(blob)),
             Err(Miss::Absent) => Ok(None),
             Err(Miss::Local(error)) => Err(error),
@@ -183,18 +187,12 @@ impl Fetcher {
             Some(Blob { size, .. }) if size != found.size => {
                 Err(Miss::Source(wrong_bytes(format!("it has {} bytes, not the pinned {size}", found.size))))
             }
-            _ => {
-                self.cx.store.adopt(file.into_temp_path(), found.digest).map(|()| found).map_err(Miss::Local)
-            }
+            _ => Ok(self.cx.store.adopt(file.into_temp_path(), found.digest).map(|()| found)?),
         }
     }
 
-    fn start(&self, pinned: Option<Blob>) -> Result<PartialFile, Miss> {
-        Ok(PartialFile {
-            file: Hashing::new(self.cx.store.temp_file().map_err(Miss::Local)?),
-            size: 0,
-            pinned,
-        })
+    fn start(&self, pinned: Option<Blob>) -> Result<PartialFile> {
+        Ok(PartialFile { file: Hashing::new(self.cx.store.temp_file()?), size: 0, pinned })
     }
 
     fn copy(&self, url: &Url, pinned: Option<Blob>, meter: &mut Meter<'_>) -> Result<PartialFile, Miss> {
@@ -216,7 +214,7 @@ impl Fetcher {
     fn receive(&self, url: &Url, pinned: Option<Blob>, meter: &mut Meter<'_>) -> Result<PartialFile, Miss> {
         let mut part = self.start(pinned)?;
         let (mut retries, mut furthest) = (http::RETRY.start(&self.cx.cancel), 0);
-        // No hash would show that two versions of an unpinned file were spliced, so one is resumed only by its ETag.
+        // No hash would catch two versions of an unpinned file being spliced, so resuming one needs an ETag.
         let mut version: Option<HeaderValue> = None;
         loop {
             let mut request = Request::new(Method::GET, url.clone());
@@ -236,7 +234,7 @@ impl Fetcher {
                 StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE
                     if resuming && retries.any_left() =>
                 {
-                    retries.wait_for(Duration::ZERO).map_err(Miss::Local)?;
+                    retries.wait_for(Duration::ZERO)?;
                     part = self.start(pinned)?;
                     continue;
                 }
@@ -269,7 +267,7 @@ impl Fetcher {
             } else if !retries.any_left() {
                 return Err(Miss::Source(dropped.within("the connection keeps dropping")));
             }
-            retries.wait().map_err(Miss::Local)?;
+            retries.wait()?;
         }
     }
 }
@@ -286,9 +284,9 @@ impl PartialFile {
             None if self.size > MAX_UNPINNED_BYTES => {
                 return Err(Miss::Source(Error::input("it is larger than the limit of 16 GiB")));
             }
-            _ => meter.reach(self.size).map_err(Miss::Local)?,
+            _ => meter.reach(self.size)?,
         }
-        self.file.write_all(bytes).cannot("write to", "the cache").map_err(Miss::Local)
+        Ok(self.file.write_all(bytes).cannot("write to", "the cache")?)
     }
 }
 
@@ -306,12 +304,11 @@ pub fn not_cached(label: &str, digest: Digest) -> Error {
 
 /// One error from what each source of a pinned file answered. It is a mismatch if any sent wrong bytes.
 pub fn none_served(label: impl std::fmt::Display, failures: Vec<Error>) -> Error {
-    let mut error = unavailable(format!("cannot fetch {label}"));
+    let any_wrong = failures.iter().any(|failure| failure.cause == Cause::WrongHash);
+    let message = format!("cannot fetch {label}");
+    let mut error = if any_wrong { wrong_bytes(message) } else { unavailable(message) };
     for failure in failures {
         error.message += &format!("\n  {}", failure.message.replace('\n', "\n  "));
-        if failure.cause == Cause::WrongHash {
-            error = error.blame(Fault::Mismatch).because(Cause::WrongHash);
-        }
         for hint in failure.hints {
             if !error.hints.contains(&hint) {
                 error.hints.push(hint);

@@ -109,11 +109,9 @@ impl Client {
 
     fn upload_batch(&self, batch: &[Blob], contents: &BTreeMap<Blob, Content>) -> Result<()> {
         let entry = |&blob: &Blob| {
-            let (content, mut data) = (&contents[&blob], Vec::new());
-            self.open(blob, content)?
-                .take(blob.size + 1)
-                .read_to_end(&mut data)
-                .cannot("read", "an upload")?;
+            let content = &contents[&blob];
+            let data =
+                Vec::from(read_chunk(self.open(blob, content)?, blob.size + 1).cannot("read", "an upload")?);
             self.check_read(blob, content, Digest::of(&data))?;
             Ok(api::batch_update_blobs_request::Request { digest: Some(to_wire(blob)), data, compressor: 0 })
         };
@@ -207,11 +205,12 @@ impl Client {
             Err::<(), CallError>(Status::deadline_exceeded("no answer to an upload").into())
         };
         // A server that has the blob already may answer before it has all been sent.
-        let kept = tokio::select! {
+        let answer = tokio::select! {
             biased;
             Err(failure) = sending => return Err(failure),
-            answer = client.write(poll_fn(move |cx| receiver.poll_recv(cx))) => answer?.into_inner().committed_size,
+            answer = client.write(poll_fn(move |cx| receiver.poll_recv(cx))) => answer?.into_inner(),
         };
+        let kept = answer.committed_size;
         if kept != blob.size as i64 {
             return Err(
                 Status::aborted(format!("it kept {kept} of the {} bytes of a file", blob.size)).into()
@@ -279,8 +278,7 @@ impl Client {
     }
 }
 
-/// Groups blobs into batches and streams. The largest come first, so that none of them
-/// is left to run alone at the end.
+/// Groups blobs into batches and streams. The largest come first, so that none runs alone at the end.
 fn divide(blobs: impl Iterator<Item = Blob>, batch_bytes: u64) -> Vec<Transfer> {
     let mut blobs: Vec<Blob> = blobs.filter(|blob| blob.size > 0).collect();
     blobs.sort_by_key(|blob| std::cmp::Reverse(blob.size));

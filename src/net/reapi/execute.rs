@@ -51,7 +51,7 @@ impl Client {
     /// Runs an action that has been uploaded with all its inputs. `on_run` is called whenever the
     /// server says that a worker has it. A cancel is passed on to the server.
     pub fn execute(&self, action: Blob, skip_cache: bool, on_run: &mut dyn FnMut()) -> Result<Execution> {
-        // Keeps the process from exiting on a signal before the server has been answer.
+        // Keeps the process from exiting on a signal before the server has been told.
         let _guard = self.cx.cancel.guard(|| {})?;
         let request = api::ExecuteRequest {
             instance_name: self.endpoint.instance(),

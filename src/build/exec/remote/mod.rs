@@ -26,6 +26,7 @@ use crate::base::{Blob, Cause, Error, Event, Result, Task};
 use crate::model::{Action, Lock, TreeId};
 use crate::net::reapi::{Client, Content, ExecutionStatus};
 use crate::net::retry::RetryPolicy;
+use crate::net::transfer::show_on;
 use crate::sandbox::RuntimeChoice;
 use crate::store::Context;
 use crate::toolchain::assemble;
@@ -130,8 +131,8 @@ impl Executor for Remote {
 
 impl RemoteJob<'_> {
     fn submit(&mut self, action: &Action, submission: &Submission) -> Result<Outcome> {
-        let (cx, client, job, name_service) =
-            (self.cx, self.client, self.attempt.job, self.remote.name_service());
+        let (cx, client, job) = (self.cx, self.client, self.attempt.job);
+        let name_service = self.remote.name_service();
         let mut skip_cache = self.remote.service.skip_cache || !request::is_cacheable(action);
         self.upload(submission, false)?;
         let mut retries = RESUBMIT.start(&cx.cancel);
@@ -200,11 +201,7 @@ impl RemoteJob<'_> {
         if !contents.is_empty() {
             let bytes = contents.keys().map(|blob| blob.size).sum();
             let task = cx.events.task(format!("uploading the inputs of {}", self.attempt.job), Some(bytes));
-            let on_progress = |bytes| {
-                task.advance(bytes);
-                Ok(())
-            };
-            self.client.upload(&contents, &on_progress).map_err(&name_service)?;
+            self.client.upload(&contents, &show_on(Some(&task))).map_err(&name_service)?;
         }
         uploaded.blobs.extend(unseen);
         uploaded.folders.extend(folders);

@@ -17,7 +17,7 @@ use crate::net::reapi::{Content, Endpoint, api, protobuf, to_wire};
 use crate::sandbox::RuntimeKind;
 use crate::store::Store;
 
-/// The worker holds the step to its timeout. The service's limit is later by this much, for
+/// The worker enforces the step's timeout. The service's limit is later by this much, for
 /// assembling the toolchain and collecting the outputs.
 const EXTRA_TIME: Duration = Duration::from_secs(15 * 60);
 
@@ -26,7 +26,7 @@ const EXTRA_TIME: Duration = Duration::from_secs(15 * 60);
 pub struct Service {
     pub endpoint: Endpoint,
     pub platform: BTreeMap<String, String>,
-    /// Laid over `platform` for a `gpu` job.
+    /// Added to `platform` for a `gpu` job, replacing properties of the same name.
     pub gpu_platform: BTreeMap<String, String>,
     /// A folder on the workers that outlives a job.
     pub worker_cache: Option<String>,
@@ -114,7 +114,7 @@ impl Submission {
         Ok(Self { action, root, contents, source: inputs.source.folder.clone() })
     }
 
-    /// Every blob of the job, but for what lies in the folders in `complete`.
+    /// Every blob of the job, except what lies in the `complete` folders.
     pub fn inventory(&self, complete: &HashSet<TreeId>) -> Inventory {
         let mut inventory = Inventory { contents: self.contents.clone(), folders: HashSet::new() };
         if let Some(source) = self.root.folder(protocol::SOURCE) {

@@ -8,7 +8,7 @@ use crate::base::{Blob, Cause, Error, Patterns, Result};
 use crate::build::exec::{Failure, Made, Outcome, collect};
 use crate::model::{Action, Leaf, Listing, Tree, normalized};
 use crate::net::reapi::{Client, api, from_wire};
-use crate::net::transfer::total_size;
+use crate::net::transfer::{show_on, total_size};
 use crate::store::Context;
 
 const RUNTIME: &str = "remote";
@@ -117,10 +117,7 @@ impl ResultReader<'_> {
         let bytes = total_size(wanted.iter().copied());
         let label = format!("downloading what {} made", self.job);
         let task = (bytes >= SHOWN_BYTES).then(|| self.cx.events.task(label, Some(bytes)));
-        let lost = self.client.download(&wanted, &|bytes| {
-            task.iter().for_each(|task| task.advance(bytes));
-            Ok(())
-        })?;
+        let lost = self.client.download(&wanted, &show_on(task.as_ref()))?;
         lost.first().map_or(Ok(()), |blob| Err(unusable(format!("it has lost the output {}", blob.digest))))
     }
 

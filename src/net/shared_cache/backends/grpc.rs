@@ -36,7 +36,8 @@ fn connect(Target { cx, url, headers, .. }: &Target) -> Result<Box<dyn Backend>>
     Ok(Box::new(Grpc(Client::new(cx, endpoint, TIMEOUT, RETRIES)?)))
 }
 
-/// The server keeps results by action, so each key gets an action that nothing runs. Gives it and its command.
+/// The server keeps results by action, so each key gets an action that nothing runs.
+/// Gives that action and its command.
 fn placeholder_action(key: ResultKey) -> [Vec<u8>; 2] {
     let arguments = vec!["hermetic-result".to_owned(), key.0.hex()];
     let command = api::Command { arguments, ..Default::default() }.encode_to_vec();

@@ -96,7 +96,8 @@ fn builder_from_env() -> AmazonS3Builder {
         .fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value))
 }
 
-/// Whether to send unsigned requests. Without credentials, object_store would ask the cloud's metadata address.
+/// Whether to leave requests unsigned. If it must sign and has no credentials,
+/// object_store would ask the cloud's metadata server.
 fn is_anonymous(builder: &AmazonS3Builder, may_ask_instance: bool) -> bool {
     let all = |keys: &[Key]| keys.iter().all(|key| builder.get_config_value(key).is_some());
     !(may_ask_instance
@@ -189,9 +190,8 @@ impl ObjectStore for S3 {
         if size <= PART_BYTES {
             let _permit = (size >= LARGE).then(|| self.part_permit());
             let whole = upload.chunks(size)?.next().expect("a blob has a first chunk")?;
-            return Ok(upload
-                .progress
-                .allow_silence(size, || call(self.client.put(&path, whole.into())).map(drop))?);
+            let put = || call(self.client.put(&path, whole.into())).map(drop);
+            return Ok(upload.progress.allow_silence(size, put)?);
         }
         let id = call(self.client.create_multipart(&path))?;
         // The parts of an upload that is neither completed nor aborted are kept, and charged for.

@@ -33,10 +33,8 @@ pub struct Registry<'a> {
 impl<'a> Registry<'a> {
     pub fn for_pull(cx: &'a Context, name: Name) -> Result<Self> {
         let fetcher = Fetcher::new(cx);
-        let names = cx.config.registry_mirrors(&name).into_iter().chain([name.clone()]);
-        let repositories = Arc::new(Repositories(
-            names.map(|name| Repository::new(cx, &fetcher.http, name, "pull")).collect(),
-        ));
+        let names = cx.config.registry_mirrors(&name).into_iter().chain([name.clone()]).collect();
+        let repositories = Repositories::new(cx, &fetcher.http, names, "pull");
         let fetcher = fetcher.with_login(repositories.clone());
         Ok(Self { cx, name, repositories, fetcher, serving: AtomicUsize::new(0) })
     }

@@ -1,7 +1,5 @@
 //! Uploading a stored image to a registry.
 
-use std::sync::Arc;
-
 use rayon::prelude::*;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Method, Response};
@@ -25,7 +23,7 @@ struct Upload<'a> {
 /// Sends the blobs that the registry lacks and then the manifest, so the tag never names half an image.
 pub fn push(cx: &Context, image: &Image, name: &Name) -> Result<()> {
     let client = Client::new(cx);
-    let repositories = Arc::new(Repositories(vec![Repository::new(cx, &client, name.clone(), "pull,push")]));
+    let repositories = Repositories::new(cx, &client, vec![name.clone()], "pull,push");
     let upload =
         Upload { cx, repository: &repositories.0[0], client: client.with_login(repositories.clone()) };
     let mut blobs = image.blobs();
@@ -44,9 +42,9 @@ impl Upload<'_> {
             if self.repository.send(&self.client, &head)?.status().is_success() {
                 return Ok(());
             }
-            // An upload that broke off cannot be sent again to the same address, so each try asks for a new one.
+            // An upload that broke off cannot be sent to the same address again, so each try opens a new one.
             let Err(error) = self.accepted(&self.start(blob)?) else { return Ok(()) };
-            // The blob may have been refused because it is damaged in the cache. Reading it reports and evicts that.
+            // The blob may have been refused as damaged. Reading it then says so, and evicts it.
             self.cx.store.copy_blob(blob.digest, std::io::sink())?;
             if !retries.any_left() {
                 return Err(error);

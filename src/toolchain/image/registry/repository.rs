@@ -1,7 +1,7 @@
 //! One repository on one registry: its address, and what its refusals mean.
 
 use std::collections::HashSet;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderValue, WARNING};
@@ -31,8 +31,7 @@ pub struct Repository {
 pub struct Repositories(pub Vec<Repository>);
 
 impl Repository {
-    /// `actions` are those that a token is asked for, such as `pull,push`.
-    pub fn new(cx: &Context, anonymous: &Client, name: Name, actions: &str) -> Self {
+    fn new(cx: &Context, anonymous: &Client, name: Name, actions: &str) -> Self {
         Self {
             authenticator: Authenticator::new(cx, anonymous, &name, actions),
             name,
@@ -122,7 +121,12 @@ impl Repository {
 }
 
 impl Repositories {
-    /// The repository whose path `url` is in, or else any on its server: an upload's address may lie anywhere there.
+    /// `actions` are those that a token is asked for, such as `pull,push`.
+    pub fn new(cx: &Context, anonymous: &Client, names: Vec<Name>, actions: &str) -> Arc<Self> {
+        Arc::new(Self(names.into_iter().map(|name| Repository::new(cx, anonymous, name, actions)).collect()))
+    }
+
+    /// The one whose path holds `url`, or else any on that server, where an upload's address may be anywhere.
     fn serving(&self, url: &Url) -> Option<&Repository> {
         let reached = self.0.iter().filter_map(|repository| Some((repository, repository.base.get()?)));
         let same_server = reached.filter(|(_, base)| base.origin() == url.origin());
