@@ -1,10 +1,14 @@
-//! What became of a job, and how a success is recorded.
+//! What became of a job: how a success is recorded, and how a failure is explained.
 
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::base::{Blob, Error};
+use super::exec::Failure;
+use crate::base::{Blob, Error, RelPath};
 use crate::model::{Action, Job, ReceiptJob, ResultKey, Tree, normalized};
+use crate::store::Store;
 use crate::store::results::{self, Pulled, Record};
 
 pub enum JobResult {
@@ -81,4 +85,108 @@ impl Done {
     pub fn receipt_job(&self, job: &Job) -> ReceiptJob {
         ReceiptJob::new(job.name.clone(), job.matrix.clone(), self.action.clone(), &self.outputs)
     }
+}
+
+const TAIL_LINES: usize = 15;
+const TAIL_BYTES: u64 = 8 << 10;
+
+/// What the end of a log may say, and the usual cause.
+const USUAL_MISTAKES: [(&[&str], &str); 3] = [
+    (
+        &[
+            "Network is unreachable",
+            "Could not resolve host",
+            "failure in name resolution",
+            "Name or service not known",
+        ],
+        "a step has no network; pin what it downloads as a [source] or in the toolchain",
+    ),
+    (
+        &["command not found", ": not found"],
+        "a step has only the programs of its toolchain; add the missing one to the definition and lock it again",
+    ),
+    (
+        &["Read-only file system"],
+        "a step can write only in /src, /tmp and $HOME; to install, use DESTDIR or a prefix under /src",
+    ),
+];
+
+/// How programs say that a file is missing.
+const NO_SUCH_FILE: [&str; 3] = ["No such file", "No rule to make target", "Cannot find source file"];
+
+/// What of a failed step can still be looked at.
+pub enum Kept {
+    Nothing,
+    Log,
+    /// And the log.
+    Files,
+}
+
+/// `left_out` tells whether a path is in the checkout and not in the job's source.
+pub fn explain(
+    store: &Store,
+    job: &Job,
+    failure: Failure,
+    log: Blob,
+    kept: Kept,
+    left_out: impl Fn(&RelPath) -> bool,
+) -> Error {
+    let name = &job.name;
+    let what = match failure {
+        Failure::Refused(error) => return error.within(format_args!("step `{name}`")),
+        Failure::Missing { index, written } => {
+            let error =
+                Error::step(format!("step `{name}` made no file that matches `{}`", job.outputs[index]));
+            let error = error.at(job.output_places[index].clone());
+            return if written.is_empty() {
+                error
+            } else {
+                error.hint(format!("it wrote {}", written.join(", ")))
+            };
+        }
+        Failure::Exit(code) => format!("failed with exit code {code}"),
+        Failure::TimedOut => format!("timed out after {:?}", job.timeout.unwrap_or_default()),
+    };
+    let tail = tail(store, log).unwrap_or_default();
+    let mut error = Error::step(match tail.as_str() {
+        "" => format!("step `{name}` {what}, and printed nothing"),
+        _ => format!("step `{name}` {what}; its log ends:{tail}"),
+    });
+    for (_, cure) in USUAL_MISTAKES.iter().filter(|(signs, _)| signs.iter().any(|sign| tail.contains(sign))) {
+        error = error.hint(*cure);
+    }
+    if let Some(path) = missed_paths(&tail).find(left_out) {
+        error = error.hint(format!(
+            "`{path}` is in the checkout, but the step cannot see it: git ignores it, or `inputs` leaves it out"
+        ));
+    }
+    let log = format!("`hermetic log {name}` shows the whole log");
+    match kept {
+        Kept::Nothing => error,
+        Kept::Log => error.hint(log),
+        Kept::Files => error.hint(format!("{log}; `hermetic shell --failed {name}` opens its files")),
+    }
+}
+
+/// Each word that could be a source path, in the lines that complain of a missing file.
+fn missed_paths(log: &str) -> impl Iterator<Item = RelPath> {
+    log.lines()
+        .filter(|line| NO_SUCH_FILE.iter().any(|sign| line.contains(sign)))
+        .flat_map(|line| line.split(|c: char| c.is_whitespace() || ":,'`\"‘’".contains(c)))
+        .filter_map(|word| RelPath::new(word.trim_start_matches("/src/").trim_start_matches("./")).ok())
+}
+
+fn tail(store: &Store, log: Blob) -> io::Result<String> {
+    let mut file = File::open(store.blob_path(log.digest))?;
+    file.seek(SeekFrom::Start(log.size.saturating_sub(TAIL_BYTES)))?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes);
+    let text = console::strip_ansi_codes(&text);
+    // Of a line that a progress meter rewrites, only the last state is of interest.
+    let lines: Vec<&str> = text
+        .lines()
+        .map(|line| line.rsplit('\r').find(|state| !state.is_empty()).unwrap_or_default())
+        .collect();
+    Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(|line| format!("\n  | {line}")).collect())
 }

@@ -11,9 +11,7 @@
 
 mod ci_keys;
 pub mod exec;
-mod failure;
 pub mod history;
-mod host;
 mod job_result;
 pub mod lock_project;
 mod network;

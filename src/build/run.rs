@@ -7,8 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::exec::{Attempt, Executor, Made, Outcome};
-use super::failure::{self, Kept};
-use super::job_result::{Done, Failed, JobResult};
+use super::job_result::{self, Done, Failed, JobResult, Kept};
 use super::result_cache::Query;
 use super::scan::Scanned;
 use super::schedule::Schedule;
@@ -213,7 +212,7 @@ impl Runner<'_> {
                         None => Kept::Nothing,
                     };
                     let left_out = |path: &_| sources.leaves_out(id, path);
-                    let error = failure::explain(&cx.store, job, cause, log, kept, left_out)
+                    let error = job_result::explain(&cx.store, job, cause, log, kept, left_out)
                         .because(Cause::StepFailed);
                     return Ok(JobResult::Failed(Failed { error, action: Some(action), logs, time }));
                 }

@@ -2,19 +2,19 @@
 //!
 //! It copies nothing and needs no executor, so the commands that run nothing stop here.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
-use super::host::{self, Host};
 use super::job_result::{Done, JobResult};
 use super::network;
 use super::result_cache::{Query, ResultCache};
 use super::settings::Settings;
 use super::shared_cache::Transfer;
 use super::sources::Sources;
-use crate::base::{Result, parallel};
-use crate::model::{Action, HostFacts, Job, JobId, ResultKey, TreeId};
-use crate::sandbox::gpu::Gpus;
+use crate::base::{IoContext, Result, parallel};
+use crate::model::{Action, HostFacts, Job, JobId, Plan, ResultKey, TreeId};
+use crate::sandbox::gpu::{self, Gpus};
 use crate::source::Project;
 use crate::store::{Area, Context};
 
@@ -44,7 +44,7 @@ pub fn scan<'a>(
     if settings.listed.is_none() {
         project.check_definitions(selected)?;
     }
-    let hosts = host::find(&project.plan, if settings.remote { &[] } else { selected }, &settings.gpus)?;
+    let hosts = find(&project.plan, if settings.remote { &[] } else { selected }, &settings.gpus)?;
     for area in [Area::Sources, Area::Failed, Area::History, Area::Logs] {
         cx.store.mark_used(&cx.store.entry(area, project.id()));
     }
@@ -95,7 +95,7 @@ impl<'a> Scanned<'a> {
     /// Lets the build work out the key of a job that is not among the selected ones.
     pub fn include(&mut self, id: JobId) -> Result<()> {
         self.project.check_definitions(&[id])?;
-        self.hosts.extend(host::find(&self.project.plan, &[id], &self.settings.gpus)?);
+        self.hosts.extend(find(&self.project.plan, &[id], &self.settings.gpus)?);
         Ok(())
     }
 
@@ -189,4 +189,56 @@ impl<'a> Scanned<'a> {
         let done = self.done(id)?;
         self.cache.transfer(self.key(id, &done.action, done.copied))
     }
+}
+
+/// The fields of `/proc/cpuinfo`, on x86 and Arm, that a compiler's `-march=native` follows.
+const CPU_FIELDS: [&str; 9] = [
+    "vendor_id",
+    "cpu family",
+    "model",
+    "model name",
+    "cache size",
+    "flags",
+    "Features",
+    "CPU implementer",
+    "CPU part",
+];
+
+pub struct Host {
+    pub gpus: Option<Gpus>,
+    pub facts: HostFacts,
+}
+
+/// Has an entry for each of `jobs` that depends on the host. Fails if a GPU cannot be had.
+pub fn find(plan: &Plan, jobs: &[JobId], chosen_gpus: &[String]) -> Result<HashMap<JobId, Arc<Host>>> {
+    let mut kinds: HashMap<_, Arc<Host>> = HashMap::new();
+    let mut hosts = HashMap::new();
+    for &id in jobs {
+        let job = &plan.jobs[id];
+        let request = if job.gpus.is_empty() || chosen_gpus.is_empty() { &job.gpus } else { chosen_gpus };
+        if request.is_empty() && !job.host_specific {
+            continue;
+        }
+        let kind = (request, job.host_specific);
+        if let Entry::Vacant(vacant) = kinds.entry(kind) {
+            let gpus = (!request.is_empty()).then(|| gpu::find(request)).transpose();
+            let gpus = gpus.map_err(|error| error.within(format_args!("step `{}` needs a GPU", job.step)))?;
+            let mut facts = if job.host_specific { machine()? } else { HostFacts::new() };
+            facts.extend(gpus.iter().flat_map(Gpus::facts));
+            vacant.insert(Arc::new(Host { gpus, facts }));
+        }
+        hosts.insert(id, kinds[&kind].clone());
+    }
+    Ok(hosts)
+}
+
+fn machine() -> Result<HostFacts> {
+    let text = std::fs::read_to_string("/proc/cpuinfo").cannot("read", "/proc/cpuinfo")?;
+    let first_core = text.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split_once(':'));
+    let cpu = first_core.filter(|(field, _)| CPU_FIELDS.contains(&field.trim()));
+    let mut facts: HostFacts =
+        cpu.map(|(field, value)| (format!("processor {}", field.trim()), value.trim().to_owned())).collect();
+    facts.insert("cores".to_owned(), crate::base::parallel::cores().to_string());
+    facts.insert("kernel".to_owned(), rustix::system::uname().release().to_string_lossy().into_owned());
+    Ok(facts)
 }

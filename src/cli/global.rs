@@ -1,10 +1,12 @@
-//! The options of every command, and the context that they open.
+//! What every command starts with: the global options, the handling of signals, and the context.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::render::{progress, streams};
-use super::signals;
 use crate::base::{Cancel, Error, IoContext, Result};
 use crate::store::{Config, Context, Store, gc};
 
@@ -66,7 +68,7 @@ impl Global {
         if let Some(directory) = &self.directory {
             std::env::set_current_dir(directory).cannot_input("enter", directory)?;
         }
-        self.signal = signals::handle(self.cancel.clone())?;
+        self.signal = handle(self.cancel.clone())?;
         Ok(())
     }
 
@@ -95,4 +97,34 @@ impl Global {
         self.opened.get_or_init(|| cx.clone());
         Ok(cx)
     }
+}
+
+const WIND_DOWN: Duration = Duration::from_secs(10);
+
+/// Gives the cell that holds the signal, once one has come.
+pub fn handle(cancel: Cancel) -> Result<Arc<OnceLock<u8>>> {
+    let wanted = [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP));
+    let mut signals = signal_hook::iterator::Signals::new(wanted)
+        .map_err(|cause| Error::machine(format!("cannot handle signals: {cause}")))?;
+    let seen = Arc::<OnceLock<u8>>::default();
+    let cell = seen.clone();
+    std::thread::spawn(move || {
+        if let Some(signal) = signals.forever().next() {
+            cell.get_or_init(|| signal as u8);
+            streams::signal_came();
+            cancel.cancel();
+            cancel.drain(WIND_DOWN);
+            progress::close();
+            std::process::exit(128 + signal);
+        }
+    });
+    Ok(seen)
+}
+
+/// Whether the parent has asked for `signal` to be ignored, as `nohup` does.
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }

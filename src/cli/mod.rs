@@ -6,7 +6,6 @@ mod global;
 mod render;
 mod run;
 mod save;
-mod signals;
 #[cfg(test)]
 mod tests;
 

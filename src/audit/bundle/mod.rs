@@ -1,7 +1,6 @@
 //! One file from which a receipt can be rebuilt. `docs/formats.md` describes the format.
 
 mod archive;
-mod guard;
 mod open;
 mod pack;
 

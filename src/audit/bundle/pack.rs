@@ -1,4 +1,4 @@
-//! Choosing a bundle's members, and writing them.
+//! Choosing a bundle's members, keeping out what its maker never meant to publish, and writing them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -8,11 +8,13 @@ use std::path::{Path, PathBuf};
 use super::archive::{MAX_MEMBERS, Writer};
 use super::{BLOBS, FORMAT, INDEX, Index, LOCKS, OUT, PINNED, SOURCE, VERSION};
 use crate::audit::verify::{Inputs, Release};
-use crate::base::{Blob, Document, Error, IoContext, RelPath, Result, json};
+use crate::base::{Blob, Document, Error, IoContext, RelPath, Result, json, printable};
 use crate::model::image_ref::Reference;
-use crate::model::{Leaf, Lock, manifest, output_names, project_lock};
+use crate::model::{Leaf, Listing, Lock, explain, manifest, output_names, project_lock};
 use crate::sandbox::RuntimeChoice;
-use crate::source::pinned;
+use crate::source::snapshot::git::WorkTree;
+use crate::source::sniff::Nature;
+use crate::source::{Project, pinned};
 use crate::store::Context;
 use crate::toolchain::{assemble, image};
 
@@ -54,7 +56,7 @@ impl Contents {
         runtime: &RuntimeChoice,
     ) -> Result<Self> {
         let Inputs { project, jobs, list, .. } = inputs;
-        super::guard::check(&project, &list.files)?;
+        check(&project, &list.files)?;
         let mut members = BTreeMap::new();
         for (path, leaf) in &list.files {
             let from = Bytes::File(project.root.join(path));
@@ -173,4 +175,53 @@ fn toolchain_blobs(cx: &Context, lock: &Lock, thin: bool, runtime: &RuntimeChoic
         Some(pin) => image::fetch(cx, pin, lock.dir()).and_then(|_| image::blobs(cx, pin)),
         None => Ok(Vec::new()),
     }
+}
+
+const MOST_NAMED: usize = 50;
+
+/// `files` are those of the checkout that the build had.
+pub fn check(project: &Project, files: &Listing) -> Result<()> {
+    project.check_no_logins()?;
+    let root = &project.root;
+    let (names, what, cure) = match WorkTree::owning(root)? {
+        Some((tree, ..)) => {
+            let untracked = tree.untracked(files.keys().map(|path| root.join(path)).collect())?;
+            let names = untracked
+                .iter()
+                .map(|path| path.strip_prefix(root).unwrap_or(path).to_string_lossy().into_owned());
+            (
+                names.collect(),
+                "git does not track these inputs",
+                "`git add` what is source, and ignore the rest or leave it out of `inputs`",
+            )
+        }
+        None => (
+            unnamed_keys(project, files)?,
+            "these inputs are private keys",
+            "leave each out with a `!` pattern in `inputs`, or spell out its path there if it is meant to be public",
+        ),
+    };
+    if names.is_empty() {
+        return Ok(());
+    }
+    let names: Vec<String> = names.iter().map(|name| printable(name)).collect();
+    Err(Error::input(format!(
+        "nothing is bundled: {what}:\n{}",
+        explain::list(&names, MOST_NAMED).trim_end()
+    ))
+    .hint(format!("{cure}; then build again")))
+}
+
+fn unnamed_keys(project: &Project, files: &Listing) -> Result<Vec<String>> {
+    let (inputs, mut keys) = (project.inputs()?, Vec::new());
+    for (path, blob) in files.iter().filter_map(|(path, leaf)| Some((path, leaf.blob()?))) {
+        let file = project.root.join(path);
+        let (nature, _) =
+            File::open(&file).and_then(|open| Nature::of(&open, blob.size)).cannot_input("read", &file)?;
+        if nature == Nature::PrivateKey && !inputs.values().any(|patterns| patterns.spells_out(path.as_str()))
+        {
+            keys.push(path.to_string());
+        }
+    }
+    Ok(keys)
 }

@@ -3,13 +3,10 @@
 //! Every job runs plainly, then again on the same inputs with all that differs between machines
 //! varied at once. Only a job that differs is run further, to narrow down the cause.
 
-mod cause;
 mod dates;
 mod factor;
-mod hazards;
 mod inspect;
 mod narrow;
-mod probe;
 mod trial;
 mod verdict;
 
@@ -18,11 +15,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use self::cause::Cause;
 use self::dates::DatePatterns;
+use self::factor::Cause;
 use self::factor::Factor;
 use self::narrow::Narrowed;
-use self::probe::Effect;
+use self::trial::Effect;
 use self::trial::Trial;
 use self::verdict::Finding;
 pub use self::verdict::Verdict;
@@ -58,7 +55,7 @@ pub fn check(
     let mut probed = BTreeMap::new();
     for trial in &trials {
         if let Entry::Vacant(unknown) = probed.entry(trial.setting()) {
-            unknown.insert(probe::effects(trial)?);
+            unknown.insert(trial::effects(trial)?);
         }
     }
     let by_zone = [false, true].map(|zoned| DatePatterns::new(start, end, zoned));

@@ -1,7 +1,6 @@
 //! Finding which variation makes a job differ, by changing one at a time.
 
-use super::cause::Cause;
-use super::factor::{Conditions, Factor};
+use super::factor::{Cause, Conditions, Factor};
 use crate::base::Result;
 use crate::model::TreeId;
 use crate::sandbox::clock::Mode;

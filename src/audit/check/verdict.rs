@@ -4,11 +4,10 @@ use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
 
-use super::cause::Cause;
 use super::dates::Sighting;
-use super::factor::Factor;
-use super::hazards::Warning;
-use super::probe::Effect;
+use super::factor::{Cause, Factor};
+use super::inspect::Warning;
+use super::trial::Effect;
 use crate::base::printable;
 use crate::formats::diff::html::{Page, Row, Tone};
 use crate::formats::diff::{Difference, Kind};

@@ -1,7 +1,6 @@
 //! Checking a receipt: against the files beside it, against signed statements, and against a new build.
 
 mod choices;
-mod files;
 mod inputs;
 mod quorum;
 mod rebuild;
@@ -14,11 +13,11 @@ use std::fmt;
 use serde::Serialize;
 
 pub use choices::Checkout;
-pub use files::{check_files, find_artifact};
 pub use inputs::{Caveats, Inputs};
 pub use quorum::{Agreement, Attestations, Quorum};
 pub use rebuild::{RebuildOptions, rebuild};
 pub use release::Release;
+pub use release::{check_files, find_artifact};
 
 use crate::base::{Cause, Error, Result, printable};
 use crate::model::explain;

@@ -1,11 +1,17 @@
-//! A receipt on disk, and the folder in which its artifacts should be.
+//! A receipt on disk, and whether the files beside it are the ones that it lists. Every byte is read.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use crate::base::{Error, IoContext, Result};
-use crate::build::output::Observations;
-use crate::model::Receipt;
+use rayon::prelude::*;
+
+use super::{Kind, Problem, contrast};
+use crate::base::{Blob, Error, IoContext, RelPath, Result};
+use crate::build::output::{FolderContents, Observations};
+use crate::model::output_names::{CHECKSUMS, OWN_FILES};
 use crate::model::receipt::ReceiptJob;
+use crate::model::{Artifact, Leaf, Receipt};
+use crate::source::stamps::Stamps;
 
 pub struct Release {
     pub receipt: Receipt,
@@ -44,4 +50,66 @@ impl Release {
             .hint("run `hermetic build --no-cache` first")),
         }
     }
+}
+
+/// `evidence` holds files that are no artifacts and may lie in `folder`, such as an attestation.
+pub fn check_files(release: &Release, evidence: &[&Path]) -> Result<Vec<Problem>> {
+    let Release { receipt, folder, path: own } = release;
+    let (contents, stamps) = (FolderContents::of(folder)?, Stamps::none());
+    let check = |Artifact { path, leaf }: &Artifact| {
+        let found = contents.leaf(path.as_ref(), &stamps)?;
+        let (kind, details) = match contents.entries.contains_key(path.as_ref()) {
+            true => (Kind::Changed, contrast(Some(leaf), found.as_ref())),
+            false => (Kind::Missing, Vec::new()),
+        };
+        Ok((found.as_ref() != Some(leaf)).then(|| Problem::new(kind, path, details)))
+    };
+    let artifacts: Vec<&Artifact> = receipt.artifacts().collect();
+    let mut problems = artifacts
+        .par_iter()
+        .filter_map(|artifact| check(artifact).transpose())
+        .collect::<Result<Vec<_>>>()?;
+
+    // Whoever runs `sha256sum -c` must be checking the same hashes.
+    if contents.entries.contains_key(Path::new(CHECKSUMS))
+        && !contents.holds(CHECKSUMS, receipt.checksums().as_bytes())
+    {
+        let details = vec!["it does not list what the receipt lists".to_owned()];
+        problems.push(Problem::new(Kind::Changed, CHECKSUMS, details));
+    }
+
+    let listed: HashSet<&Path> =
+        artifacts.iter().map(|artifact| artifact.path.as_ref()).chain(OWN_FILES.map(Path::new)).collect();
+    let evidence: Vec<_> =
+        evidence.iter().copied().chain([own.as_path()]).filter_map(|path| path.canonicalize().ok()).collect();
+    for (path, found) in &contents.entries {
+        if found.is_dir() {
+            if path != Path::new("lost+found") && std::fs::read_dir(folder.join(path)).is_err() {
+                let details = vec!["it cannot be listed, so it may hold anything".to_owned()];
+                problems.push(Problem::new(Kind::Extra, path.display(), details));
+            }
+        } else if !listed.contains(path.as_path()) && !evidence.contains(&folder.join(path)) {
+            problems.push(Problem::new(Kind::Extra, path.display(), Vec::new()));
+        }
+    }
+    let unfinished = || vec!["it is named like what an interrupted build leaves".to_owned()];
+    problems
+        .extend(contents.staging.iter().map(|path| Problem::new(Kind::Extra, path.display(), unfinished())));
+    Ok(problems)
+}
+
+/// The artifact of the receipt that has the bytes `found`. `file` may have any name but another artifact's.
+pub fn find_artifact<'a>(receipt: &'a Receipt, file: &Path, found: Blob) -> Result<&'a RelPath, Problem> {
+    let namesake = |artifact: &&Artifact| artifact.path.as_ref().file_name() == file.file_name();
+    let is_renamed =
+        !receipt.artifacts().any(|artifact| namesake(&artifact) && artifact.leaf.blob().is_some());
+    let same = (receipt.artifacts())
+        .filter(|artifact| artifact.leaf.blob() == Some(found) && (is_renamed || namesake(artifact)));
+    same.max_by_key(namesake).map(|artifact| &artifact.path).ok_or_else(|| {
+        let details = match receipt.artifacts().find(namesake) {
+            Some(artifact) => contrast(Some(&artifact.leaf), Some(&Leaf::file(found, false))),
+            None => vec![format!("no artifact of the receipt is {}", found.digest)],
+        };
+        Problem::new(Kind::Changed, file.display(), details)
+    })
 }

@@ -1,23 +1,22 @@
 //! Running an action on this machine, through a runtime.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::path::Path;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::borrowed::Borrowed;
 use super::disk::Space;
 use super::log::Log;
 use super::{Attempt, Executor, Failure, Inputs, Outcome, caches, collect};
 use crate::base::{Cause, Digest, Event, IoContext, Result, parallel, remove_tree};
 use crate::model::{Action, Lock, LockId, TreeId, contract};
 use crate::sandbox::{Console, Exit, Finished, Mount, Process, Root, RuntimeChoice, RuntimeKind, nvcc};
-use crate::source::snapshot::{Origin, TreeCopy, mirror};
-use crate::store;
-use crate::store::{Context, Scratch};
+use crate::source::snapshot::{Copies, Origin, TreeCopy, mirror};
+use crate::store::{self, Context, Depth, Derived, Scratch, Store};
 use crate::toolchain::assemble::{self, Toolchain};
 
 /// How many toolchains are fetched and assembled at once, ahead of their steps.
@@ -254,4 +253,32 @@ fn keep_failed(state: &Path, at: &Path) -> Result<()> {
 fn memory_kills() -> Option<String> {
     let counts = std::fs::read_to_string("/proc/vmstat").ok()?;
     counts.lines().find(|line| line.starts_with("oom_kill ")).map(str::to_owned)
+}
+
+/// Checking each file of a toolchain would take longer than a step that ends this soon.
+const INSTANT: Duration = Duration::from_millis(100);
+
+pub struct Borrowed {
+    /// The toolchain, and the library for nvcc.
+    pub derived: Vec<Derived>,
+    /// The source, and the outputs of needed steps.
+    pub copies: Vec<TreeCopy>,
+    /// From `Store::freeze_links`.
+    pub _links: File,
+}
+
+impl Borrowed {
+    /// Fails if the step may have met a damaged file. Before it, only the toolchain's folders were looked at,
+    /// which shows every file that was lost but none that was overwritten.
+    pub fn check_after(&self, store: &Store, action: &Action, passed: bool, time: Duration) -> Result<()> {
+        let has_outputs = !action.outputs.is_empty() || !action.optional_outputs.is_empty();
+        let depth = if passed && !has_outputs && time < INSTANT { Depth::Folders } else { Depth::Files };
+        // All are checked, so that one more try repairs them all.
+        let mut checked = Vec::from_iter(self.derived.iter().map(|folder| folder.check(store, depth)));
+        for copy in self.copies.iter().filter(|copy| !copy.is_whole(Depth::Files)) {
+            Copies::give_up(copy);
+            checked.push(Err(store.damage(&copy.folder)));
+        }
+        checked.into_iter().collect()
+    }
 }

@@ -1,6 +1,5 @@
 //! The interface between builds and executors: an action goes in and an outcome comes out, all in digests.
 
-mod borrowed;
 mod caches;
 mod collect;
 mod disk;

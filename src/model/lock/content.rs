@@ -1,15 +1,14 @@
-//! What a lock file holds, and what it must satisfy beyond its syntax.
+//! What a lock file holds, and what it must satisfy beyond its syntax. A file is pinned by name, size and
+//! hash, and never by address.
 
-use std::collections::BTreeMap;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use rattler_conda_types::{MatchSpec, Version};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use toml::Spanned;
 
-use super::packages::{AptPin, CondaPin, Pin, WheelPin};
-use crate::base::{Digest, Document, Error, Result};
+use crate::base::{Blob, Digest, Document, Error, RelPath, Result};
 use crate::model::definition::{self, Text, conda_spec, is_word};
 use crate::model::image_ref::{ImagePin, Reference};
 use crate::model::{Definition, Env};
@@ -204,4 +203,79 @@ fn satisfies(pin: &CondaPin, spec: &MatchSpec) -> bool {
 /// Pins carry no spans, which would slow every build for the sake of a rare error.
 fn at_last(document: &Document, text: &str, error: Error) -> Error {
     error.at(document.place(document.text().rfind(text).map_or(0..0, |start| start..start + text.len())))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CondaPin {
+    pub name: String,
+    pub version: String,
+    pub build: String,
+    pub channel: RelPath,
+    /// From the channel's root, such as `linux-64/make-4.4.1-hb9d3cd8_2.conda`.
+    pub file: RelPath,
+    pub size: u64,
+    #[serde(serialize_with = "bare")]
+    pub sha256: Digest,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub license: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AptPin {
+    pub name: String,
+    pub version: String,
+    pub architecture: String,
+    /// The image's `ID` and `VERSION_ID`, such as `debian-11`.
+    pub distro: String,
+    /// From the archive's root, such as `pool/main/m/make-dfsg/make_4.3-4.1_amd64.deb`.
+    pub file: RelPath,
+    pub size: u64,
+    #[serde(serialize_with = "bare")]
+    pub sha256: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WheelPin {
+    pub name: String,
+    pub version: String,
+    pub file: RelPath,
+    pub size: u64,
+    #[serde(serialize_with = "bare")]
+    pub sha256: Digest,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub license: Option<String>,
+}
+
+/// What the three kinds of pin have in common.
+pub trait Pin {
+    fn file(&self) -> &RelPath;
+
+    fn blob(&self) -> Blob;
+
+    fn file_name(&self) -> &str {
+        self.file().names().next_back().expect("a path has a name")
+    }
+}
+
+macro_rules! impl_pin {
+    ($($kind:ty),*) => {$(
+        impl Pin for $kind {
+            fn file(&self) -> &RelPath {
+                &self.file
+            }
+
+            fn blob(&self) -> Blob {
+                Blob { digest: self.sha256, size: self.size }
+            }
+        }
+    )*};
+}
+
+impl_pin!(CondaPin, AptPin, WheelPin);
+
+fn bare<S: Serializer>(digest: &Digest, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&digest.hex())
 }

@@ -1,14 +1,12 @@
 //! A lock: a toolchain definition, and a hash for every byte that the toolchain is made of.
 
 mod content;
-mod identity;
-mod packages;
+
+pub use content::{AptPin, CondaPin, Pin, WheelPin};
+pub use content::{Content, Origin};
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-
-pub use content::{Content, Origin};
-pub use packages::{AptPin, CondaPin, Pin, WheelPin};
 
 use super::ids::LockId;
 use crate::base::{Digest, Document, IoContext, Result};
@@ -33,7 +31,7 @@ impl Lock {
     /// A lock that is, or will be, the file at `path`.
     pub fn new(path: &Path, content: Content) -> Result<Self> {
         let path = std::path::absolute(path).cannot_input("find", path)?;
-        Ok(Self { id: LockId(identity::id(&content)), path, content })
+        Ok(Self { id: LockId(id(&content)), path, content })
     }
 
     #[must_use]
@@ -67,6 +65,60 @@ impl Lock {
 
     /// What `id` is the hash of, in words: two locks' ids differ where these do.
     pub fn components(&self) -> BTreeMap<String, String> {
-        identity::components(&self.content, Digest::short)
+        components(&self.content, Digest::short)
     }
+}
+
+type Parts = BTreeMap<String, String>;
+
+/// The SHA-256 of the components, with whole hashes, as compact JSON with sorted keys.
+pub fn id(content: &Content) -> Digest {
+    Digest::of_json(&components(content, Digest::hex))
+}
+
+impl Content {
+    /// Names the root's files, leaving out the variables.
+    pub fn files_id(&self) -> Digest {
+        Digest::of_json(&files(self, Digest::hex))
+    }
+}
+
+pub fn components(content: &Content, show: fn(&Digest) -> String) -> Parts {
+    let mut parts = files(content, show);
+    for (name, value) in &content.activation {
+        parts.insert(format!("activation {name}"), value.clone());
+    }
+    for (name, value) in &content.definition.env {
+        parts.insert(format!("env {name}"), value.get_ref().clone());
+    }
+    parts
+}
+
+fn files(content: &Content, show: fn(&Digest) -> String) -> Parts {
+    let mut parts = BTreeMap::new();
+    if let Some(image) = &content.image {
+        parts.insert("image".into(), format!("{} {}", image.platform, show(&image.digest)));
+    }
+    for pin in &content.apt {
+        let name = format!("apt {}:{}", pin.name, pin.architecture);
+        parts.insert(name, format!("{} {}", pin.version, show(&pin.sha256)));
+    }
+    let mut order = Vec::new();
+    for (key, pins) in content.prefixes() {
+        order.push(key);
+        for pin in pins {
+            let value = format!("{} {} {}", pin.version, pin.build, show(&pin.sha256));
+            parts.insert(format!("{key}/{}", pin.name), value);
+        }
+    }
+    if !order.is_empty() {
+        parts.insert("prefixes".into(), order.join(" "));
+    }
+    for pin in &content.pypi {
+        parts.insert(format!("pypi {}", pin.name), format!("{} {}", pin.version, show(&pin.sha256)));
+    }
+    for (path, target) in &content.definition.links {
+        parts.insert(format!("link {path}"), target.get_ref().clone());
+    }
+    parts
 }

@@ -1,15 +1,17 @@
 //! A step with one combination of its matrix filled in.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use toml::Spanned;
 
 use super::matrix::{self, Combination};
 use super::scope::{Scope, Target};
-use crate::base::{Pattern, Place, RelPath, Result};
-use crate::model::contract::{Env, Versions};
-use crate::model::manifest::{GitInfo, Manifest, Name, Step};
+use crate::base::{Document, Error, Pattern, Place, RelPath, Result};
+use crate::model::contract::{Env, HOME_DIR, SOURCE_DIR, Versions};
+use crate::model::definition::MOUNT_POINTS;
+use crate::model::manifest::{GitInfo, List, Manifest, Name, Step};
 
 /// Linux refuses an argument or a variable of 128 KiB.
 const MAX_TEXT: usize = 120 << 10;
@@ -136,7 +138,7 @@ pub fn fill(
         outputs: patterns(&step.outputs)?,
         output_places: step.outputs.iter().map(|written| document.place(written.span())).collect(),
         optional_outputs: patterns(&step.optional_outputs)?,
-        caches: super::caches::paths(document, &step.caches)?,
+        caches: paths(document, &step.caches)?,
         contract: Versions {
             normalize: if step.normalize { current.normalize } else { 0 },
             nvcc: if step.deterministic_nvcc { current.nvcc } else { 0 },
@@ -152,4 +154,52 @@ pub fn fill(
         name: combination.name,
         matrix: combination.values,
     })
+}
+
+const MAX_FOLDERS: usize = 16;
+const MAX_BYTES: usize = 255;
+/// Engines mount things of their own at these.
+const ENGINES_OWN: [&str; 3] = ["/etc", "/run", "/var/tmp"];
+
+/// The paths, tidied and sorted, so that one meaning has one action.
+pub fn paths(document: &Document, list: &List) -> Result<Vec<String>> {
+    let mut paths = Vec::new();
+    for written in list {
+        let path =
+            accept(written.get_ref(), &paths).map_err(|error| error.at(document.place(written.span())))?;
+        paths.push(path);
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+fn accept(text: &str, others: &[String]) -> Result<String> {
+    let Some(relative) = text.strip_prefix('/') else {
+        return Err(Error::input("a cache folder needs an absolute path")
+            .hint(format!("such as /ccache; the home folder is {HOME_DIR}")));
+    };
+    let path = format!("/{}", RelPath::new(relative).map_err(|cause| Error::input(cause.to_string()))?);
+    if others.len() == MAX_FOLDERS || path.len() > MAX_BYTES || path.contains(':') {
+        return Err(Error::input(format!(
+            "a step may have {MAX_FOLDERS} cache folders, whose paths have up to {MAX_BYTES} bytes and no `:`"
+        )));
+    }
+    let lies_in = |inner: &str, outer: &str| Path::new(inner).starts_with(outer);
+    if lies_in(&path, SOURCE_DIR) {
+        return Err(Error::input(format!("a cache folder cannot lie in {SOURCE_DIR}")).hint(
+            "every source file has one mtime, so a kept build folder would hide edits; \
+             use a tool that keys on content, such as ccache, with /ccache",
+        ));
+    }
+    for taken in MOUNT_POINTS.into_iter().chain(ENGINES_OWN) {
+        if lies_in(taken, &path) || lies_in(&path, taken) && taken != HOME_DIR {
+            return Err(Error::input(format!(
+                "{path} cannot be a cache folder: {taken} is the sandbox's own"
+            )));
+        }
+    }
+    match others.iter().find(|other| lies_in(other, &path) || lies_in(&path, other)) {
+        Some(other) => Err(Error::input(format!("the cache folders {other} and {path} overlap"))),
+        None => Ok(path),
+    }
 }

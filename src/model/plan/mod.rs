@@ -1,6 +1,5 @@
 //! From a manifest and its options to a graph of jobs. Nothing here touches the disk.
 
-mod caches;
 mod graph;
 mod job;
 mod matrix;

@@ -13,7 +13,6 @@ mod area;
 mod blobs;
 mod derived;
 mod links;
-mod owner;
 mod scratch;
 mod wait;
 
@@ -33,9 +32,9 @@ use rustix::fs::Timestamps;
 use rustix::fs::UTIME_NOW;
 
 pub use area::{Area, Category};
+pub use area::{TAG, TAG_FILE, is_digest};
 pub use derived::{Depth, Derived};
 pub use links::LinkPermit;
-pub use owner::{TAG, TAG_FILE, is_digest};
 pub use scratch::{Scratch, sweep};
 pub use wait::{Access, acquire};
 
@@ -76,10 +75,10 @@ pub struct Store {
 
 impl Store {
     pub fn open(root: &Path, events: &Events) -> Result<Self> {
-        owner::adopt(root)?;
+        area::adopt(root)?;
         let root = root.canonicalize().cannot("open the cache folder", root)?;
         let store = Self {
-            dir: root.join(owner::VERSIONED).into(),
+            dir: root.join(area::VERSIONED).into(),
             incoming: Arc::default(),
             damaged: Arc::default(),
             sound: Arc::default(),

@@ -3,7 +3,6 @@
 //! The service is sent hermetic itself, which runs the local executor on the worker. So the sandbox,
 //! the toolchain's assembly and the normalisers are one piece of code in both places.
 
-mod program;
 mod protocol;
 mod request;
 mod result;
@@ -18,7 +17,7 @@ use parking_lot::Mutex;
 pub use request::Service;
 pub use worker::work;
 
-use self::program::ProgramFile;
+use self::protocol::ProgramFile;
 use self::request::{Inventory, Submission};
 use self::result::{ResultError, ResultReader};
 use super::{Attempt, Executor, Inputs, Outcome};
@@ -73,7 +72,10 @@ impl Remote {
         let connect = || {
             let client = Client::new(cx, self.service.endpoint.clone(), CALL_TIMEOUT, CALL_RETRIES);
             let client = client.and_then(|client| client.check_executes().map(|()| client));
-            Ok((client.map_err(self.name_service())?, program::files(self.service.worker_binary.as_deref())?))
+            Ok((
+                client.map_err(self.name_service())?,
+                protocol::files(self.service.worker_binary.as_deref())?,
+            ))
         };
         self.ready.get_or_init(connect).as_ref().map_err(Error::clone)
     }

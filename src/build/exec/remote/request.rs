@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use prost::Message;
 
-use super::program::ProgramFile;
-use super::protocol;
+use super::protocol::{self, ProgramFile};
 use crate::base::path::to_disk;
 use crate::base::{Blob, Error, RelPath, Result};
 use crate::build::exec::Inputs;

@@ -1,25 +1,21 @@
 //! Trimming the cache folder, least recently used first. `cache` says why running builds are safe.
 
-mod inventory;
-
-pub use inventory::Inventory;
-
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::Duration;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
-use serde::Deserialize;
-use serde::Serialize;
+use rayon::prelude::*;
+use rustix::fs::{AtFlags, statat};
+use serde::{Deserialize, Serialize};
 
-use self::inventory::{Item, Space};
+use super::context::Context;
+use super::results::Record;
+use super::{Area, Category, Store, Time, is_digest};
+use crate::base::folders::{Closed, entries};
 use crate::base::{IoContext, Result, json, remove_tree};
 use crate::model::Node;
-use crate::store;
-use crate::store::context::Context;
-use crate::store::results::Record;
-use crate::store::{Area, Category, Store, Time};
 
 /// How many items are judged each time that the gate is closed.
 const BATCH: usize = 64;
@@ -72,7 +68,7 @@ pub fn collect(cx: &Context, limit: Limit) -> Result<Collected> {
                 continue;
             };
             let unknown = item.kind == Category::Other && !is_alone;
-            if unknown || store::changed(&found) >= horizon || spared.contains(&item.path) {
+            if unknown || super::changed(&found) >= horizon || spared.contains(&item.path) {
                 done.in_use += 1;
                 kept_record = Some(item).filter(|item| item.kind == Category::Results);
             } else {
@@ -171,4 +167,108 @@ pub fn trim(cx: &Context) -> Result<Option<Collected>> {
     let note = Note { version: 1, seconds, cache: done.bytes, disk: used()? };
     store.write(&file, &json::compact(&note))?;
     Ok(Some(done))
+}
+
+pub struct Item {
+    pub kind: Category,
+    pub path: PathBuf,
+    pub used: Time,
+    /// On disk, without the files that have other names.
+    bytes: u64,
+    /// The inode and size of each file that has other names, once for each of its names here.
+    linked: Vec<(u64, u64)>,
+}
+
+pub struct Inventory {
+    pub items: Vec<Item>,
+}
+
+/// Counts disk space as `du` does: a file with many names takes it once.
+#[derive(Default)]
+pub struct Space {
+    pub bytes: u64,
+    names: HashMap<u64, usize>,
+}
+
+#[derive(Serialize)]
+pub struct Share {
+    pub kind: Category,
+    pub items: usize,
+    pub bytes: u64,
+}
+
+impl Inventory {
+    pub fn take(store: &Store) -> Self {
+        let mut folders = Vec::new();
+        for &area in Area::ALL {
+            match area.category() {
+                Some(Category::Blobs) => {
+                    folders.extend(entries(&store.area(area)).into_iter().map(|path| (Category::Blobs, path)))
+                }
+                kind => folders.extend(kind.map(|kind| (kind, store.area(area)))),
+            }
+        }
+        let is_known = |path: &PathBuf| Area::ALL.iter().any(|&area| store.area(area) == *path);
+        let others = [entries(store.dir()), entries(&store.area(Area::Local))].concat();
+        folders.extend(others.into_iter().filter(|path| !is_known(path)).map(|path| (Category::Other, path)));
+        // What a link leads to may have users that this cache does not know of.
+        folders.retain(|(_, folder)| folder.canonicalize().is_ok_and(|real| real == *folder));
+        let is_ours = |path: &PathBuf| path.file_name().and_then(|name| name.to_str()).is_some_and(is_digest);
+        let found = Vec::from_iter(folders.iter().flat_map(|(kind, folder)| {
+            entries(folder).into_iter().filter(is_ours).map(|path| (*kind, path))
+        }));
+        Self { items: found.into_par_iter().filter_map(|(kind, path)| Item::measure(kind, path)).collect() }
+    }
+
+    pub fn shares(&self) -> Vec<Share> {
+        let mut space = Space::default();
+        let share = |kind| {
+            let before = space.bytes;
+            let items =
+                self.items.iter().filter(|item| item.kind == kind).map(|item| space.add(item)).count();
+            Share { kind, items, bytes: space.bytes - before }
+        };
+        let known = Area::ALL.iter().filter_map(|area| area.category());
+        BTreeSet::from_iter(known.chain([Category::Other])).into_iter().map(share).collect()
+    }
+}
+
+impl Item {
+    fn measure(kind: Category, path: PathBuf) -> Option<Self> {
+        let top = fs::symlink_metadata(&path).ok()?;
+        let (mut bytes, mut linked) = (0, Vec::new());
+        // What cannot be read is not counted.
+        drop(crate::base::folders::walk(&path, Closed::PassOver, |parent, name, is_folder| {
+            let found = statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
+            let size = found.st_blocks as u64 * 512;
+            if found.st_nlink > 1 && !is_folder {
+                linked.push((found.st_ino, size))
+            } else {
+                bytes += size
+            }
+            Ok(())
+        }));
+        Some(Self { kind, path, used: (top.mtime(), top.mtime_nsec()), bytes, linked })
+    }
+}
+
+impl Space {
+    pub fn add(&mut self, item: &Item) {
+        self.bytes += item.bytes;
+        for &(inode, bytes) in &item.linked {
+            let names = self.names.entry(inode).or_default();
+            self.bytes += if *names == 0 { bytes } else { 0 };
+            *names += 1;
+        }
+    }
+
+    pub fn remove(&mut self, item: &Item) {
+        let mut freed = item.bytes;
+        for &(inode, bytes) in &item.linked {
+            let names = self.names.get_mut(&inode).expect("it was added");
+            *names -= 1;
+            freed += if *names == 0 { bytes } else { 0 };
+        }
+        self.bytes = self.bytes.saturating_sub(freed);
+    }
 }
