@@ -6,8 +6,8 @@ use std::path::Path;
 
 use url::Url;
 
-use super::sandbox::Sandbox;
-use super::{lay_out, tree};
+use super::runner::Sandbox;
+use super::{lay_out, rootfs};
 use crate::base::{Error, Fault, Result};
 use crate::formats::confined::Confined;
 use crate::model::lock::{AptPin, Pin};
@@ -78,7 +78,7 @@ pub fn fetch(sandbox: &Sandbox<'_>, sources: &[Source], pins: &[AptPin]) -> Resu
 /// `sandbox` is a draft of `root`.
 pub(super) fn install(sandbox: &Sandbox<'_>, root: &Confined, pins: &[AptPin]) -> Result<()> {
     let cx = sandbox.cx;
-    tree::change_in_place(root, is_litter, || {
+    rootfs::change_in_place(root, is_litter, || {
         // Always, so that the root does not depend on what the cache held.
         fetch(sandbox, &sources(sandbox)?, pins)?;
         let _task = cx.events.task(format!("installing {} apt packages", pins.len()), None);

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::sandbox::Sandbox;
+use super::linker::{Placer, Transfer};
+use super::runner::Sandbox;
 use super::storage::Shelf;
-use super::transfer::{Placer, Transfer};
-use super::{ENV_FILE, ROOT, apt, conda, key, pypi, system, tree, variables};
+use super::{ENV_FILE, ROOT, apt, conda, key, pypi, rootfs, system, variables};
 use crate::base::{Digest, Result};
 use crate::formats::confined::Confined;
 use crate::model::definition::link_path;
@@ -32,7 +32,7 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new(cx: &'a Context, lock: &'a Lock, runtime: &'a RuntimeChoice) -> Result<Self> {
         let scratch = cx.store.scratch()?;
-        let root = tree::create(&scratch.path().join(ROOT))?;
+        let root = rootfs::create(&scratch.path().join(ROOT))?;
         let env = Assembly::cached(cx, lock, runtime).fill(&root, Transfer::Copy)?;
         Ok(Self { sandbox: Sandbox::draft(cx, runtime, root.path(), env), root, _scratch: scratch })
     }
@@ -45,11 +45,11 @@ impl<'a> Assembly<'a> {
 
     /// Makes the root in `folder`, with the variables that come with its files beside it.
     pub fn assemble(&self, folder: &Path) -> Result<()> {
-        let root = tree::create(&folder.join(ROOT))?;
+        let root = rootfs::create(&folder.join(ROOT))?;
         let transfer = if self.lock.content().pypi.is_empty() { Transfer::Link } else { Transfer::Copy };
         let env = self.fill(&root, transfer)?;
-        tree::finish(&root)?;
-        tree::write_json(&folder.join(ENV_FILE), &env)
+        rootfs::finish(&root)?;
+        rootfs::write_json(&folder.join(ENV_FILE), &env)
     }
 
     fn fill(&self, root: &Confined, transfer: Transfer) -> Result<Env> {
@@ -69,7 +69,7 @@ impl<'a> Assembly<'a> {
         let mut env = Env::new();
         if let Some(layer) = layer {
             placer.tree(&layer.join(ROOT), root, "/")?;
-            env = tree::read_json(&layer.join(ENV_FILE))?;
+            env = rootfs::read_json(&layer.join(ENV_FILE))?;
         }
         packages.install(root, &placer)?;
         for (path, target) in &content.definition.links {
@@ -93,10 +93,10 @@ impl<'a> Assembly<'a> {
         hashes.sort();
         let input = Digest::of(format!("{} {} {}", pin.platform, pin.digest, hashes.join(" ")));
         shelf.folder(Area::Layers, key("image", input), |folder| {
-            let root = tree::create(&folder.join(ROOT))?;
+            let root = rootfs::create(&folder.join(ROOT))?;
             image::unpack(cx, pin, lock.dir(), root.path())?;
             let env = image::env(cx, pin)?;
-            tree::write_json(&folder.join(ENV_FILE), &env)?;
+            rootfs::write_json(&folder.join(ENV_FILE), &env)?;
             if !debs.is_empty() {
                 system::furnish(&root)?;
                 apt::install(&Sandbox::draft(cx, runtime, root.path(), env), &root, debs)?;

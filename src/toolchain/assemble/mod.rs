@@ -11,12 +11,12 @@
 pub mod apt;
 mod assembly;
 pub mod conda;
+mod linker;
 pub mod pypi;
-pub mod sandbox;
+pub mod rootfs;
+pub mod runner;
 mod storage;
 mod system;
-mod transfer;
-pub mod tree;
 mod variables;
 
 use std::path::{Path, PathBuf};
@@ -67,7 +67,7 @@ pub fn prepare_fresh(cx: &Context, lock: &Lock, runtime: &RuntimeChoice, into: &
 }
 
 fn open(lock: &Lock, folder: &Path) -> Result<Toolchain> {
-    let env = variables::of_lock(tree::read_json(&folder.join(ENV_FILE))?, lock.content())?;
+    let env = variables::of_lock(rootfs::read_json(&folder.join(ENV_FILE))?, lock.content())?;
     // With the contract's number in it, an engine's image of an older release's root is not used either.
     let id = key(&format!("root for contract {}", Versions::CURRENT.sandbox), lock.content().files_id());
     Ok(Toolchain { id, dir: folder.join(ROOT), env, kept: None })

@@ -3,8 +3,8 @@
 //! Only options that pip 8 (Ubuntu 16.04, Python 2.7) has are used; newer ones are set as variables,
 //! which an old pip ignores.
 
-use super::sandbox::{Command, Ran, Sandbox};
-use super::{lay_out, tree};
+use super::runner::{Command, Ran, Sandbox};
+use super::{lay_out, rootfs};
 use crate::base::{Error, Result};
 use crate::formats::confined::Confined;
 use crate::model::lock::{Pin, WheelPin};
@@ -70,7 +70,7 @@ pub fn blame(ran: &Ran, error: Error) -> Error {
 
 /// `sandbox` is a draft of `root`.
 pub(super) fn install(sandbox: &Sandbox<'_>, root: &Confined, pins: &[WheelPin]) -> Result<()> {
-    tree::change_in_place(
+    rootfs::change_in_place(
         root,
         |_| false,
         || {
@@ -116,7 +116,7 @@ fn fetch(sandbox: &Sandbox<'_>, pins: &[WheelPin]) -> Result<()> {
             .hint("or move to today's wheels with `hermetic lock --update LOCK`");
         blame(ran, error)
     })?;
-    for name in tree::names(&ran.files, WHEELS)? {
+    for name in rootfs::names(&ran.files, WHEELS)? {
         cx.store.put(ran.files.open_file(format!("{WHEELS}/{name}"))?)?;
     }
     match missing.iter().find(|pin| !cx.store.has(pin.blob())) {

@@ -6,8 +6,8 @@ use crate::formats::confined::Confined;
 use crate::model::Env;
 use crate::model::definition::{self, check_variable};
 use crate::model::lock::Content;
-use crate::toolchain::assemble::sandbox::Sandbox;
-use crate::toolchain::assemble::{self, tree};
+use crate::toolchain::assemble::runner::Sandbox;
+use crate::toolchain::assemble::{self, rootfs};
 
 /// The scripts are written for bash. Their status means nothing: many end in a test.
 const SCRIPT: &str = r#"
@@ -41,7 +41,7 @@ pub fn capture(locker: &Locker<'_>, content: &Content) -> Result<Env> {
     let mut command = sandbox.script(SCRIPT, &prefixes.iter().map(String::as_str).collect::<Vec<_>>())?;
     // So that a script that counts cores gives the same lock on every machine.
     command.process.variation.one_core = true;
-    let ran = command.run()?.or(super::trial::does_not_start)?;
+    let ran = command.run()?.or(super::check::does_not_start)?;
     if ran.log.contains("command not found") {
         let error = Error::input("a package's activation script needs a program that the toolchain lacks");
         return Err(ran.explain(error.hint("add its package under [conda]; compilers need `sed`")));
@@ -64,8 +64,8 @@ pub fn capture(locker: &Locker<'_>, content: &Content) -> Result<Env> {
 fn declared(root: &Confined, prefix: &str) -> Result<Env> {
     let dir = format!("{prefix}/etc/conda/env_vars.d");
     let mut env = Env::new();
-    for name in tree::names(root, &dir)?.iter().filter(|name| name.ends_with(".json")) {
-        let text = tree::read(root, format!("{dir}/{name}"))?.unwrap_or_default();
+    for name in rootfs::names(root, &dir)?.iter().filter(|name| name.ends_with(".json")) {
+        let text = rootfs::read(root, format!("{dir}/{name}"))?.unwrap_or_default();
         let parsed = serde_json::from_str::<Env>(&text);
         env.extend(parsed.map_err(|cause| Error::input(format!("cannot read {dir}/{name}: {cause}")))?);
     }
@@ -73,7 +73,7 @@ fn declared(root: &Confined, prefix: &str) -> Result<Env> {
 }
 
 fn mention_link_scripts(locker: &Locker<'_>, root: &Confined, prefix: &str) -> Result<()> {
-    let names = tree::names(root, format!("{prefix}/bin"))?;
+    let names = rootfs::names(root, format!("{prefix}/bin"))?;
     let packages: Vec<&str> =
         names.iter().filter_map(|name| name.strip_prefix('.')?.strip_suffix("-post-link.sh")).collect();
     if !packages.is_empty() {

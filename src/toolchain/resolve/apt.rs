@@ -11,8 +11,8 @@ use crate::model::lock::{AptPin, Content};
 use crate::net::fetch::Fetcher;
 use crate::sandbox::{CA_BUNDLE, Exit};
 use crate::toolchain::assemble::apt::{self, Source};
-use crate::toolchain::assemble::sandbox::Ran;
-use crate::toolchain::assemble::{Draft, tree};
+use crate::toolchain::assemble::runner::Ran;
+use crate::toolchain::assemble::{Draft, rootfs};
 
 const SETTINGS: &str = "/etc/apt/apt.conf.d/zz-hermetic";
 const PREFERENCES: &str = "/etc/apt/preferences.d/zz-hermetic";
@@ -62,7 +62,7 @@ fn update(locker: &Locker<'_>, draft: &Draft<'_>, sources: &[Source]) -> Result<
     if command.process.mounts.iter().any(|mount| mount.at == CA_BUNDLE) {
         settings += &format!("Acquire::https::CaInfo \"{CA_BUNDLE}\";\n");
     }
-    tree::write(&draft.root, SETTINGS, &settings, 0o644)?;
+    rootfs::write(&draft.root, SETTINGS, &settings, 0o644)?;
     let error = Error::machine("the image's apt cannot update its indexes").hint(
         "if the release has moved to another archive, add that to `apt.mirrors` in the configuration file",
     );
@@ -90,14 +90,14 @@ fn use_mirrors(locker: &Locker<'_>, root: &Confined, sources: &[Source]) -> Resu
             moves.extend(mirrors.iter().find(has_suite).map(|mirror| (archive, mirror.as_str())));
         }
     }
-    let parts = tree::names(root, "/etc/apt/sources.list.d")?.into_iter().map(|name| format!(".d/{name}"));
+    let parts = rootfs::names(root, "/etc/apt/sources.list.d")?.into_iter().map(|name| format!(".d/{name}"));
     for file in [String::new()].into_iter().chain(parts).map(|rest| format!("/etc/apt/sources.list{rest}")) {
-        let Some(text) = tree::read(root, &file)? else { continue };
+        let Some(text) = rootfs::read(root, &file)? else { continue };
         let moved = |word: &str| match moves.get(word.trim_end().trim_end_matches('/')) {
             Some(mirror) => format!("{mirror}{}", &word[word.trim_end().len()..]),
             None => word.to_owned(),
         };
-        tree::write(
+        rootfs::write(
             root,
             &file,
             &text.split_inclusive(char::is_whitespace).map(moved).collect::<String>(),
@@ -111,7 +111,7 @@ fn use_mirrors(locker: &Locker<'_>, root: &Confined, sources: &[Source]) -> Resu
 fn choose(draft: &Draft<'_>, wanted: &[&str], keep: &[AptPin]) -> Result<Ran> {
     let prefer =
         |pin: &AptPin| format!("Package: {}\nPin: version {}\nPin-Priority: 990\n\n", pin.name, pin.version);
-    tree::write(&draft.root, PREFERENCES, &keep.iter().map(prefer).collect::<String>(), 0o644)?;
+    rootfs::write(&draft.root, PREFERENCES, &keep.iter().map(prefer).collect::<String>(), 0o644)?;
     let script =
         r#"apt-get install --simulate --no-install-recommends "$@" >plan || { cat plan; exit 100; }"#;
     draft.sandbox.script(script, wanted)?.run()

@@ -2,9 +2,9 @@
 
 mod activation;
 mod apt;
+mod check;
 mod conda;
 mod pypi;
-mod trial;
 
 use std::path::Path;
 
@@ -63,7 +63,7 @@ pub fn toolchain(cx: &Context, runtime: &RuntimeChoice, request: Request<'_>) ->
         old.definition.env == content.definition.env && old.definition.check == content.definition.check
     });
     if !proven {
-        trial::run(&locker, &locker.lock(content.clone())?)?;
+        check::run(&locker, &locker.lock(content.clone())?)?;
     }
     content.checked = true;
     locker.lock(content)

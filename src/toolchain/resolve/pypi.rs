@@ -8,8 +8,8 @@ use crate::model::definition::{pypi_name, words};
 use crate::model::lock::{Content, WheelPin};
 use crate::sandbox::Exit;
 use crate::toolchain::assemble::pypi::{self, WHEELS};
-use crate::toolchain::assemble::sandbox::Ran;
-use crate::toolchain::assemble::{Draft, tree};
+use crate::toolchain::assemble::runner::Ran;
+use crate::toolchain::assemble::{Draft, rootfs};
 
 /// What a real installation adds or changes is what must be pinned. A source distribution is never
 /// taken, since building it would run code that nothing pins.
@@ -73,8 +73,10 @@ pub fn resolve(locker: &Locker<'_>, content: &Content) -> Result<Vec<WheelPin>> 
         let culprit = wanted.iter().find(|text| Some(pypi_name(text.get_ref())) == unmatched);
         pypi::blame(ran, error).at(locker.document.place(culprit.unwrap_or(first).span()))
     })?;
-    let mut pins: Vec<WheelPin> =
-        tree::names(&ran.files, WHEELS)?.iter().map(|name| pin(locker, &ran, name)).collect::<Result<_>>()?;
+    let mut pins: Vec<WheelPin> = rootfs::names(&ran.files, WHEELS)?
+        .iter()
+        .map(|name| pin(locker, &ran, name))
+        .collect::<Result<_>>()?;
     pins.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(pins)
 }

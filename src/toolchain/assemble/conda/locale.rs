@@ -5,15 +5,15 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::base::SYSROOT;
+use super::base_system::SYSROOT;
 use super::package::Package;
 use crate::base::{Error, Result};
 use crate::formats::confined::decompress;
 use crate::store::Area;
 use crate::toolchain::assemble::assembly::Assembly;
-use crate::toolchain::assemble::sandbox::Sandbox;
-use crate::toolchain::assemble::transfer::{Placer, Transfer};
-use crate::toolchain::assemble::{ROOT, Toolchain, key, system, tree};
+use crate::toolchain::assemble::linker::{Placer, Transfer};
+use crate::toolchain::assemble::runner::Sandbox;
+use crate::toolchain::assemble::{ROOT, Toolchain, key, rootfs, system};
 
 pub const PATH: &str = "/usr/lib/locale/C.UTF-8";
 const SOURCE: &str = include_str!("locale.def");
@@ -23,7 +23,7 @@ pub fn layer(assembly: &Assembly<'_>, libc: &Package) -> Result<PathBuf> {
     let make = |folder: &Path| match libc.files.resolve(format!("{SYSROOT}/usr/lib/locale/C.utf8"))? {
         Some(own) => Placer::new(&assembly.cx.store, Transfer::Copy)?.tree(
             &libc.files.path().join(own),
-            &tree::create(&folder.join(ROOT))?,
+            &rootfs::create(&folder.join(ROOT))?,
             "/",
         ),
         None => compile(assembly, libc, &folder.join(ROOT)),
@@ -39,14 +39,14 @@ fn compile(assembly: &Assembly<'_>, libc: &Package, into: &Path) -> Result<()> {
     };
     let find = |name: &str| libc.files.resolve(format!("{SYSROOT}/{name}"))?.ok_or_else(|| lacks(name));
     let scratch = assembly.cx.store.scratch()?;
-    let root = tree::create(&scratch.path().join(ROOT))?;
+    let root = rootfs::create(&scratch.path().join(ROOT))?;
     for (from, to) in [
         ("lib64/ld-linux-x86-64.so.2", "/lib64/ld-linux-x86-64.so.2"),
         ("lib64/libc.so.6", "/lib64/libc.so.6"),
         ("usr/bin/localedef", "/bin/localedef"),
     ] {
         let mut source = libc.files.open_file(find(from)?)?;
-        tree::fill(&root, to.as_ref(), 0o755, |mut file| io::copy(&mut source, &mut file).map(drop))?;
+        rootfs::fill(&root, to.as_ref(), 0o755, |mut file| io::copy(&mut source, &mut file).map(drop))?;
     }
     Placer::new(&assembly.cx.store, Transfer::Copy)?.tree(
         &libc.files.path().join(find("usr/share/i18n/locales")?),
@@ -56,10 +56,10 @@ fn compile(assembly: &Assembly<'_>, libc: &Package, into: &Path) -> Result<()> {
     // localedef would call gzip for this.
     let charmap = libc.files.open_file(find("usr/share/i18n/charmaps/UTF-8.gz")?)?;
     let inflate = |mut file: &_| io::copy(&mut decompress(charmap)?, &mut file).map(drop);
-    tree::fill(&root, "/i18n/UTF-8".as_ref(), 0o644, inflate)?;
-    tree::write(&root, "/i18n/C", SOURCE, 0o644)?;
+    rootfs::fill(&root, "/i18n/UTF-8".as_ref(), 0o644, inflate)?;
+    rootfs::write(&root, "/i18n/C", SOURCE, 0o644)?;
     system::furnish(&root)?;
-    tree::finish(&root)?;
+    rootfs::finish(&root)?;
 
     let env =
         [("I18NPATH", "/i18n"), ("LC_ALL", "C")].map(|(name, value)| (name.into(), value.into())).into();
@@ -69,13 +69,13 @@ fn compile(assembly: &Assembly<'_>, libc: &Package, into: &Path) -> Result<()> {
     let ran = sandbox.command(&["/bin/localedef", "-f", "/i18n/UTF-8", "-i", "/i18n/C", "/src/"])?.run()?;
     let ran = ran.or(|_| Error::machine("cannot compile the locale C.UTF-8"))?;
 
-    let locale = tree::create(into)?;
-    tree::walk(ran.files.path(), |name, found| {
+    let locale = rootfs::create(into)?;
+    rootfs::walk(ran.files.path(), |name, found| {
         if found.is_dir() {
             return Ok(());
         }
         let mut source = ran.files.open_file(name)?;
-        tree::fill(&locale, name, 0o644, |mut file| {
+        rootfs::fill(&locale, name, 0o644, |mut file| {
             io::copy(&mut source, &mut file)?;
             if name == Path::new("LC_COLLATE") { sort_by_bytes(&source, file) } else { Ok(()) }
         })

@@ -1,6 +1,6 @@
 //! Conda packages: fetched, unpacked once, and linked into prefixes. No script of theirs runs here.
 
-mod base;
+mod base_system;
 mod locale;
 mod package;
 mod prefix;
@@ -10,14 +10,14 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-pub use base::SYSROOT_PACKAGE;
+pub use base_system::SYSROOT_PACKAGE;
 use package::Package;
 use rattler_conda_types::{Channel, ChannelConfig};
 use url::Url;
 
 use super::assembly::Assembly;
 use super::key;
-use super::transfer::Placer;
+use super::linker::Placer;
 use crate::base::{Digest, Error, Result};
 use crate::formats::confined::Confined;
 use crate::model::definition;
@@ -60,7 +60,7 @@ pub(super) struct Unpacked<'a> {
 
 pub(super) fn unpack<'a>(assembly: &Assembly<'a>) -> Result<Unpacked<'a>> {
     let content = assembly.lock.content();
-    let libc = content.image.is_none().then(|| base::choose_libc(content)).transpose()?;
+    let libc = content.image.is_none().then(|| base_system::choose_libc(content)).transpose()?;
     let mut pins: Vec<&CondaPin> = content.conda.values().flatten().collect();
     // The locale is compiled while the rest is unpacked, and the largest package would finish last.
     let is_libc = |pin: &CondaPin| libc.is_some_and(|(_, libc)| libc.sha256 == pin.sha256);
@@ -99,7 +99,7 @@ impl Unpacked<'_> {
             prefix::install(root, &prefix, &packages.collect::<Result<HashMap<_, _>>>()?, placer)?;
         }
         let Some((key, locale)) = &self.libc else { return Ok(()) };
-        base::install(root, self.content, &definition::prefix(key))?;
+        base_system::install(root, self.content, &definition::prefix(key))?;
         placer.tree(locale, root, locale::PATH)
     }
 }

@@ -13,7 +13,7 @@ use crate::base::{Blob, Digest, Error, IoContext, Result};
 use crate::formats::confined::{Confined, decompress};
 use crate::model::lock::CondaPin;
 use crate::store::Store;
-use crate::toolchain::assemble::tree;
+use crate::toolchain::assemble::rootfs;
 
 const FILES: &str = "files";
 const INFO: &str = "info.json";
@@ -56,7 +56,7 @@ pub struct Placeholder {
 
 impl Package {
     pub fn open(folder: &Path, pin: &CondaPin) -> Result<Self> {
-        let info: Info = tree::read_json(&folder.join(INFO))?;
+        let info: Info = rootfs::read_json(&folder.join(INFO))?;
         let Index { name, version, build, .. } = &info.index;
         if !name.eq_ignore_ascii_case(&pin.name) || *version != pin.version || *build != pin.build {
             let CondaPin { name: pinned, version: pinned_version, build: pinned_build, .. } = pin;
@@ -80,7 +80,7 @@ pub fn unpack(store: &Store, pin: &CondaPin, folder: &Path) -> Result<()> {
     let mut magic = [0; 2];
     blob.rewind().and_then(|()| blob.read_exact(&mut magic)).and_then(|()| blob.rewind()).map_err(damaged)?;
 
-    let files = tree::create(&folder.join(FILES))?;
+    let files = rootfs::create(&folder.join(FILES))?;
     if magic == *b"PK" {
         let mut zip = zip::ZipArchive::new(blob).map_err(damaged)?;
         for index in 0..zip.len() {
@@ -92,12 +92,12 @@ pub fn unpack(store: &Store, pin: &CondaPin, folder: &Path) -> Result<()> {
     } else {
         files.unpack(decompress(blob).map_err(damaged)?)?;
     }
-    tree::write_json(&folder.join(INFO), &read_info(&files)?)?;
+    rootfs::write_json(&folder.join(INFO), &read_info(&files)?)?;
     files.remove("info")?;
-    tree::walk(files.path(), |path, found| {
+    rootfs::walk(files.path(), |path, found| {
         let mode = if found.mode() & 0o100 == 0 { 0o644 } else { 0o755 };
         let settled = found.is_symlink() || found.mode() & 0o7777 == mode;
-        if settled { Ok(()) } else { tree::set_mode(&files.path().join(path), mode) }
+        if settled { Ok(()) } else { rootfs::set_mode(&files.path().join(path), mode) }
     })
 }
 
@@ -128,7 +128,7 @@ fn placeholders(files: &Confined) -> Result<BTreeMap<PathBuf, Placeholder>> {
             found.extend(prefix_placeholder.map(|text| (path, Placeholder { text, binary })));
         }
     } else {
-        for line in tree::read(files, "info/has_prefix")?.unwrap_or_default().lines() {
+        for line in rootfs::read(files, "info/has_prefix")?.unwrap_or_default().lines() {
             let (text, mode, path) = match &shlex::split(line).unwrap_or_default()[..] {
                 [text, mode, path] => (text.clone(), mode.clone(), path.into()),
                 _ => (OLD_PLACEHOLDER.concat(), String::new(), line.trim_matches('"').into()),
@@ -145,7 +145,7 @@ fn placeholders(files: &Confined) -> Result<BTreeMap<PathBuf, Placeholder>> {
 fn json<T: DeserializeOwned>(files: &Confined, name: &str) -> Result<Option<T>> {
     let parse =
         |text: String| serde_json::from_str(&text).map_err(|cause| damaged(format!("{name}: {cause}")));
-    tree::read(files, name)?.map(parse).transpose()
+    rootfs::read(files, name)?.map(parse).transpose()
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {

@@ -5,14 +5,14 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::base::NATIVE_TRIPLETS;
+use super::base_system::NATIVE_TRIPLETS;
 use super::package::Package;
 use super::relocate::relocate;
 use crate::base::{Error, Result};
 use crate::formats::confined::Confined;
 use crate::model::definition::is_word;
-use crate::toolchain::assemble::transfer::Placer;
-use crate::toolchain::assemble::tree;
+use crate::toolchain::assemble::linker::Placer;
+use crate::toolchain::assemble::rootfs;
 
 struct Prefix<'a> {
     root: &'a Confined,
@@ -76,7 +76,7 @@ impl Prefix<'_> {
         let no_python = || Error::input("it needs a `python` in the same prefix");
         let python =
             package.is_noarch_python().then(|| self.python.as_ref().ok_or_else(no_python)).transpose()?;
-        tree::walk(package.files.path(), |name, found| {
+        rootfs::walk(package.files.path(), |name, found| {
             let path = Path::new(self.path).join(python.map_or(name.to_owned(), |python| python.place(name)));
             // A folder and a symlink of one name, such as a sysroot's `lib`, yield to whichever came first.
             if found.is_dir() {
@@ -95,7 +95,7 @@ impl Prefix<'_> {
                 ))),
                 Some(old) => {
                     let source = package.files.open_file(name)?;
-                    tree::fill(self.root, &path, found.mode() & 0o777, |file| {
+                    rootfs::fill(self.root, &path, found.mode() & 0o777, |file| {
                         relocate(source, file, old, self.path)
                     })
                 }
@@ -104,7 +104,7 @@ impl Prefix<'_> {
         let Some(python) = python else { return Ok(()) };
         package.info.entry_points.iter().try_for_each(|point| {
             let (name, script) = python.launcher(point)?;
-            tree::write(self.root, format!("{}/bin/{name}", self.path), &script, 0o755)
+            rootfs::write(self.root, format!("{}/bin/{name}", self.path), &script, 0o755)
         })
     }
 
@@ -118,7 +118,7 @@ impl Prefix<'_> {
     /// Lets `x86_64-conda-linux-gnu-gcc` answer to `gcc`, and so on, unless a package has that name.
     fn add_plain_names(&self) -> Result<()> {
         let bin = format!("{}/bin", self.path);
-        let names = tree::names(self.root, &bin)?;
+        let names = rootfs::names(self.root, &bin)?;
         let mut taken: HashSet<&str> = names.iter().map(String::as_str).collect();
         for name in &names {
             let plain =

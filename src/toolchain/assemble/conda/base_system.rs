@@ -6,7 +6,7 @@ use crate::base::{Error, Result};
 use crate::formats::confined::Confined;
 use crate::model::definition;
 use crate::model::lock::{CondaPin, Content};
-use crate::toolchain::assemble::tree;
+use crate::toolchain::assemble::rootfs;
 
 /// The package whose glibc runs every program.
 pub const SYSROOT_PACKAGE: &str = "sysroot_linux-64";
@@ -40,10 +40,10 @@ pub fn install(root: &Confined, content: &Content, libc: &str) -> Result<()> {
     root.symlink("/usr/lib64/gconv", format!("{sysroot}/usr/lib64/gconv"))?;
     root.symlink("/bin", "usr/bin")?;
     root.symlink("/var/tmp", "../tmp")?;
-    tree::write(root, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n", 0o644)?;
+    rootfs::write(root, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n", 0o644)?;
     let prefixes = content.prefixes().map(|(key, _)| definition::prefix(key));
     for prefix in [format!("{sysroot}/usr")].into_iter().chain(prefixes) {
-        for name in tree::names(root, format!("{prefix}/bin"))? {
+        for name in rootfs::names(root, format!("{prefix}/bin"))? {
             root.symlink(format!("/usr/bin/{name}"), format!("{prefix}/bin/{name}"))?;
         }
         if root.resolve(format!("{prefix}/share/zoneinfo/UTC"))?.is_some() {

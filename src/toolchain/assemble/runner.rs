@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Toolchain, tree};
+use super::{Toolchain, rootfs};
 use crate::base::{Digest, Error, Result};
 use crate::formats::confined::Confined;
 use crate::model::{Env, contract};
@@ -65,7 +65,7 @@ impl<'a> Sandbox<'a> {
             None => Root::Draft { dir },
         };
         let scratch = self.cx.store.scratch()?;
-        let own = tree::create(&scratch.path().join("runtime"))?;
+        let own = rootfs::create(&scratch.path().join("runtime"))?;
         let argv = argv.iter().map(|&word| word.to_owned()).collect();
         let mut process = Process::new(root, argv, self.env.clone(), own.path());
         process.wanted = Wanted::Everything;
@@ -81,7 +81,7 @@ impl Command<'_> {
 
     /// An empty folder, which the process will see at `/in/files`.
     pub fn input(&mut self) -> Result<Confined> {
-        let folder = tree::create(&self.scratch.path().join("input"))?;
+        let folder = rootfs::create(&self.scratch.path().join("input"))?;
         self.process.mounts.push(Mount { host: folder.path().to_owned(), at: "/in/files".into() });
         Ok(folder)
     }
@@ -124,6 +124,6 @@ impl Ran {
 
     /// A file that the process wrote in `/src`; empty if it did not.
     pub fn text(&self, name: &str) -> Result<String> {
-        tree::read(&self.files, name).map(Option::unwrap_or_default)
+        rootfs::read(&self.files, name).map(Option::unwrap_or_default)
     }
 }

@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::tree;
+use super::rootfs;
 use crate::base::{IoContext, Result};
 use crate::formats::confined::Confined;
 use crate::store::{LinkPermit, Store};
@@ -69,6 +69,6 @@ impl Placer {
     /// Puts all that is in `from` under the folder `at`.
     pub fn tree(&self, from: &Path, to: &Confined, at: &str) -> Result<()> {
         let source = Confined::open(from)?;
-        tree::walk(from, |name, found| self.entry(&source, name, found, to, &Path::new(at).join(name)))
+        rootfs::walk(from, |name, found| self.entry(&source, name, found, to, &Path::new(at).join(name)))
     }
 }

@@ -5,7 +5,7 @@ use crate::base::{Error, Result};
 use crate::model::Lock;
 use crate::sandbox::Exit;
 use crate::toolchain::assemble;
-use crate::toolchain::assemble::sandbox::{Ran, Sandbox};
+use crate::toolchain::assemble::runner::{Ran, Sandbox};
 
 /// The toolkit's headers know which host compilers it accepts, so it is asked and no table is kept.
 const COMPILE_A_KERNEL: &str = r#"
