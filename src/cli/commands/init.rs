@@ -30,24 +30,24 @@ pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
     let asked = args.lock.as_deref().map(|name| name.strip_suffix(".lock").unwrap_or(name));
     if fs::symlink_metadata(MANIFEST).is_ok() {
         let name = asked.ok_or_else(exists)?;
-        offer("lockfiles", &format!("{name}.lock"), shipped_locks::text(name)?)?;
+        write_or_keep("lockfiles", &format!("{name}.lock"), shipped_locks::text(name)?)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let here = Path::new(".");
-    let mut recipe = recipes::recognise(here);
+    let mut recipe = recipes::detect(Path::new("."));
     let name = asked.unwrap_or(recipe.lock);
     let text = shipped_locks::text(name)?;
     let lock = Content::parse(&Document::new(name, text))?;
     if let Some(package) = recipe.missing_from(&lock) {
         say(format_args!("`{name}` has no {package}; `{}` would suit {}", recipe.lock, recipe.what));
-        recipe = recipes::NOTHING;
+        recipe = recipes::PLACEHOLDER;
     }
 
-    offer("lockfiles", &format!("{name}.lock"), text)?;
+    write_or_keep("lockfiles", &format!("{name}.lock"), text)?;
     let mut next = "hermetic build".to_owned();
-    if let Some(definition) = recipe.extended(here, &lock) {
+    if let Some(definition) = recipe.extended_definition(&lock) {
         let text = toml::to_string_pretty(&definition).expect("a definition has string keys");
-        next = format!("hermetic lock {} && {next}", offer("images", &format!("{name}.toml"), &text)?);
+        next =
+            format!("hermetic lock {} && {next}", write_or_keep("images", &format!("{name}.toml"), &text)?);
     }
     if !create(MANIFEST, &recipe.manifest(name))? {
         return Err(exists());
@@ -57,21 +57,21 @@ pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Writes a file unless the project has one of that name, says which, and gives its path.
-fn offer(folder: &str, name: &str, text: &str) -> Result<String> {
+/// Writes a file or keeps the existing one, tells the user which it did, and returns the path.
+fn write_or_keep(folder: &str, name: &str, text: &str) -> Result<String> {
     fs::create_dir_all(folder).cannot("create", folder)?;
     let path = format!("{folder}/{name}");
     say(format_args!("{} {path}", if create(&path, text)? { "wrote" } else { "kept the existing" }));
     Ok(path)
 }
 
-/// False if something is at `path` already.
+/// Writes a new file. Returns false if something is at `path` already.
 fn create(path: &str, text: &str) -> Result<bool> {
     let mut file = match File::create_new(path) {
         Err(cause) if cause.kind() == ErrorKind::AlreadyExists => return Ok(false),
         created => created.cannot("create", path)?,
     };
-    // Half a file would be kept by the next try.
+    // A partial file is removed, or the next `init` would keep it.
     file.write_all(text.as_bytes()).inspect_err(|_| drop(fs::remove_file(path))).cannot("write", path)?;
     Ok(true)
 }
