@@ -1,10 +1,13 @@
 //! A toolchain definition: what its author asks for, before anything is pinned.
+//!
+//! `hermetic schema definition` is derived from `Definition`, so editors show its doc comments to users.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use indexmap::IndexMap;
 use rattler_conda_types::{MatchSpec, ParseStrictness, Version};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
@@ -32,28 +35,46 @@ pub const MOUNT_POINTS: [&str; 8] = [
 pub const SYSTEM_FILES: [&str; 5] =
     ["/etc/passwd", "/etc/group", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// What a toolchain is made of. `hermetic lock` pins it. It needs `image`, `conda` or both.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(title = "A hermetic toolchain definition")]
 pub struct Definition {
+    /// The image to start from: a name in a registry, oci:DIR[:TAG], oci-archive:FILE or docker-archive:FILE.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub image: Option<Text>,
+    /// Packages such as `cmake` or `cmake=3.18.4-2`, over an image that has apt.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
     pub apt: Vec<Text>,
+    /// Requirements such as `numpy==1.19.5`, installed as wheels for the toolchain's Python.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
     pub pypi: Vec<Text>,
+    /// The names of conda channels, the most preferred first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>", extend("default" = [DEFAULT_CHANNEL]))]
     channels: Vec<Text>,
+    /// A command that must succeed before the lock is written.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub check: Option<Text>,
-    /// Each key is the prefix `/opt/KEY`; later ones come first on `PATH`.
+    /// Each key is a prefix, `/opt/KEY`, with its package specs. Later ones come first on PATH.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    #[schemars(with = "IndexMap<String, Vec<String>>")]
     pub conda: IndexMap<Text, Vec<Text>>,
-    /// What the solver may assume of the machine, such as `cuda = "12.4"`.
+    /// The versions of `cuda`, `glibc` and `linux` that the conda solver may assume.
     #[serde(rename = "virtual", skip_serializing_if = "BTreeMap::is_empty")]
-    pub assumed: BTreeMap<Text, Text>,
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub virtual_packages: BTreeMap<Text, Text>,
+    /// Environment variables. `${NAME}` is the value that one had before.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>")]
     pub env: BTreeMap<Text, Text>,
+    /// Symbolic links: an absolute path, and its target.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>")]
     pub links: BTreeMap<Text, Text>,
 }
 
@@ -69,26 +90,26 @@ impl Definition {
         if self.channels.is_empty() { vec![DEFAULT_CHANNEL] } else { words(&self.channels) }
     }
 
-    /// Names all that the choice of packages depends on, but for the image.
+    /// A hash of everything that the choice of packages depends on, except the image.
     pub fn request(&self) -> Digest {
-        let request = (&self.apt, &self.pypi, self.channels(), &self.conda, &self.assumed);
+        let request = (&self.apt, &self.pypi, self.channels(), &self.conda, &self.virtual_packages);
         Digest::of(serde_json::to_vec(&request).expect("the keys are strings"))
     }
 
-    /// Points at the first mistake in `document`, from which this was parsed.
+    /// Fails at the first mistake, and points at it in `document`, from which this was parsed.
     pub fn validate(&self, document: &Document) -> Result<()> {
         if self.image.is_none() && self.conda.is_empty() {
             return Err(document
                 .error(0..0, "the definition names no `image` and no `[conda]` packages")
                 .hint("a toolchain needs at least one of them"));
         }
-        let at = |text: &Text, flaw: Result<()>| flaw.map_err(|error| error.at(document.place(text.span())));
+        let at =
+            |text: &Text, check: Result<()>| check.map_err(|error| error.at(document.place(text.span())));
         if let Some(image) = &self.image {
             at(image, image.get_ref().parse::<Reference>().map(drop))?;
         }
         for package in &self.apt {
-            let needs_image = || Error::input("`apt` needs an `image` that has apt");
-            at(package, self.image.as_ref().map(drop).ok_or_else(needs_image))?;
+            at(package, require(self.image.is_some(), "`apt` needs an `image` that has apt"))?;
             at(package, check_apt(package.get_ref()))?;
         }
         for requirement in &self.pypi {
@@ -103,7 +124,7 @@ impl Definition {
                 at(spec, conda_spec(spec.get_ref()).map(drop))?;
             }
         }
-        for (name, version) in &self.assumed {
+        for (name, version) in &self.virtual_packages {
             at(name, check_virtual(name.get_ref()))?;
             let parsed = version.get_ref().parse::<Version>();
             at(version, parsed.map(drop).map_err(|cause| Error::input(format!("not a version: {cause}"))))?;
@@ -118,8 +139,7 @@ impl Definition {
     }
 
     fn check_link(&self, path: &str, target: &str) -> Result<()> {
-        let path = link_path(path)?;
-        let path = Path::new("/").join(&path);
+        let path = Path::new("/").join(link_path(path)?);
         let prefixes: Vec<String> = self.conda.keys().map(|key| prefix(key.get_ref())).collect();
         let mut taken =
             MOUNT_POINTS.into_iter().chain(SYSTEM_FILES).chain(prefixes.iter().map(String::as_str));
@@ -131,10 +151,11 @@ impl Definition {
                 "a step would not see this link: {hidden} is the sandbox's own"
             )));
         }
-        require(!target.is_empty() && !target.contains('\0'), || "the link's target is not a path".into())
+        require(!target.is_empty() && !target.contains('\0'), "the link's target is not a path")
     }
 }
 
+/// The strings without their places in the file.
 pub fn words(texts: &[Text]) -> Vec<&str> {
     texts.iter().map(|text| text.get_ref().as_str()).collect()
 }
@@ -144,7 +165,7 @@ pub fn prefix(key: &str) -> String {
     format!("/opt/{key}")
 }
 
-/// A key of `[links]` as a path from the root.
+/// A key of `[links]`, as a path relative to the root.
 pub fn link_path(path: &str) -> Result<RelPath> {
     let relative = path.strip_prefix('/').ok_or_else(|| {
         Error::input(format!("the link `{path}` is not an absolute path")).hint(format!("write \"/{path}\""))
@@ -177,60 +198,52 @@ pub fn is_word(text: &str, others: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
 }
 
-fn require(holds: bool, flaw: impl FnOnce() -> String) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::input(flaw())) }
+fn require(holds: bool, message: impl Into<String>) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::input(message)) }
 }
 
 fn check_apt(package: &str) -> Result<()> {
     // To apt, a trailing `-` means "remove".
-    require(is_word(package, "+-.:=~") && !package.ends_with('-'), || {
-        format!("`{package}` is not an apt package")
-    })
-    .map_err(|error| error.hint("write it like `cmake` or `cmake=3.18.4-2`, one package a string"))
+    let is_valid = is_word(package, "+-.:=~") && !package.ends_with('-');
+    require(is_valid, format!("`{package}` is not an apt package"))
+        .map_err(|error| error.hint("write it like `cmake` or `cmake=3.18.4-2`, one package a string"))
 }
 
 fn check_pypi(requirement: &str) -> Result<()> {
     let is_file = [".whl", ".zip", ".tar.gz"].iter().any(|suffix| requirement.ends_with(suffix));
-    require(is_word(requirement, "-_.[],<>=!~*+;'\"() ") && !is_file, || {
-        format!("`{requirement}` is not a requirement that an index can serve")
-    })
-    .map_err(|error| {
-        error.hint("write it like `numpy` or `numpy==1.19.5`; options, paths and URLs cannot be pinned")
-    })
+    let is_valid = is_word(requirement, "-_.[],<>=!~*+;'\"() ") && !is_file;
+    let hint = "write it like `numpy` or `numpy==1.19.5`; options, paths and URLs cannot be pinned";
+    require(is_valid, format!("`{requirement}` is not a requirement that an index can serve"))
+        .map_err(|error| error.hint(hint))
 }
 
 pub fn check_channel(channel: &str) -> Result<()> {
-    require(channel.split('/').all(|name| is_word(name, "-_.")), || {
-        format!("`{channel}` is not a channel's name")
-    })
-    .map_err(|error| error.hint("a channel's address belongs in the configuration file, as a mirror"))
+    let is_valid = channel.split('/').all(|name| is_word(name, "-_."));
+    require(is_valid, format!("`{channel}` is not a channel's name"))
+        .map_err(|error| error.hint("a channel's address belongs in the configuration file, as a mirror"))
 }
 
 fn check_prefix(key: &str, specs: &[Text]) -> Result<()> {
-    require(is_word(key, "-_.") && key.len() <= MAX_PREFIX_KEY, || format!("`{key}` cannot name a prefix"))
-        .map_err(|error| {
-        error.hint(format!(
-            "it becomes /opt/KEY: use up to {MAX_PREFIX_KEY} letters, digits, `-`, `_` and `.`"
-        ))
-    })?;
-    require(!specs.is_empty(), || format!("the prefix `{key}` lists no package"))
+    let hint = format!("it becomes /opt/KEY: use up to {MAX_PREFIX_KEY} letters, digits, `-`, `_` and `.`");
+    require(is_word(key, "-_.") && key.len() <= MAX_PREFIX_KEY, format!("`{key}` cannot name a prefix"))
+        .map_err(|error| error.hint(hint))?;
+    require(!specs.is_empty(), format!("the prefix `{key}` lists no package"))
 }
 
 fn check_virtual(name: &str) -> Result<()> {
     let known = ["cuda", "glibc", "linux"];
-    require(known.contains(&name), || format!("unknown virtual package `{name}`"))
+    require(known.contains(&name), format!("unknown virtual package `{name}`"))
         .map_err(|error| error.suggest(name.trim_start_matches('_'), known))
 }
 
 pub fn check_variable(name: &str, value: &str) -> Result<()> {
-    let fits = name.starts_with(|c: char| !c.is_ascii_digit())
+    let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    require(fits, || format!("`{name}` is not a variable's name"))?;
-    require(!value.contains('\0'), || format!("the value of `{name}` contains a NUL"))?;
-    require(!value.split(':').any(|part| part.strip_prefix('$') == Some(name)), || {
-        format!("`${name}` would stay as written")
-    })
-    .map_err(|error| error.hint(format!("write `${{{name}}}` for the value that it had before")))
+    require(is_name, format!("`{name}` is not a variable's name"))?;
+    require(!value.contains('\0'), format!("the value of `{name}` contains a NUL"))?;
+    let lacks_braces = value.split(':').any(|part| part.strip_prefix('$') == Some(name));
+    require(!lacks_braces, format!("`${name}` would stay as written"))
+        .map_err(|error| error.hint(format!("write `${{{name}}}` for the value that it had before")))
 }
 
 #[cfg(test)]

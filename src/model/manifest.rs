@@ -1,104 +1,174 @@
 //! `hermetic.toml` as it is written, with the place of each value that `plan` may refuse.
+//!
+//! `hermetic schema` is derived from these types, so editors show their doc comments to users.
+//! schemars knows neither `Spanned` nor `Digest`: `with` gives it a field's type without them.
 
-mod value;
-
+use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 use indexmap::IndexMap;
-use serde::Deserialize;
-use toml::Spanned;
-
-pub use value::{GitInfo, Gpu, Setting, Text, Timeout};
+use schemars::JsonSchema;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value as Json;
+use toml::{Spanned, Value};
 
 use crate::base::{Digest, Document, Result};
 
 pub const FILE: &str = "hermetic.toml";
+/// The JSON Schema types that a `Text` may have.
+const TEXT_TYPES: [&str; 3] = ["string", "integer", "boolean"];
 
 pub type Name = Spanned<String>;
-/// In the order written.
+/// Keeps its keys in the order in which they are written.
 pub type Table<T> = IndexMap<Name, T>;
 pub type List = Vec<Spanned<String>>;
+/// A `Table`, as schemars is told of it.
+type Map<T> = IndexMap<String, T>;
 
 pub struct Manifest {
     pub document: Document,
     pub body: Body,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+/// A project's steps, their toolchains and their pinned sources.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[schemars(title = "hermetic.toml")]
 pub struct Body {
-    /// Read by `Manifest::parse`, before the rest.
+    /// The version of this format.
     #[serde(rename = "version")]
+    #[schemars(extend("const" = 1))]
     _version: Option<u32>,
+    /// The default toolchain: a path, or a name in `lockfiles/` here or in a parent folder. `--lock` replaces
+    /// it.
+    #[schemars(with = "Option<String>")]
     pub lock: Option<Spanned<String>>,
-    /// Of the project's own files, for the SBOM.
+    /// The project's licence, as an SPDX expression, for the SBOM.
     pub license: Option<String>,
-    #[serde(default)]
+    /// Environment variables for every step.
+    #[schemars(with = "Map<Text>")]
     pub env: Table<Spanned<Text>>,
-    #[serde(default)]
+    /// What `--set NAME=VALUE` may change. `{{NAME}}` is the value, and the receipt records it.
+    #[schemars(with = "Map<Setting>")]
     pub options: Table<Setting>,
-    /// Axis or option, then one of its values, then that value's variables.
-    #[serde(default)]
+    /// `[variables.AXIS.VALUE]` holds what `{{AXIS.NAME}}` stands for where that axis or option has that
+    /// value.
+    #[schemars(with = "Map<Map<Map<Text>>>")]
     pub variables: Table<Table<Table<Text>>>,
-    #[serde(default)]
+    /// Repositories and downloads, which `hermetic lock` pins in hermetic.lock.
+    #[schemars(with = "Map<Source>")]
     pub source: Table<Source>,
-    #[serde(default)]
+    /// The steps, by name. Each is published in `hermetic-out/NAME`.
+    #[schemars(with = "Map<Step>")]
     pub step: Table<Step>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Source {
+    /// A git repository's address. Give this or `url`.
+    #[schemars(with = "Option<String>")]
     pub git: Option<Spanned<String>>,
+    /// With `git`: a branch, a tag or a commit.
+    #[schemars(with = "Option<String>", extend("default" = "HEAD"))]
     pub rev: Option<Spanned<String>>,
+    /// With `git`: also pin and fetch submodules, nested ones too.
+    #[schemars(extend("default" = true))]
     pub submodules: Option<bool>,
+    /// A file's address. Give this or `git`.
+    #[schemars(with = "Option<String>")]
     pub url: Option<Spanned<String>>,
+    /// With `url`: the hash that the file must have.
+    #[schemars(with = "Option<String>", pattern("^(sha256:)?[0-9a-fA-F]{64}$"))]
     pub sha256: Option<Digest>,
+    /// With `url`: unpack it as a tar or zip archive. By default its name decides.
     pub unpack: Option<bool>,
+    /// With `url`: how many leading folders to drop from each path in the archive.
     #[serde(default)]
     pub strip_components: usize,
+    /// Other addresses of the same content.
     #[serde(default)]
+    #[schemars(with = "Vec<String>")]
     pub mirrors: List,
+    /// Where it appears in the source tree. By default, at the source's name.
+    #[schemars(with = "Option<String>")]
     pub at: Option<Spanned<String>>,
-    /// For the SBOM.
+    /// Its licence, as an SPDX expression, for the SBOM.
     pub license: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Step {
+    /// The commands, run by `/bin/sh -e` in `/src`.
+    #[schemars(with = "String")]
     pub run: Spanned<String>,
+    /// This step's own toolchain, which `--lock` does not replace.
+    #[schemars(with = "Option<String>")]
     pub lock: Option<Spanned<String>>,
+    /// Patterns for the source files that the step sees; `!` excludes. By default, all of them.
+    #[schemars(with = "Option<Vec<String>>")]
     pub inputs: Option<List>,
+    /// Patterns for the files to keep; `!` excludes. One that matches nothing fails the step.
     #[serde(default)]
+    #[schemars(with = "Vec<String>")]
     pub outputs: List,
+    /// Like `outputs`, but they may match nothing.
     #[serde(default)]
+    #[schemars(with = "Vec<String>")]
     pub optional_outputs: List,
+    /// Environment variables for this step.
     #[serde(default)]
+    #[schemars(with = "Map<Text>")]
     pub env: Table<Spanned<Text>>,
+    /// Steps whose outputs appear, read-only, at `/in/STEP`.
     #[serde(default)]
+    #[schemars(with = "Vec<String>")]
     pub needs: List,
+    /// Axes and their values. Each combination is a job, in which `{{AXIS}}` and `$MATRIX_AXIS` are its
+    /// value.
     #[serde(default)]
+    #[schemars(with = "Map<Vec<Text>>")]
     pub matrix: Table<Vec<Spanned<Text>>>,
+    /// Combinations to leave out, each a table of axes and values.
     #[serde(default)]
+    #[schemars(with = "Vec<Map<Text>>")]
     pub exclude: Vec<Spanned<Table<Spanned<Text>>>>,
+    /// Absolute paths of folders that are kept between runs, such as `/ccache`.
     #[serde(default)]
+    #[schemars(with = "Vec<String>")]
     pub caches: List,
+    /// `true` for the machine's GPUs, or a list of indexes, UUIDs or CDI names.
     #[serde(default)]
+    #[schemars(extend("default" = false))]
     pub gpu: Gpu,
+    /// The longest that one try may take: seconds, or text such as "1h 30m".
     pub timeout: Option<Timeout>,
+    /// How many more tries a failed job gets, each in a clean sandbox.
     #[serde(default)]
     pub retries: u8,
+    /// Whether it is built when no step is named.
     #[serde(default = "yes")]
     pub default: bool,
+    /// Take times, owners and order out of the archives among the outputs.
     #[serde(default = "yes")]
     pub normalize: bool,
+    /// Keep nvcc's process id and file times out of what it compiles.
     #[serde(default = "yes")]
     pub deterministic_nvcc: bool,
+    /// The result depends on this machine's processor, which becomes part of the cache key.
     #[serde(default)]
     pub host_specific: bool,
+    /// Let the step use the network. `hermetic lock` pins its inputs and outputs, and any other result is
+    /// refused.
     #[serde(default)]
     pub network: bool,
+    /// Set `$GIT_COMMIT` and `$GIT_DESCRIBE`: `true` for the project's repository, or the name of a git
+    /// source.
+    #[schemars(with = "Option<GitInfo>", extend("default" = false))]
     pub git_info: Option<Spanned<GitInfo>>,
 }
 
@@ -114,5 +184,134 @@ impl Manifest {
     pub fn parse(document: Document) -> Result<Self> {
         document.require_version(1)?;
         Ok(Self { body: document.parse()?, document })
+    }
+}
+
+/// A string, a whole number or a boolean, taken as text.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(try_from = "Json", extend("type" = TEXT_TYPES))]
+pub struct Text(pub String);
+
+impl TryFrom<Value> for Text {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        match value {
+            Value::String(text) => Ok(Self(text)),
+            Value::Integer(_) | Value::Boolean(_) => Ok(Self(value.to_string())),
+            Value::Float(_) => {
+                Err("put this number in quotes: without them, 3.10 and 3.1 are the same".to_owned())
+            }
+            other => Err(format!("expected a string, found {}", other.type_str())),
+        }
+    }
+}
+
+/// An option: its default alone, or a table that also limits its values.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, remote = "Self")]
+#[schemars(extend("type" = ["object", "string", "integer", "boolean"]))]
+pub struct Setting {
+    /// The value without `--set`.
+    pub default: Text,
+    /// The only values that it may have.
+    pub values: Option<Vec<Text>>,
+}
+
+impl<'de> Deserialize<'de> for Setting {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct DefaultOrTable;
+        impl<'de> Visitor<'de> for DefaultOrTable {
+            type Value = Setting;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a default in quotes, or a table with `default` and `values`")
+            }
+
+            fn visit_str<E: Error>(self, text: &str) -> Result<Setting, E> {
+                Ok(Setting { default: Text(text.to_owned()), values: None })
+            }
+
+            fn visit_i64<E: Error>(self, number: i64) -> Result<Setting, E> {
+                self.visit_str(&number.to_string())
+            }
+
+            fn visit_bool<E: Error>(self, flag: bool) -> Result<Setting, E> {
+                let values = Some(vec![Text(true.to_string()), Text(false.to_string())]);
+                Ok(Setting { default: Text(flag.to_string()), values })
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Setting, A::Error> {
+                Setting::deserialize(MapAccessDeserializer::new(map))
+            }
+        }
+        deserializer.deserialize_any(DefaultOrTable)
+    }
+}
+
+/// The devices that a step asks for. `gpu = true` is read as `["all"]`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(try_from = "Json", extend("type" = ["boolean", "array"], "items" = { "type": TEXT_TYPES }))]
+pub struct Gpu(pub Vec<String>);
+
+impl TryFrom<Value> for Gpu {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        match value {
+            Value::Boolean(wanted) => Ok(Self(wanted.then(|| "all".to_owned()).into_iter().collect())),
+            Value::Array(devices) => devices
+                .into_iter()
+                .map(|device| Ok(Text::try_from(device)?.0))
+                .collect::<Result<_, _>>()
+                .map(Self),
+            _ => Err("expected true, false or a list of devices, such as [0, 1]".to_owned()),
+        }
+    }
+}
+
+/// Seconds, or text such as "1h 30m".
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(try_from = "Json", extend("type" = ["integer", "string"], "minimum" = 1, "pattern" = "[0-9]"))]
+pub struct Timeout(pub Duration);
+
+impl TryFrom<Value> for Timeout {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, &'static str> {
+        let time = match value {
+            Value::Integer(seconds) => Some(jiff::SignedDuration::from_secs(seconds)),
+            Value::String(text) => text.parse().ok(),
+            _ => None,
+        };
+        let time = time.filter(|time| time.is_positive() && time.as_hours() < 24 * 365);
+        time.map(|time| Self(time.unsigned_abs()))
+            .ok_or("expected a time under a year, such as 90, \"90s\" or \"1h 30m\"")
+    }
+}
+
+/// The repository that a step's `$GIT_COMMIT` and `$GIT_DESCRIBE` describe.
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(try_from = "Json", extend("type" = ["boolean", "string"]))]
+pub enum GitInfo {
+    Nobody,
+    Project,
+    Source(String),
+}
+
+impl TryFrom<Value> for GitInfo {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, &'static str> {
+        match value {
+            Value::Boolean(false) => Ok(Self::Nobody),
+            Value::Boolean(true) => Ok(Self::Project),
+            Value::String(name) => Ok(Self::Source(name)),
+            _ => Err("expected true for the project's own repository, or the name of a git source"),
+        }
     }
 }

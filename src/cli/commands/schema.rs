@@ -2,8 +2,14 @@
 
 use std::process::ExitCode;
 
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
+use serde_json::{Value, json};
+
 use crate::base::Result;
 use crate::cli::render::streams::print;
+use crate::model::{Definition, manifest};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -24,9 +30,33 @@ enum Kind {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    print(match args.kind {
-        Kind::Manifest => include_str!("../../../schemas/manifest.json"),
-        Kind::Definition => include_str!("../../../schemas/definition.json"),
-    })?;
+    let schema = match args.kind {
+        Kind::Manifest => generate::<manifest::Body>(),
+        Kind::Definition => generate::<Definition>(),
+    };
+    print(serde_json::to_string_pretty(&schema).expect("a schema is JSON") + "\n")?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn generate<T: JsonSchema>() -> Schema {
+    // Draft 7 ignores a description that stands beside a `$ref`.
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    settings.with_transform(RecursiveTransform(tidy)).into_generator().into_root_schema_for::<T>()
+}
+
+/// Removes what comes from Rust and says nothing of the file: `null`, which TOML lacks, the widths of
+/// integers, empty defaults, and the line breaks of doc comments.
+fn tidy(schema: &mut Schema) {
+    let Some(keywords) = schema.as_object_mut() else { return };
+    keywords.remove("format");
+    keywords.retain(|key, value| key != "default" || ![json!(null), json!([]), json!({})].contains(value));
+    if let Some(Value::Array(types)) = keywords.get_mut("type") {
+        types.retain(|name| name != "null");
+        if let [only] = &types[..] {
+            keywords["type"] = only.clone();
+        }
+    }
+    if let Some(Value::String(description)) = keywords.get_mut("description") {
+        *description = description.replace('\n', " ");
+    }
 }

@@ -185,7 +185,10 @@ fn machine(definition: &Definition) -> Result<Vec<GenericVirtualPackage>> {
         sysroots.filter_map(sysroot_version).max().map_or("2.17".into(), |version| version.to_string());
     let mut assumed = BTreeMap::from([("glibc", &glibc[..]), ("linux", "4.18"), ("unix", "0")]);
     assumed.extend(
-        definition.assumed.iter().map(|(name, version)| (&name.get_ref()[..], &version.get_ref()[..])),
+        definition
+            .virtual_packages
+            .iter()
+            .map(|(name, version)| (&name.get_ref()[..], &version.get_ref()[..])),
     );
     let package = |(name, version): (&str, &str)| {
         Ok(GenericVirtualPackage {

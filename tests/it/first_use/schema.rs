@@ -9,7 +9,7 @@ use crate::fixture::{Project, repository};
 use crate::harness::need;
 
 /// The parser stops at its first mistake. If that is this key, written last, it took all the rest.
-const STRANGER: &str = "zzzzzz";
+const UNKNOWN_KEY: &str = "zzzzzz";
 
 const VALIDATE: &str = "
 import json, jsonschema
@@ -59,7 +59,7 @@ impl Kind {
     fn complaint(&self, document: &Value) -> String {
         let line = |(key, value)| format!("{key} = {}\n", toml::Value::try_from(value).unwrap());
         let text: String = document.as_object().unwrap().iter().map(line).collect();
-        self.project.write("hermetic.toml", format!("{text}last-{STRANGER} = 0\n"));
+        self.project.write("hermetic.toml", format!("{text}last-{UNKNOWN_KEY} = 0\n"));
         self.project.hermetic(self.reader).exits(2).stderr
     }
 
@@ -99,15 +99,24 @@ impl Kind {
 }
 
 #[apply(test!)]
+fn the_copies_in_the_repository_are_current() {
+    for name in ["manifest", "definition"] {
+        let copy = fs::read_to_string(repository(&format!("schemas/{name}.json"))).unwrap();
+        let printed = Project::empty().hermetic(&["schema", name]).succeeds().stdout;
+        assert!(copy == printed, "write it again: cargo run -- schema {name} >schemas/{name}.json");
+    }
+}
+
+#[apply(test!)]
 fn each_table_has_the_parsers_keys() {
     for kind in Kind::all() {
         for slot in kind.slots() {
             let Some(properties) = slot.node["properties"].as_object() else { continue };
             assert_eq!(slot.node["additionalProperties"], false);
-            let complaint = kind.complaint(&slot.filled(json!({ STRANGER: 0 })));
+            let complaint = kind.complaint(&slot.filled(json!({ UNKNOWN_KEY: 0 })));
             let (_, known) = complaint.trim().split_once("the keys here are ").expect(&complaint);
             let described: BTreeSet<_> = properties.keys().map(String::as_str).collect();
-            assert_eq!(described, known.split(", ").collect(), "mend schemas/ at {:?}", slot.pointer);
+            assert_eq!(described, known.split(", ").collect(), "at {:?}", slot.pointer);
         }
     }
 }
@@ -127,8 +136,8 @@ fn each_place_takes_the_values_that_the_parser_takes() {
         assert!(verdicts.contains(&true) && verdicts.contains(&false));
         for (document, valid) in documents.iter().zip(verdicts) {
             let complaint = kind.complaint(document);
-            let parsed = complaint.contains(&format!("unknown key `last-{STRANGER}`"));
-            assert_eq!(valid, parsed, "mend schemas/ for {document}\n{complaint}");
+            let parsed = complaint.contains(&format!("unknown key `last-{UNKNOWN_KEY}`"));
+            assert_eq!(valid, parsed, "mend the `schemars` attributes for {document}\n{complaint}");
         }
     }
 }
