@@ -15,13 +15,13 @@ pub const DOCKER_HUB: &str = "docker.io";
 #[serde(deny_unknown_fields)]
 pub struct ImagePin {
     pub reference: Reference,
-    /// Of the manifest, which holds the hashes of the rest. In a pin made offline it may be of an index.
+    /// The digest of the manifest, which holds all other hashes. A pin made offline may have an index's.
     pub digest: Digest,
     /// Such as `linux/amd64`.
     pub platform: String,
 }
 
-/// Paths are relative to the file that holds the reference.
+/// Where an image is. A relative path starts from the folder of the file that holds the reference.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Reference {
@@ -39,14 +39,6 @@ pub struct Name {
     pub repository: String,
     pub tag: Option<String>,
     pub digest: Option<Digest>,
-}
-
-impl ImagePin {
-    /// The pin of a reference that carries its digest, made without looking at the image.
-    pub fn from_reference(reference: &Reference) -> Option<Self> {
-        let Reference::Registry(Name { digest: Some(digest), .. }) = reference else { return None };
-        Some(Self { reference: reference.clone(), digest: *digest, platform: this_platform() })
-    }
 }
 
 impl Name {
@@ -67,7 +59,7 @@ pub fn this_platform() -> String {
 }
 
 impl Reference {
-    /// The same image as a file in the folder `to` would name it. Both folders must be canonical.
+    /// Makes a path that is relative to the folder `from` relative to `to`. Both must be canonical.
     #[must_use]
     pub fn moved(mut self, from: &Path, to: &Path) -> Self {
         if let Self::OciDir { path, .. } | Self::OciArchive { path, .. } | Self::DockerArchive { path, .. } =
@@ -209,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_that_could_bend_a_url_is_a_name() {
+    fn names_that_could_alter_a_url_are_refused() {
         for text in [
             "",
             "A",

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use url::Url;
 
-use super::runner::Sandbox;
-use super::{lay_out, rootfs};
-use crate::base::{Error, Fault, Result};
+use super::rootfs;
+use super::runner::Runner;
+use crate::base::{Cause, Error, Result};
 use crate::formats::confined::Confined;
 use crate::model::lock::{AptPin, Pin};
 use crate::net::fetch::{Download, Fetcher};
@@ -23,23 +23,23 @@ DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends --allo
     -o Dpkg::Options::=--force-unsafe-io -o Dpkg::Options::=--force-confold /in/files/*.deb
 "#;
 
-/// One line of the image's sources.
+/// One entry of the image's sources.list.
 pub struct Source {
-    /// The folder that a package's file name starts from.
+    /// The address to which packages' file names are relative.
     pub archive: Url,
-    /// The signed index, from `archive`.
+    /// The path of the signed index, relative to `archive`.
     pub release: String,
 }
 
-/// Asks the image's apt, which knows every format that they are written in.
-pub fn sources(sandbox: &Sandbox<'_>) -> Result<Vec<Source>> {
+/// The image's sources. Its own apt lists them, since it knows every format that they are written in.
+pub fn sources(runner: &Runner<'_>) -> Result<Vec<Source>> {
     let script =
         "mkdir -p /tmp/lists/partial; apt-get update --print-uris -o Dir::State::Lists=/tmp/lists >uris";
-    let ran = sandbox.script(script, &[])?.run()?.or(|_| {
+    let output = runner.script(script)?.run()?.success_or(|_| {
         Error::input("the image's apt cannot list its sources")
             .hint("`apt` needs an image of Debian or Ubuntu")
     })?;
-    Ok(ran.text("uris")?.lines().filter_map(parse_source).collect())
+    Ok(output.read("uris")?.lines().filter_map(parse_source).collect())
 }
 
 /// A `file:` source is skipped: it lies in the image, and must never be read as a path on the host.
@@ -52,8 +52,8 @@ fn parse_source(line: &str) -> Option<Source> {
 }
 
 /// Looks for each file at the user's mirrors, and then in each of `sources`.
-pub fn fetch(sandbox: &Sandbox<'_>, sources: &[Source], pins: &[AptPin]) -> Result<()> {
-    let mut archives = sandbox.cx.config.apt_mirrors();
+pub fn fetch(runner: &Runner<'_>, sources: &[Source], pins: &[AptPin]) -> Result<()> {
+    let mut archives = runner.cx.config.apt_mirrors();
     for source in sources {
         if !archives.contains(&source.archive) {
             archives.push(source.archive.clone());
@@ -65,8 +65,8 @@ pub fn fetch(sandbox: &Sandbox<'_>, sources: &[Source], pins: &[AptPin]) -> Resu
         let urls = archives.iter().filter_map(|archive| archive.join(&file).ok()).collect();
         Download { label: pin.file_name().to_owned(), urls, digest: pin.sha256, size: pin.size }
     };
-    Fetcher::new(sandbox.cx).get(&pins.iter().map(download).collect::<Vec<_>>()).map_err(|error| {
-        if error.fault != Fault::Machine || sandbox.cx.offline {
+    Fetcher::new(runner.cx).get(&pins.iter().map(download).collect::<Vec<_>>()).map_err(|error| {
+        if error.cause != Cause::Unavailable || runner.cx.offline {
             return error;
         }
         error
@@ -75,21 +75,19 @@ pub fn fetch(sandbox: &Sandbox<'_>, sources: &[Source], pins: &[AptPin]) -> Resu
     })
 }
 
-/// `sandbox` is a draft of `root`.
-pub(super) fn install(sandbox: &Sandbox<'_>, root: &Confined, pins: &[AptPin]) -> Result<()> {
-    let cx = sandbox.cx;
-    rootfs::change_in_place(root, is_litter, || {
-        // Always, so that the root does not depend on what the cache held.
-        fetch(sandbox, &sources(sandbox)?, pins)?;
-        let _task = cx.events.task(format!("installing {} apt packages", pins.len()), None);
-        let mut command = sandbox.script(INSTALL, &[])?;
-        lay_out(cx, pins, &command.input()?)?;
-        command.run()?.or(|_| Error::step("the image's apt cannot install the pinned packages")).map(drop)
+/// `runner` must run in `root`, with write access.
+pub(super) fn install(runner: &Runner<'_>, root: &Confined, pins: &[AptPin]) -> Result<()> {
+    rootfs::change_in_place(root, is_volatile, || {
+        // apt is asked even if the store has every file, so that the root does not depend on the cache.
+        fetch(runner, &sources(runner)?, pins)?;
+        let _task = runner.cx.events.task(format!("installing {} apt packages", pins.len()), None);
+        let output = runner.script(INSTALL)?.with_files(pins)?.run()?;
+        output.success_or(|_| Error::step("the image's apt cannot install the pinned packages")).map(drop)
     })
 }
 
 /// Logs, caches and backups hold the time, inode numbers or random bytes.
-fn is_litter(path: &Path) -> bool {
+fn is_volatile(path: &Path) -> bool {
     let under = |folders: &[&str]| folders.iter().any(|folder| path.starts_with(folder));
     let is_backup = under(&["var"]) && path.as_os_str().as_encoded_bytes().ends_with(b"-old");
     is_backup

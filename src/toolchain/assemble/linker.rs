@@ -7,34 +7,34 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::rootfs;
 use crate::base::{IoContext, Result};
 use crate::formats::confined::Confined;
-use crate::store::{LinkPermit, Store};
+use crate::store::{LinkPermit, Store, walk_sorted};
 
 /// How a file gets from the cache into a root.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Transfer {
-    Link,
+pub enum LinkMode {
+    HardLink,
     /// For a root in which a process will write.
     Copy,
 }
 
-/// Places files in one root. While one that links lives, no step starts.
-pub struct Placer {
+/// Puts files in one root. No step starts while a `Linker` that makes hard links exists.
+pub struct Linker {
+    /// Without it, files are copied.
     permit: Option<LinkPermit>,
-    /// Where each inode went that was copied in place of being linked, so that its names stay one file.
+    /// For each inode that could not be linked, the path of its copy. Its other names link to that copy.
     copies: RefCell<HashMap<u64, PathBuf>>,
 }
 
-impl Placer {
-    pub fn new(store: &Store, transfer: Transfer) -> Result<Self> {
-        let permit = (transfer == Transfer::Link).then(|| store.link_permit()).transpose()?;
+impl Linker {
+    pub fn new(store: &Store, mode: LinkMode) -> Result<Self> {
+        let permit = (mode == LinkMode::HardLink).then(|| store.link_permit()).transpose()?;
         Ok(Self { permit, copies: RefCell::default() })
     }
 
     /// Puts the entry `name` of `from` at `path`. A file keeps its mtime, which Python's bytecode depends on.
-    pub fn entry(
+    pub fn link(
         &self,
         from: &Confined,
         name: &Path,
@@ -67,8 +67,13 @@ impl Placer {
     }
 
     /// Puts all that is in `from` under the folder `at`.
-    pub fn tree(&self, from: &Path, to: &Confined, at: &str) -> Result<()> {
+    pub fn link_tree(&self, from: &Path, to: &Confined, at: &str) -> Result<()> {
         let source = Confined::open(from)?;
-        rootfs::walk(from, |name, found| self.entry(&source, name, found, to, &Path::new(at).join(name)))
+        walk_sorted(from, |name, found| self.link(&source, name, found, to, &Path::new(at).join(name)))
     }
+}
+
+/// Copies all that is in `from` under the folder `at`.
+pub fn copy_tree(from: &Path, to: &Confined, at: &str) -> Result<()> {
+    Linker { permit: None, copies: RefCell::default() }.link_tree(from, to, at)
 }

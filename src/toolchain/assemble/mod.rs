@@ -15,35 +15,32 @@ mod linker;
 pub mod pypi;
 pub mod rootfs;
 pub mod runner;
-mod storage;
-mod system;
 mod variables;
 
 use std::path::{Path, PathBuf};
 
-use assembly::Assembly;
-pub use assembly::Draft;
-use storage::Shelf;
+use assembly::{Assembly, ROOT, key};
+use linker::{LinkMode, Linker};
+use runner::Runner;
 pub use variables::expand;
 
 use super::image;
 use crate::base::{Blob, Digest, Result};
 use crate::formats::confined::Confined;
 use crate::model::contract::Versions;
+use crate::model::definition::link_path;
+use crate::model::image_ref::ImagePin;
 use crate::model::lock::{Content, Pin};
 use crate::model::{Env, Lock};
 use crate::net::fetch::Fetcher;
 use crate::sandbox::RuntimeChoice;
-use crate::store::{Area, Context, Depth, Derived};
+use crate::store::{Area, Context, Depth, Derived, Scratch};
 
-/// The version of the assembly, as `contract::Versions::root` records it.
-const VERSION: u32 = 1;
-const ROOT: &str = "root";
 const ENV_FILE: &str = "env.json";
 
 #[derive(Clone, Debug)]
 pub struct Toolchain {
-    /// Names the content of `dir`. Locks that differ only in their variables share it, so an action
+    /// Identifies the content of `dir`. Locks that differ only in their variables share it, so an action
     /// names its toolchain by `Lock::id`.
     pub id: Digest,
     pub dir: PathBuf,
@@ -53,33 +50,51 @@ pub struct Toolchain {
     pub kept: Option<Derived>,
 }
 
-/// The cached root, which is fetched and assembled first if need be. Only then is a runtime used.
+/// A temporary copy of a toolchain, which a package manager may change.
+pub struct ScratchToolchain<'a> {
+    pub root: Confined,
+    pub runner: Runner<'a>,
+    _scratch: Scratch,
+}
+
+/// The cached root. One that is missing is fetched and assembled, and only that needs the runtime.
 pub fn prepare(cx: &Context, lock: &Lock, runtime: &RuntimeChoice) -> Result<Toolchain> {
-    let fill = |folder: &Path| Assembly::cached(cx, lock, runtime).assemble(folder);
-    let kept = cx.store.derive(Area::Roots, key("root", lock.content().files_id()), Depth::Folders, fill)?;
+    let make = |folder: &Path| assemble(&Assembly::new(cx, lock, runtime, None), folder);
+    let kept = cx.store.derive(Area::Roots, key("root", lock.content().files_id()), Depth::Folders, make)?;
     Ok(Toolchain { kept: Some(kept.clone()), ..open(lock, &kept.path)? })
 }
 
 /// Assembles a root in `into`, an empty folder, from blobs that are hashed as they are read.
 pub fn prepare_fresh(cx: &Context, lock: &Lock, runtime: &RuntimeChoice, into: &Path) -> Result<Toolchain> {
-    Assembly { cx, lock, runtime, shelf: Shelf::Fresh(into) }.assemble(into)?;
+    assemble(&Assembly::new(cx, lock, runtime, Some(into)), into)?;
     open(lock, into)
+}
+
+pub fn prepare_scratch<'a>(
+    cx: &'a Context,
+    lock: &Lock,
+    runtime: &'a RuntimeChoice,
+) -> Result<ScratchToolchain<'a>> {
+    let scratch = cx.store.scratch()?;
+    let root = rootfs::create(&scratch.path().join(ROOT))?;
+    let env = fill(&Assembly::new(cx, lock, runtime, None), &root, LinkMode::Copy)?;
+    Ok(ScratchToolchain { runner: Runner::writable(cx, runtime, &root, env), root, _scratch: scratch })
 }
 
 fn open(lock: &Lock, folder: &Path) -> Result<Toolchain> {
     let env = variables::of_lock(rootfs::read_json(&folder.join(ENV_FILE))?, lock.content())?;
-    // With the contract's number in it, an engine's image of an older release's root is not used either.
+    // The id includes the contract's version, so that an engine does not reuse its image of an older root.
     let id = key(&format!("root for contract {}", Versions::CURRENT.sandbox), lock.content().files_id());
     Ok(Toolchain { id, dir: folder.join(ROOT), env, kept: None })
 }
 
-/// Brings all of the lock's blobs into the store, so that either way to prepare works offline.
+/// Brings all of the lock's blobs into the store, so that `prepare` and `prepare_fresh` work offline.
 pub fn fetch(cx: &Context, lock: &Lock, runtime: &RuntimeChoice) -> Result<()> {
     let content = lock.content();
     if let Some(pin) = &content.image {
         image::fetch(cx, pin, lock.dir())?;
     }
-    Fetcher::new(cx).get(&conda::downloads(&cx.config, content.conda.values().flatten())?)?;
+    Fetcher::new(cx).get(&conda::downloads(&cx.config, content.conda.values().flatten()))?;
     // Only the toolchain's own apt and pip know where their files are, so it has to be assembled.
     let incomplete = || package_blobs(content).any(|blob| !cx.store.has(blob));
     if incomplete() {
@@ -107,14 +122,66 @@ fn package_blobs(content: &Content) -> impl Iterator<Item = Blob> {
     conda.chain(content.apt.iter().map(Pin::blob)).chain(content.pypi.iter().map(Pin::blob))
 }
 
-/// The name of a folder that this version of the assembly derives from `input`.
-fn key(kind: &str, input: Digest) -> Digest {
-    Digest::of(format!("{kind} {VERSION} {input}"))
+/// Makes the root in `folder`, and writes its variables beside it.
+fn assemble(assembly: &Assembly<'_>, folder: &Path) -> Result<()> {
+    let root = rootfs::create(&folder.join(ROOT))?;
+    let mode = if assembly.lock.content().pypi.is_empty() { LinkMode::HardLink } else { LinkMode::Copy };
+    let env = fill(assembly, &root, mode)?;
+    rootfs::reset_times(&root)?;
+    rootfs::write_json(&folder.join(ENV_FILE), &env)
 }
 
-/// Copies the pinned files into `folder`, hashing each, for a package manager to read.
-fn lay_out(cx: &Context, pins: &[impl Pin], folder: &Confined) -> Result<()> {
-    pins.iter().try_for_each(|pin| {
-        cx.store.copy_blob(pin.blob().digest, folder.create_file(pin.file_name(), 0o644)?)
+/// Installs the lock in `root`, and returns the root's variables.
+fn fill(assembly: &Assembly<'_>, root: &Confined, mode: LinkMode) -> Result<Env> {
+    let installed = install(assembly, root, mode);
+    // Damage to the cache is reported in place of the failure that it may have caused.
+    assembly.check_parts().and(installed)
+}
+
+/// The order is: image, apt packages, conda packages, links, wheels.
+fn install(assembly: &Assembly<'_>, root: &Confined, mode: LinkMode) -> Result<Env> {
+    let Assembly { cx, lock, runtime, .. } = *assembly;
+    let content = lock.content();
+    let _task = cx.events.task(format!("assembling {}", lock.name()), None);
+    let layer = content.image.as_ref().map(|pin| image_layer(assembly, pin)).transpose()?;
+    let packages = conda::unpack(assembly)?;
+
+    let linker = Linker::new(&cx.store, mode)?;
+    let mut env = Env::new();
+    if let Some(layer) = layer {
+        linker.link_tree(&layer.join(ROOT), root, "/")?;
+        env = rootfs::read_json(&layer.join(ENV_FILE))?;
+    }
+    packages.install(root, &linker)?;
+    for (path, target) in &content.definition.links {
+        root.symlink(link_path(path.get_ref())?, target.get_ref())?;
+    }
+    rootfs::add_system_files(root)?;
+    drop(linker);
+
+    let env = variables::of_root(env, content);
+    if !content.pypi.is_empty() {
+        pypi::install(&Runner::writable(cx, runtime, root, env.clone()), root, &content.pypi)?;
+    }
+    Ok(env)
+}
+
+/// The folder that holds the image, with the lock's apt packages installed, and the image's variables.
+fn image_layer(assembly: &Assembly<'_>, pin: &ImagePin) -> Result<PathBuf> {
+    let Assembly { cx, lock, runtime, .. } = *assembly;
+    let debs = &lock.content().apt;
+    let mut hashes: Vec<String> = debs.iter().map(|deb| deb.sha256.hex()).collect();
+    hashes.sort();
+    let input = Digest::of(format!("{} {} {}", pin.platform, pin.digest, hashes.join(" ")));
+    assembly.part(Area::Layers, key("image", input), |folder| {
+        let root = rootfs::create(&folder.join(ROOT))?;
+        image::unpack(cx, pin, lock.dir(), root.path())?;
+        let env = image::env(cx, pin)?;
+        rootfs::write_json(&folder.join(ENV_FILE), &env)?;
+        if !debs.is_empty() {
+            rootfs::add_system_files(&root)?;
+            apt::install(&Runner::writable(cx, runtime, &root, env), &root, debs)?;
+        }
+        Ok(())
     })
 }

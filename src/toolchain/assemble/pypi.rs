@@ -3,8 +3,8 @@
 //! Only options that pip 8 (Ubuntu 16.04, Python 2.7) has are used; newer ones are set as variables,
 //! which an old pip ignores.
 
-use super::runner::{Command, Ran, Sandbox};
-use super::{lay_out, rootfs};
+use super::rootfs;
+use super::runner::{Command, Output, Runner};
 use crate::base::{Error, Result};
 use crate::formats::confined::Confined;
 use crate::model::lock::{Pin, WheelPin};
@@ -15,7 +15,7 @@ use crate::store::Config;
 /// The folder in `/src` into which wheels are downloaded.
 pub const WHEELS: &str = "wheels";
 
-/// Defines `pip` as that of the first Python on `PATH`, under either of its names.
+/// Defines `pip` to run with the first `python3` or `python` on `PATH`.
 const PRELUDE: &str = r#"
 python=$(IFS=:; for dir in $PATH; do for name in python3 python; do
     if [ -x "$dir/$name" ]; then echo "$dir/$name"; exit; fi
@@ -24,9 +24,12 @@ if [ -z "$python" ]; then echo 'No module named pip: there is no Python on PATH'
 pip() { "$python" -m pip "$@"; }
 "#;
 
+/// Nothing is compiled, since bytecode would record the time of the installation.
+const INSTALL: &str = r#"pip install --no-index --find-links /in/files --no-deps --no-compile --force-reinstall --upgrade "$@""#;
+
 /// A script that may call `pip`.
-pub fn script<'a>(sandbox: &'a Sandbox<'_>, script: &str, args: &[&str]) -> Result<Command<'a>> {
-    let mut command = sandbox.script(&format!("{PRELUDE}{script}"), args)?;
+pub fn script<'a>(runner: &'a Runner<'_>, script: &str) -> Result<Command<'a>> {
+    let mut command = runner.script(&format!("{PRELUDE}{script}"))?;
     command.env("PYTHONDONTWRITEBYTECODE", "1");
     command.env("PIP_DISABLE_PIP_VERSION_CHECK", "1");
     command.env("PIP_BREAK_SYSTEM_PACKAGES", "1");
@@ -37,7 +40,7 @@ pub fn script<'a>(sandbox: &'a Sandbox<'_>, script: &str, args: &[&str]) -> Resu
 }
 
 /// Gives pip the network, and the user's mirrors in the place of its own index. Returns their addresses as
-/// pip sees them. pip merges what they offer, which is safe only for files that are held to a hash.
+/// pip sees them. pip merges what they offer, which is safe only for files whose hash is pinned.
 pub fn connect(config: &Config, command: &mut Command<'_>) -> Result<Vec<String>> {
     command.process.connect();
     let (mut indexes, mut plain_hosts) = (Vec::new(), Vec::new());
@@ -59,43 +62,35 @@ pub fn connect(config: &Config, command: &mut Command<'_>) -> Result<Vec<String>
     Ok(indexes)
 }
 
-/// `error`, unless the log shows that there was no pip to fail.
-pub fn blame(ran: &Ran, error: Error) -> Error {
-    if !ran.log.contains("No module named pip") {
-        return error;
-    }
-    Error::input("`pypi` needs a Python with pip in the toolchain")
-        .hint("add `pip` beside `python` under [conda], or `python3-pip` to `apt`")
+/// The error to report if the log shows that the toolchain has no pip.
+pub fn missing_pip(output: &Output) -> Option<Error> {
+    output.log.contains("No module named pip").then(|| {
+        Error::input("`pypi` needs a Python with pip in the toolchain")
+            .hint("add `pip` beside `python` under [conda], or `python3-pip` to `apt`")
+    })
 }
 
-/// `sandbox` is a draft of `root`.
-pub(super) fn install(sandbox: &Sandbox<'_>, root: &Confined, pins: &[WheelPin]) -> Result<()> {
-    rootfs::change_in_place(
-        root,
-        |_| false,
-        || {
-            fetch(sandbox, pins)?;
-            let _task = sandbox.cx.events.task(format!("installing {} wheels", pins.len()), None);
-            // Bytecode would record the time of the installation.
-            let text = r#"pip install --no-index --find-links /in/files --no-deps --no-compile --force-reinstall --upgrade "$@""#;
-            let mut wanted: Vec<String> = pins.iter().map(requirement).collect();
-            wanted.sort();
-            let mut command = script(sandbox, text, &wanted.iter().map(String::as_str).collect::<Vec<_>>())?;
-            lay_out(sandbox.cx, pins, &command.input()?)?;
-            let failed =
-                |ran: &Ran| blame(ran, Error::step("the toolchain's pip cannot install the pinned wheels"));
-            command.run()?.or(failed).map(drop)
-        },
-    )
+/// `runner` must run in `root`, with write access.
+pub(super) fn install(runner: &Runner<'_>, root: &Confined, pins: &[WheelPin]) -> Result<()> {
+    let install = || {
+        fetch(runner, pins)?;
+        let _task = runner.cx.events.task(format!("installing {} wheels", pins.len()), None);
+        let mut wanted: Vec<String> = pins.iter().map(requirement).collect();
+        wanted.sort();
+        let error = Error::step("the toolchain's pip cannot install the pinned wheels");
+        let output = script(runner, INSTALL)?.args(wanted).with_files(pins)?.run()?;
+        output.success_or(|output| missing_pip(output).unwrap_or(error)).map(drop)
+    };
+    rootfs::change_in_place(root, |_| false, install)
 }
 
 pub fn requirement(pin: &WheelPin) -> String {
     format!("{}=={}", pin.name, pin.version)
 }
 
-/// With the hash in hand, pip passes over a release's other wheels.
-fn fetch(sandbox: &Sandbox<'_>, pins: &[WheelPin]) -> Result<()> {
-    let cx = sandbox.cx;
+/// Stores the wheels that the store lacks. pip is given their hashes, so it skips a release's other wheels.
+fn fetch(runner: &Runner<'_>, pins: &[WheelPin]) -> Result<()> {
+    let cx = runner.cx;
     let missing: Vec<&WheelPin> = pins.iter().filter(|pin| !cx.store.has(pin.blob())).collect();
     let Some(first) = missing.first() else { return Ok(()) };
     if cx.offline {
@@ -103,21 +98,21 @@ fn fetch(sandbox: &Sandbox<'_>, pins: &[WheelPin]) -> Result<()> {
     }
     let _task = cx.events.task(format!("fetching {} wheels", missing.len()), None);
     let text = format!("pip download --no-deps --only-binary :all: -d {WHEELS} -r /in/files/list");
-    let mut command = script(sandbox, &text, &[])?;
+    let mut command = script(runner, &text)?;
     let line = |pin: &&WheelPin| format!("{} --hash=sha256:{}\n", requirement(pin), pin.sha256.hex());
-    command.input()?.write("list", missing.iter().map(line).collect::<String>(), 0o644)?;
-    connect(&sandbox.cx.config, &mut command)?;
-    let ran = command.run()?.or(|ran| {
-        if ran.log.contains("DO NOT MATCH THE HASHES") {
+    command.input_dir()?.write("list", missing.iter().map(line).collect::<String>(), 0o644)?;
+    connect(&runner.cx.config, &mut command)?;
+    let output = command.run()?.success_or(|output| {
+        if output.log.contains("DO NOT MATCH THE HASHES") {
             return Error::mismatch("the index served a wheel that is not the pinned one");
         }
         let error = Error::machine("the toolchain's pip cannot fetch the pinned wheels")
             .hint("if one has left the index, add a copy of it to `pypi.mirrors` in the configuration file")
             .hint("or move to today's wheels with `hermetic lock --update LOCK`");
-        blame(ran, error)
+        missing_pip(output).unwrap_or(error)
     })?;
-    for name in rootfs::names(&ran.files, WHEELS)? {
-        cx.store.put(ran.files.open_file(format!("{WHEELS}/{name}"))?)?;
+    for name in rootfs::list(&output.files, WHEELS)? {
+        cx.store.put(output.files.open_file(format!("{WHEELS}/{name}"))?)?;
     }
     match missing.iter().find(|pin| !cx.store.has(pin.blob())) {
         Some(pin) => Err(Error::mismatch(format!("pip did not fetch {} ({})", pin.file_name(), pin.sha256))),

@@ -1,4 +1,4 @@
-//! Making trees whose modes and times owe nothing to the caller or the clock.
+//! Reading and writing a root file system, so that its modes and times depend on neither umask nor clock.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata, Permissions};
@@ -13,10 +13,12 @@ use serde::de::DeserializeOwned;
 
 use crate::base::{Error, IoContext, Result};
 use crate::formats::confined::Confined;
-use crate::model::contract::EPOCH;
-pub use crate::store::walk_sorted as walk;
+use crate::model::contract::{EPOCH, GID, HOME_DIR, HOST_NAME, UID};
+use crate::model::definition::MOUNT_POINTS;
+use crate::store::walk_sorted;
 
-/// For the listings and settings that are read whole; the largest real ones have a few megabytes.
+const USER: &str = "hermetic";
+/// The limit on a file that is read into memory; the largest real ones have a few megabytes.
 const MAX_TEXT_BYTES: u64 = 64 << 20;
 
 /// A new folder with mode 755.
@@ -27,7 +29,7 @@ pub fn create(path: &Path) -> Result<Confined> {
 }
 
 /// The sorted names in the folder that `path` leads to; none if it leads to no folder.
-pub fn names(root: &Confined, path: impl AsRef<Path>) -> Result<Vec<String>> {
+pub fn list(root: &Confined, path: impl AsRef<Path>) -> Result<Vec<String>> {
     let Some(dir) = root.resolve(path)?.map(|real| root.path().join(real)).filter(|dir| dir.is_dir()) else {
         return Ok(Vec::new());
     };
@@ -52,13 +54,13 @@ pub fn read(root: &Confined, path: impl AsRef<Path>) -> Result<Option<String>> {
     Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
 }
 
-/// Writes a file of our own making, which is dated `EPOCH`.
+/// Writes a file, and dates it `EPOCH`.
 pub fn write(root: &Confined, path: impl AsRef<Path>, text: &str, mode: u32) -> Result<()> {
-    fill(root, path.as_ref(), mode, |mut file| io::Write::write_all(&mut file, text.as_bytes()))
+    write_with(root, path.as_ref(), mode, |mut file| io::Write::write_all(&mut file, text.as_bytes()))
 }
 
 /// Like `write`, for content that is streamed.
-pub fn fill(
+pub fn write_with(
     root: &Confined,
     path: &Path,
     mode: u32,
@@ -70,40 +72,69 @@ pub fn fill(
 }
 
 /// Dates every folder and symlink `EPOCH`. This is the last change to a root.
-pub fn finish(root: &Confined) -> Result<()> {
+pub fn reset_times(root: &Confined) -> Result<()> {
     set_epoch(root.path())?;
-    walk(root.path(), |path, found| if found.is_file() { Ok(()) } else { set_epoch(&root.path().join(path)) })
+    walk_sorted(
+        root.path(),
+        |path, found| if found.is_file() { Ok(()) } else { set_epoch(&root.path().join(path)) },
+    )
 }
 
-/// Runs `change`, in which a package manager writes to `root`, and then takes out of the files that it
-/// touched what would differ next time: their mtimes, and the ones that `is_litter` picks.
+/// Runs `change`, in which a package manager writes to `root`. So that every run gives the same result,
+/// the files that it touched are then dated `EPOCH`, or removed if `is_volatile` picks them.
 pub fn change_in_place(
     root: &Confined,
-    is_litter: impl Fn(&Path) -> bool,
+    is_volatile: impl Fn(&Path) -> bool,
     change: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let stamp = |found: &Metadata| (found.len(), found.mtime(), found.mtime_nsec());
     let mut before = HashMap::new();
-    walk(root.path(), |path, found| {
+    walk_sorted(root.path(), |path, found| {
         before.insert(path.to_owned(), stamp(found));
         Ok(())
     })?;
     change()?;
-    walk(root.path(), |path, found| {
+    walk_sorted(root.path(), |path, found| {
         let whole = root.path().join(path);
-        // The same bits as an image's files keep, so that root and other users get one tree.
+        // Modes are limited as when an image is unpacked, so that root and other users get the same tree.
         let mode = if found.is_dir() { found.mode() & 0o1777 | 0o700 } else { found.mode() & 0o777 | 0o400 };
         if !found.is_symlink() && found.mode() & 0o7777 != mode {
             set_mode(&whole, mode)?;
         }
         if found.is_dir() || found.is_symlink() || before.get(path) == Some(&stamp(found)) {
             Ok(())
-        } else if !found.is_file() || is_litter(path) {
+        } else if !found.is_file() || is_volatile(path) {
             root.remove(path)
         } else {
             set_epoch(&whole)
         }
     })
+}
+
+/// Adds what every root needs: mount points, the user and the host's name. It is safe to repeat.
+pub fn add_system_files(root: &Confined) -> Result<()> {
+    for folder in MOUNT_POINTS {
+        root.remove(folder)?;
+        root.create_dir(folder, if folder == "/tmp" { 0o1777 } else { 0o755 })?;
+    }
+    let user = format!("{USER}:x:{UID}:{GID}::{HOME_DIR}:/bin/sh");
+    add_account(root, "/etc/passwd", "root:x:0:0:root:/root:/bin/sh", &user, UID)?;
+    add_account(root, "/etc/group", "root:x:0:", &format!("{USER}:x:{GID}:"), GID)?;
+    let hosts = format!("127.0.0.1 localhost {HOST_NAME}\n::1 localhost\n");
+    write(root, "/etc/hosts", &hosts, 0o644)?;
+    write(root, "/etc/hostname", &format!("{HOST_NAME}\n"), 0o644)?;
+    write(root, "/etc/resolv.conf", "", 0o644)
+}
+
+/// Adds the line `ours`, and drops any other with the same name or number. A new file starts with `first`.
+fn add_account(root: &Confined, file: &str, first: &str, ours: &str, number: u32) -> Result<()> {
+    let old = read(root, file)?.unwrap_or_else(|| first.to_owned());
+    let clashes = |line: &str| {
+        let mut fields = line.split(':');
+        fields.next() == Some(USER) || fields.nth(1) == Some(&number.to_string())
+    };
+    let lines: Vec<&str> = old.lines().filter(|line| !clashes(line)).chain([ours, ""]).collect();
+    write(root, file, &lines.join("\n"), 0o644)
 }
 
 pub fn set_mode(path: &Path, mode: u32) -> Result<()> {

@@ -1,12 +1,14 @@
 //! Running a toolchain's own programs while it is locked or assembled.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Toolchain, rootfs};
+use super::rootfs;
+use super::variables::over_base_env;
 use crate::base::{Digest, Error, Result};
 use crate::formats::confined::Confined;
-use crate::model::{Env, contract};
+use crate::model::Env;
+use crate::model::lock::Pin;
 use crate::sandbox::{Console, Exit, Mount, Process, Root, RuntimeChoice, Wanted, Workspace};
 use crate::store::{Context, Scratch};
 
@@ -14,24 +16,26 @@ const KEPT_LOG_BYTES: usize = 1 << 20;
 const SHOWN_LOG_LINES: usize = 20;
 const TIME_LIMIT: Duration = Duration::from_hours(2);
 
-pub struct Sandbox<'a> {
+/// Starts processes in a sandbox on one root.
+pub struct Runner<'a> {
     pub cx: &'a Context,
     runtime: &'a RuntimeChoice,
-    /// Of a read-only root; a draft has none.
+    /// Identifies the content of a read-only root. A writable root has none.
     id: Option<Digest>,
     dir: PathBuf,
     /// The whole environment.
     pub env: Env,
 }
 
-/// A process that is being set up. Its `/src` is its way to hand files back.
+/// A process that is being set up. It can hand files back by writing them in `/src`.
 pub struct Command<'a> {
-    sandbox: &'a Sandbox<'a>,
+    runner: &'a Runner<'a>,
     pub process: Process,
     scratch: Scratch,
 }
 
-pub struct Ran {
+/// The result of a process that has ended.
+pub struct Output {
     pub exit: Exit,
     /// The end of what it wrote to stdout and stderr.
     pub log: String,
@@ -41,21 +45,25 @@ pub struct Ran {
     _scratch: Scratch,
 }
 
-impl<'a> Sandbox<'a> {
-    pub fn fixed(cx: &'a Context, runtime: &'a RuntimeChoice, toolchain: &Toolchain) -> Self {
-        Self { id: Some(toolchain.id), ..Self::draft(cx, runtime, &toolchain.dir, toolchain.env.clone()) }
+impl<'a> Runner<'a> {
+    pub fn read_only(
+        cx: &'a Context,
+        runtime: &'a RuntimeChoice,
+        id: Digest,
+        dir: PathBuf,
+        own: Env,
+    ) -> Self {
+        Self { cx, runtime, id: Some(id), dir, env: over_base_env(own) }
     }
 
-    /// No file in `dir` may be a hard link into the cache.
-    pub(super) fn draft(cx: &'a Context, runtime: &'a RuntimeChoice, dir: &Path, own: Env) -> Self {
-        let mut env = contract::base_env();
-        env.extend(own);
-        Self { cx, runtime, id: None, dir: dir.to_owned(), env }
+    /// No file in `root` may be a hard link into the cache.
+    pub fn writable(cx: &'a Context, runtime: &'a RuntimeChoice, root: &Confined, own: Env) -> Self {
+        Self { cx, runtime, id: None, dir: root.path().to_owned(), env: over_base_env(own) }
     }
 
-    /// `args` reach `script` as `$@`, so they are never shell text.
-    pub fn script(&self, script: &str, args: &[&str]) -> Result<Command<'_>> {
-        self.command(&[&["/bin/sh", "-ec", script, "sh"], args].concat())
+    /// Arguments that are added to the command reach `script` as `$@`, so they are never shell text.
+    pub fn script(&self, script: &str) -> Result<Command<'_>> {
+        self.command(&["/bin/sh", "-ec", script, "sh"])
     }
 
     pub fn command(&self, argv: &[&str]) -> Result<Command<'_>> {
@@ -70,24 +78,38 @@ impl<'a> Sandbox<'a> {
         let mut process = Process::new(root, argv, self.env.clone(), own.path());
         process.wanted = Wanted::Everything;
         process.timeout = Some(TIME_LIMIT);
-        Ok(Command { sandbox: self, process, scratch })
+        Ok(Command { runner: self, process, scratch })
     }
 }
 
 impl Command<'_> {
+    pub fn args(mut self, args: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.process.argv.extend(args.into_iter().map(|arg| arg.to_string()));
+        self
+    }
+
     pub fn env(&mut self, name: &str, value: &str) {
         self.process.env.insert(name.to_owned(), value.to_owned());
     }
 
     /// An empty folder, which the process will see at `/in/files`.
-    pub fn input(&mut self) -> Result<Confined> {
+    pub fn input_dir(&mut self) -> Result<Confined> {
         let folder = rootfs::create(&self.scratch.path().join("input"))?;
         self.process.mounts.push(Mount { host: folder.path().to_owned(), at: "/in/files".into() });
         Ok(folder)
     }
 
-    pub fn run(self) -> Result<Ran> {
-        let Self { sandbox: Sandbox { cx, runtime, .. }, process, scratch } = self;
+    /// Copies pinned files from the store to `/in/files`, hashing each.
+    pub fn with_files(mut self, pins: &[impl Pin]) -> Result<Self> {
+        let folder = self.input_dir()?;
+        for pin in pins {
+            self.runner.cx.store.copy_blob(pin.blob().digest, folder.create_file(pin.file_name(), 0o644)?)?;
+        }
+        Ok(self)
+    }
+
+    pub fn run(self) -> Result<Output> {
+        let Self { runner: Runner { cx, runtime, .. }, process, scratch } = self;
         let mut log = Vec::new();
         let mut keep = |bytes: &[u8]| {
             log.extend_from_slice(bytes);
@@ -99,16 +121,17 @@ impl Command<'_> {
         let log = crate::base::secret::mask(&String::from_utf8_lossy(&log)).into_owned();
         tracing::debug!(exit = ?finished.exit, "{log}");
         let files = Confined::open(finished.workspace.path())?;
-        Ok(Ran { exit: finished.exit, log, files, _workspace: finished.workspace, _scratch: scratch })
+        Ok(Output { exit: finished.exit, log, files, _workspace: finished.workspace, _scratch: scratch })
     }
 }
 
-impl Ran {
+impl Output {
     /// Itself if the process succeeded; otherwise `error`, with the end of the log.
-    pub fn or(self, error: impl FnOnce(&Self) -> Error) -> Result<Self> {
+    pub fn success_or(self, error: impl FnOnce(&Self) -> Error) -> Result<Self> {
         if self.exit == Exit::Code(0) { Ok(self) } else { Err(self.explain(error(&self))) }
     }
 
+    /// Adds the exit status and the last lines of the log to `error`.
     pub fn explain(&self, mut error: Error) -> Error {
         match self.exit {
             Exit::Code(0) => {}
@@ -123,7 +146,7 @@ impl Ran {
     }
 
     /// A file that the process wrote in `/src`; empty if it did not.
-    pub fn text(&self, name: &str) -> Result<String> {
+    pub fn read(&self, name: &str) -> Result<String> {
         rootfs::read(&self.files, name).map(Option::unwrap_or_default)
     }
 }

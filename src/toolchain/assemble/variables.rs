@@ -16,17 +16,21 @@ pub fn of_root(mut env: Env, content: &Content) -> Env {
     env
 }
 
-/// Lays what the lock sets over the root's own variables.
+/// The root's variables, overridden by those of the activation scripts and then by the definition's.
 pub fn of_lock(mut env: Env, content: &Content) -> Result<Env> {
     env.extend(content.activation.clone());
-    let mut before = contract::base_env();
-    before.extend(env.clone());
+    let before = over_base_env(env.clone());
     for (name, value) in &content.definition.env {
         let value =
             expand(value.get_ref(), &before).map_err(|error| error.within(format_args!("[env] {name}")))?;
         env.insert(name.get_ref().clone(), value);
     }
     Ok(env)
+}
+
+/// All that a process sees: the variables of every sandbox, overridden by `own`.
+pub fn over_base_env(own: Env) -> Env {
+    contract::base_env().into_iter().chain(own).collect()
 }
 
 /// Replaces each `${NAME}`; `$${` stands for `${`, and any other `$` for itself.

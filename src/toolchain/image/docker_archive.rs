@@ -9,9 +9,9 @@ use std::fs::File;
 use serde::Deserialize;
 
 use super::manifest::{
-    Configuration, MAX_LAYERS, OCI_TAR, compose, parse, read_json, same_count, too_many_layers,
+    Configuration, MAX_LAYERS, OCI_TAR, check_layer_count, compose, parse, read_json, too_many_layers,
 };
-use super::source::{Arrived, Files, Source, lacks, one_by_one};
+use super::source::{Arrived, LocalFiles, Source, missing_blob, one_by_one};
 use crate::base::{Blob, Digest, Error, IoContext, Result};
 use crate::formats::confined::decompress;
 use crate::model::image_ref::Name;
@@ -20,30 +20,26 @@ use crate::net::fetch::wrong_hash;
 const MAX_LAYER_BYTES: u64 = 256 << 30;
 
 pub struct DockerArchive<'a> {
-    files: Files<'a>,
-    tag: Option<String>,
+    pub files: LocalFiles<'a>,
+    pub tag: Option<String>,
 }
 
 /// An entry of manifest.json.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Saved {
+struct SavedImage {
     config: String,
     repo_tags: Option<Vec<String>>,
     layers: Option<Vec<String>>,
 }
 
-impl<'a> DockerArchive<'a> {
-    pub fn new(files: Files<'a>, tag: Option<String>) -> Self {
-        Self { files, tag }
-    }
-
+impl DockerArchive<'_> {
     fn open(&self, path: &str) -> Result<File> {
         self.files.open(path)?.ok_or_else(|| Error::input(format!("the archive has no {path:?}")))
     }
 
-    fn chosen(&self) -> Result<Saved> {
-        let mut images: Vec<Saved> = parse("manifest.json", &read_json(self.open("manifest.json")?)?)?;
+    fn select_image(&self) -> Result<SavedImage> {
+        let mut images: Vec<SavedImage> = parse("manifest.json", &read_json(self.open("manifest.json")?)?)?;
         let tags: Vec<String> = images.iter().flat_map(|image| image.repo_tags.clone()).flatten().collect();
         if let Some(wanted) = &self.tag {
             let whole = |text: &str| {
@@ -54,7 +50,7 @@ impl<'a> DockerArchive<'a> {
                 image.repo_tags.iter().flatten().any(|tag| whole(tag).is_ok_and(|tag| tag == wanted))
             });
         }
-        match <[Saved; 1]>::try_from(images) {
+        match <[SavedImage; 1]>::try_from(images) {
             Ok([image]) => Ok(image),
             Err(images) if images.is_empty() => {
                 Err(Error::input(format!("it holds no such image, only {tags:?}")))
@@ -67,14 +63,14 @@ impl<'a> DockerArchive<'a> {
 
     /// Stores the whole image, and gives its manifest.
     fn import(&self) -> Result<Digest> {
-        let (saved, store) = (self.chosen()?, &self.files.cx.store);
+        let (saved, store) = (self.select_image()?, &self.files.cx.store);
         let config = read_json(self.open(&saved.config)?)?;
         let ids = parse::<Configuration>("configuration", &config)?.rootfs.diff_ids.unwrap_or_default();
         let paths = saved.layers.unwrap_or_default();
         if paths.len() > MAX_LAYERS {
             return Err(too_many_layers());
         }
-        same_count(paths.len(), ids.len())?;
+        check_layer_count(paths.len(), ids.len())?;
         let layers =
             paths.iter().zip(ids).map(|(path, id)| self.layer(path, id)).collect::<Result<Vec<_>>>()?;
         Ok(store.put_bytes(compose(store.put_bytes(&config)?, &layers, OCI_TAR).as_bytes())?.digest)
@@ -92,12 +88,12 @@ impl<'a> DockerArchive<'a> {
         store.adopt(copy.into_temp_path(), id).map(|()| found)
     }
 
-    fn bring(&self, digest: Digest, is_stored: impl Fn() -> bool) -> Result<()> {
-        let found = self.import().map_err(|error| lacks(digest, error))?;
+    fn import_blob(&self, digest: Digest, is_stored: impl Fn() -> bool) -> Result<()> {
+        let found = self.import().map_err(|error| missing_blob(digest, error))?;
         if is_stored() {
             Ok(())
         } else {
-            Err(lacks(digest, Error::mismatch(format!("the image is now {found}"))))
+            Err(missing_blob(digest, Error::mismatch(format!("the image is now {found}"))))
         }
     }
 }
@@ -108,12 +104,12 @@ impl Source for DockerArchive<'_> {
     }
 
     fn manifest(&self, digest: Digest) -> Result<()> {
-        self.bring(digest, || self.files.cx.store.mark_used(&self.files.cx.store.blob_path(digest)))
+        self.import_blob(digest, || self.files.cx.store.mark_used(&self.files.cx.store.blob_path(digest)))
     }
 
     fn blobs(&self, blobs: &[Blob], arrived: Arrived<'_>) -> Result<()> {
         one_by_one(self.files.cx, blobs, arrived, |blob| {
-            self.bring(blob.digest, || self.files.cx.store.has(blob))
+            self.import_blob(blob.digest, || self.files.cx.store.has(blob))
         })
     }
 }

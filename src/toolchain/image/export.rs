@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::layout::{TAG_KEY, blob_path};
 use super::manifest::{Image, OCI_INDEX, OCI_TAR, compose};
-use super::source::Stored;
+use super::source::StoreOnly;
 use crate::base::{Hashing, IoContext, Result};
 use crate::formats::layer_writer::write_layer;
 use crate::model::Env;
@@ -26,7 +26,8 @@ const MEMBERS_AT_ONCE: usize = 16;
 /// Stores an image of one layer, whose digest depends on nothing but the arguments and the tree.
 pub fn from_root(cx: &Context, root: &Path, env: &Env, platform: &str) -> Result<Image> {
     let _task = cx.events.task("compressing the toolchain", None);
-    let mut tar = Hashing::new(Gzip { pending: Vec::new(), out: Hashing::new(cx.store.temp_file()?) });
+    let mut tar =
+        Hashing::new(ParallelGzip { pending: Vec::new(), out: Hashing::new(cx.store.temp_file()?) });
     write_layer(root, &mut tar)?;
     let (mut gzip, plain) = tar.finish();
     gzip.compress().cannot("write to", "the cache")?;
@@ -47,7 +48,7 @@ pub fn from_root(cx: &Context, root: &Path, env: &Env, platform: &str) -> Result
     });
     let config = cx.store.put_bytes(config.to_string().as_bytes())?;
     let manifest = cx.store.put_bytes(compose(config, &[layer], &format!("{OCI_TAR}+gzip")).as_bytes())?;
-    Image::read(cx, &Stored(cx), manifest.digest, platform)
+    Image::read(cx, &StoreOnly(cx), manifest.digest, platform)
 }
 
 /// Writes an archive that is both an OCI layout and what `docker load` reads.
@@ -94,13 +95,12 @@ fn header(size: u64) -> tar::Header {
     header
 }
 
-/// Compresses on every core.
-struct Gzip<W> {
+struct ParallelGzip<W> {
     pending: Vec<u8>,
     out: W,
 }
 
-impl<W: Write> Gzip<W> {
+impl<W: Write> ParallelGzip<W> {
     fn compress(&mut self) -> io::Result<()> {
         let member = |plain: &[u8]| {
             let mut encoder = GzEncoder::new(Vec::new(), Compression::new(4));
@@ -113,7 +113,7 @@ impl<W: Write> Gzip<W> {
     }
 }
 
-impl<W: Write> Write for Gzip<W> {
+impl<W: Write> Write for ParallelGzip<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.pending.len() == MEMBER_BYTES * MEMBERS_AT_ONCE {
             self.compress()?;
@@ -123,7 +123,7 @@ impl<W: Write> Write for Gzip<W> {
         Ok(count)
     }
 
-    /// Ends no member: where they end must not depend on the caller.
+    /// Does not compress what is pending, since where gzip members end must not depend on the caller.
     fn flush(&mut self) -> io::Result<()> {
         self.out.flush()
     }

@@ -45,15 +45,15 @@ fn apply(cx: &Context, layer: Blob, root: &Confined, task: &Task) -> Result<()> 
     let (unpacked, found) = thread::scope(|scope| {
         let (sender, chunks) = mpsc::sync_channel(CHUNKS_AHEAD);
         let inflating = scope.spawn(move || {
-            let mut blob = Hashing::new(Reported { file, task });
+            let mut blob = Hashing::new(ProgressReader { file, task });
             if let Err(cause) = inflate(&mut blob, &sender) {
                 drop(sender.send(Err(cause)));
             }
-            // Even after a failure: the hash tells a damaged cache from a bad layer.
+            // The rest is hashed even after a failure, to tell a damaged cache from a bad layer.
             io::copy(&mut blob, &mut io::sink()).map(|_| blob.finish().1)
         });
         let mut whiteouts = Whiteouts::new(root);
-        let unpacked = root.unpack_with(Chunks { chunks, chunk: Cursor::default() }, &mut whiteouts);
+        let unpacked = root.unpack_with(ChunkReader { chunks, chunk: Cursor::default() }, &mut whiteouts);
         (unpacked.and_then(|()| whiteouts.finish()), join(inflating))
     });
     cx.store.check_blob(layer.digest, found.cannot("read", &path)?.digest)?;
@@ -76,12 +76,12 @@ fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-struct Chunks {
+struct ChunkReader {
     chunks: Receiver<io::Result<Vec<u8>>>,
     chunk: Cursor<Vec<u8>>,
 }
 
-impl Read for Chunks {
+impl Read for ChunkReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.chunk.position() == self.chunk.get_ref().len() as u64 {
             self.chunk = Cursor::new(self.chunks.recv().unwrap_or(Ok(Vec::new()))?);
@@ -90,12 +90,12 @@ impl Read for Chunks {
     }
 }
 
-struct Reported<'a> {
+struct ProgressReader<'a> {
     file: File,
     task: &'a Task,
 }
 
-impl Read for Reported<'_> {
+impl Read for ProgressReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.file.read(buffer).inspect(|count| self.task.advance(*count as u64))
     }

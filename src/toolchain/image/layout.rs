@@ -3,22 +3,18 @@
 use oci_spec::image::{Descriptor, ImageIndex, OciLayout};
 
 use super::manifest::{blob, choose, is_image, parse, read_json};
-use super::source::{Arrived, Files, Source, lacks, one_by_one};
+use super::source::{Arrived, LocalFiles, Source, missing_blob, one_by_one};
 use crate::base::{Blob, Digest, Error, IoContext, Result};
 use crate::net::fetch::wrong_hash;
 
 pub const TAG_KEY: &str = "org.opencontainers.image.ref.name";
 
 pub struct Layout<'a> {
-    files: Files<'a>,
-    tag: Option<String>,
+    pub files: LocalFiles<'a>,
+    pub tag: Option<String>,
 }
 
-impl<'a> Layout<'a> {
-    pub fn new(files: Files<'a>, tag: Option<String>) -> Self {
-        Self { files, tag }
-    }
-
+impl Layout<'_> {
     fn check_version(&self) -> Result<()> {
         let missing = || Error::input("it is not an OCI layout: there is no oci-layout file");
         let layout: OciLayout =
@@ -29,11 +25,11 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn bring(&self, digest: Digest) -> Result<Blob> {
+    fn import_blob(&self, digest: Digest) -> Result<Blob> {
         let (store, path) = (&self.files.cx.store, blob_path(digest));
         let file =
             self.files.open(&path).and_then(|file| file.ok_or_else(|| Error::input("it is not there")));
-        let file = file.map_err(|error| lacks(digest, error))?;
+        let file = file.map_err(|error| missing_blob(digest, error))?;
         let mut copy = store.temp_file()?;
         let found = Blob::copy(file, copy.as_file_mut()).cannot("copy", &path)?;
         if found.digest != digest {
@@ -80,11 +76,11 @@ impl Source for Layout<'_> {
     }
 
     fn manifest(&self, digest: Digest) -> Result<()> {
-        self.bring(digest).map(drop)
+        self.import_blob(digest).map(drop)
     }
 
     fn blobs(&self, blobs: &[Blob], arrived: Arrived<'_>) -> Result<()> {
-        one_by_one(self.files.cx, blobs, arrived, |blob| match self.bring(blob.digest)?.size {
+        one_by_one(self.files.cx, blobs, arrived, |blob| match self.import_blob(blob.digest)?.size {
             size if size == blob.size => Ok(()),
             size => Err(Error::mismatch(format!("{} has {size} bytes, not {}", blob.digest, blob.size))),
         })

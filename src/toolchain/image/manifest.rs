@@ -24,7 +24,7 @@ pub const MANIFEST_TYPES: [&str; 4] = [
 const CONFIG_TYPES: [&str; 2] = [OCI_CONFIG, "application/vnd.docker.container.image.v1+json"];
 pub const OCI_TAR: &str = "application/vnd.oci.image.layer.v1.tar";
 
-/// For each index, manifest and configuration; registries refuse a larger manifest too.
+/// The limit on each index, manifest and configuration; registries refuse a larger manifest too.
 pub const MAX_JSON_BYTES: usize = 4 << 20;
 /// Docker stops at 127.
 pub const MAX_LAYERS: usize = 512;
@@ -32,7 +32,7 @@ const MAX_INDEXES: usize = 4;
 
 /// An image whose manifest and configuration are in the store.
 pub struct Image {
-    /// Those that lead from the pinned digest to the manifest.
+    /// The indexes that lead from the pinned digest to the manifest.
     pub indexes: Vec<Blob>,
     pub manifest: Blob,
     pub media_type: String,
@@ -63,9 +63,10 @@ pub struct RootFs {
     pub diff_ids: Option<Vec<Digest>>,
 }
 
+/// Enough of a document to tell an index from a manifest.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Shape {
+struct Header {
     schema_version: u32,
     manifests: Option<IgnoredAny>,
     layers: Option<IgnoredAny>,
@@ -83,16 +84,16 @@ impl Image {
                 return Err(Error::mismatch(format!("{digest} has {} bytes, not {size}", bytes.len())));
             }
             match parse("manifest", &bytes)? {
-                Shape { schema_version: 2, manifests: Some(_), layers: None } => {
+                Header { schema_version: 2, manifests: Some(_), layers: None } => {
                     let index: ImageIndex = parse("index", &bytes)?;
                     indexes.push(Blob::of(&bytes));
                     let entry = blob(choose(index.manifests().iter().filter(is_image), platform)?)?;
                     (digest, listed_size) = (entry.digest, Some(entry.size));
                 }
-                Shape { schema_version: 2, manifests: None, layers: Some(_) } => {
+                Header { schema_version: 2, manifests: None, layers: Some(_) } => {
                     return Ok(Self { indexes, ..Self::from_manifest(cx, source, &bytes, platform)? });
                 }
-                Shape { schema_version: 1, .. } => {
+                Header { schema_version: 1, .. } => {
                     return Err(Error::input("its manifest is of Docker's retired schema 1")
                         .hint("convert it: skopeo copy docker://NAME oci:DIR"));
                 }
@@ -127,7 +128,7 @@ impl Image {
         if kind != "layers" {
             return Err(Error::input(format!("its root file system is of the unknown type {kind:?}")));
         }
-        same_count(layers.len(), diff_ids.unwrap_or_default().len())?;
+        check_layer_count(layers.len(), diff_ids.unwrap_or_default().len())?;
         let variables = configuration.config.and_then(|process| process.env).unwrap_or_default();
         let env = variables.iter().filter_map(|variable| variable.split_once('='));
         Ok(Self {
@@ -143,7 +144,7 @@ impl Image {
         })
     }
 
-    /// Sorted, each once.
+    /// Every blob of the image, sorted and without repeats.
     pub fn blobs(&self) -> Vec<Blob> {
         let mut blobs = [&self.indexes[..], &[self.manifest, self.config], &self.layers].concat();
         blobs.sort();
@@ -152,14 +153,14 @@ impl Image {
     }
 }
 
-/// An index may also list signatures and other artifacts, and types that a reader must pass over.
+/// Whether an index's entry is an image, and not a signature, another artifact or of an unknown type.
 pub fn is_image(entry: &&Descriptor) -> bool {
     MANIFEST_TYPES.contains(&&*entry.media_type().to_string())
         && entry.artifact_type().as_ref().is_none_or(|kind| CONFIG_TYPES.contains(&&*kind.to_string()))
 }
 
 /// An image has as many layers as its configuration lists.
-pub fn same_count(layers: usize, listed: usize) -> Result<()> {
+pub fn check_layer_count(layers: usize, listed: usize) -> Result<()> {
     if layers != listed {
         return Err(Error::input(format!("it has {layers} layers, and its configuration lists {listed}")));
     }

@@ -2,7 +2,6 @@
 
 mod docker_archive;
 mod export;
-
 mod layers;
 mod layout;
 mod manifest;
@@ -12,11 +11,13 @@ mod whiteout;
 
 use std::path::Path;
 
+use docker_archive::DockerArchive;
 pub use export::{from_root, write_archive};
-
+use layout::Layout;
 pub use manifest::Image;
+use registry::Registry;
 pub use registry::push;
-use source::{Source, Stored};
+use source::{LocalFiles, Origin, Source, StoreOnly};
 
 use crate::base::{Blob, Error, Result};
 use crate::model::Env;
@@ -24,21 +25,24 @@ use crate::model::image_ref::{ImagePin, Reference, this_platform};
 use crate::store::Context;
 
 /// Pins what `reference` names now. A relative path in it starts from `base_dir`.
-pub fn resolve(cx: &Context, reference: &str, base_dir: &Path) -> Result<ImagePin> {
-    let reference: Reference = reference.parse()?;
-    if cx.offline && matches!(reference, Reference::Registry(_)) {
-        return ImagePin::from_reference(&reference).ok_or_else(|| {
+pub fn resolve(cx: &Context, reference: Reference, base_dir: &Path) -> Result<ImagePin> {
+    let platform = this_platform();
+    if cx.offline
+        && let Reference::Registry(name) = &reference
+    {
+        let digest = name.digest.ok_or_else(|| {
             Error::machine(format!("--offline forbids asking what {reference} is now"))
                 .hint("a name that ends with @sha256:HASH can be locked offline")
-        });
+        })?;
+        return Ok(ImagePin { reference, digest, platform });
     }
-    let (source, platform) = (source::open(cx, &reference, base_dir)?, this_platform());
+    let source = open_source(cx, &reference, base_dir)?;
     let image = source.current(&platform).and_then(|digest| Image::read(cx, &*source, digest, &platform));
     let image = image.map_err(about(&reference))?;
     Ok(ImagePin { reference, digest: image.manifest.digest, platform })
 }
 
-/// Brings every blob of the image into the store, which from then on suffices.
+/// Brings every blob of the image into the store, so that its source is not needed again.
 pub fn fetch(cx: &Context, pin: &ImagePin, base_dir: &Path) -> Result<Image> {
     with_image(cx, pin, base_dir, |source, image| source.blobs(&image.layers, &|_| Ok(())).map(|()| image))
 }
@@ -60,7 +64,7 @@ pub fn env(cx: &Context, pin: &ImagePin) -> Result<Env> {
 }
 
 fn stored(cx: &Context, pin: &ImagePin) -> Result<Image> {
-    Image::read(cx, &Stored(cx), pin.digest, &pin.platform).map_err(about(&pin.reference))
+    Image::read(cx, &StoreOnly(cx), pin.digest, &pin.platform).map_err(about(&pin.reference))
 }
 
 fn with_image<T>(
@@ -69,9 +73,23 @@ fn with_image<T>(
     base_dir: &Path,
     work: impl FnOnce(&dyn Source, Image) -> Result<T>,
 ) -> Result<T> {
-    let source = source::open(cx, &pin.reference, base_dir)?;
+    let source = open_source(cx, &pin.reference, base_dir)?;
     let image = Image::read(cx, &*source, pin.digest, &pin.platform);
     image.and_then(|image| work(&*source, image)).map_err(about(&pin.reference))
+}
+
+fn open_source<'a>(cx: &'a Context, reference: &Reference, base_dir: &Path) -> Result<Box<dyn Source + 'a>> {
+    let folder = |path| LocalFiles::new(cx, Origin::Folder(base_dir.join(path)));
+    let archive = |path| LocalFiles::new(cx, Origin::Archive(base_dir.join(path)));
+    Ok(match reference.clone() {
+        Reference::Registry(name) => Box::new(Registry::for_pull(cx, name)?),
+        Reference::OciDir { path, tag } => Box::new(Layout { files: folder(path), tag }),
+        Reference::OciArchive { path, tag } => Box::new(Layout { files: archive(path), tag }),
+        Reference::DockerArchive { path, tag } => Box::new(DockerArchive { files: archive(path), tag }),
+        Reference::DockerDaemon(name) => {
+            Box::new(DockerArchive { files: LocalFiles::new(cx, Origin::Engine(name)), tag: None })
+        }
+    })
 }
 
 fn about(reference: &Reference) -> impl FnOnce(Error) -> Error {

@@ -3,15 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::docker_archive::DockerArchive;
-use super::layout::Layout;
-use super::registry::Registry;
 use crate::base::{Blob, Digest, Error, IoContext, Result};
 use crate::formats::confined::{Confined, decompress};
-use crate::model::image_ref::Reference;
 use crate::sandbox::Engine;
 use crate::store::{Context, Scratch};
 
+/// Called with the index of each blob once it is in the store.
 pub type Arrived<'a> = &'a (dyn Fn(usize) -> Result<()> + Sync);
 
 pub trait Source: Sync {
@@ -25,42 +22,25 @@ pub trait Source: Sync {
     fn blobs(&self, blobs: &[Blob], arrived: Arrived<'_>) -> Result<()>;
 }
 
-pub fn open<'a>(cx: &'a Context, reference: &Reference, base_dir: &Path) -> Result<Box<dyn Source + 'a>> {
-    let files = |origin| Files { cx, origin, opened: OnceLock::new() };
-    Ok(match reference.clone() {
-        Reference::Registry(name) => Box::new(Registry::for_pull(cx, name)?),
-        Reference::OciDir { path, tag } => {
-            Box::new(Layout::new(files(Origin::Folder(base_dir.join(path))), tag))
-        }
-        Reference::OciArchive { path, tag } => {
-            Box::new(Layout::new(files(Origin::Archive(base_dir.join(path))), tag))
-        }
-        Reference::DockerArchive { path, tag } => {
-            Box::new(DockerArchive::new(files(Origin::Archive(base_dir.join(path))), tag))
-        }
-        Reference::DockerDaemon(name) => Box::new(DockerArchive::new(files(Origin::Engine(name)), None)),
-    })
-}
-
-/// For a source with nothing to gain from threads: calls `bring` for each blob that the store lacks.
+/// `Source::blobs` for a source that gains nothing from threads. `import` stores one missing blob.
 pub fn one_by_one(
     cx: &Context,
     blobs: &[Blob],
     arrived: Arrived<'_>,
-    bring: impl Fn(Blob) -> Result<()>,
+    import: impl Fn(Blob) -> Result<()>,
 ) -> Result<()> {
     blobs.iter().enumerate().try_for_each(|(index, blob)| {
         if !cx.store.has(*blob) {
-            bring(*blob)?;
+            import(*blob)?;
         }
         arrived(index)
     })
 }
 
-/// The store and nothing else.
-pub struct Stored<'a>(pub &'a Context);
+/// The source for an image that must be in the store already.
+pub struct StoreOnly<'a>(pub &'a Context);
 
-impl Source for Stored<'_> {
+impl Source for StoreOnly<'_> {
     fn current(&self, _: &str) -> Result<Digest> {
         Err(Error::machine("the cache keeps no tags"))
     }
@@ -75,19 +55,24 @@ impl Source for Stored<'_> {
 }
 
 /// The files of an image on this machine. An archive is unpacked when one of them is first wanted.
-pub struct Files<'a> {
+pub struct LocalFiles<'a> {
     pub cx: &'a Context,
     origin: Origin,
     opened: OnceLock<Result<(Confined, Option<Scratch>)>>,
 }
 
-enum Origin {
+pub enum Origin {
     Folder(PathBuf),
     Archive(PathBuf),
+    /// The name of an image in a container engine.
     Engine(String),
 }
 
-impl Files<'_> {
+impl<'a> LocalFiles<'a> {
+    pub fn new(cx: &'a Context, origin: Origin) -> Self {
+        Self { cx, origin, opened: OnceLock::new() }
+    }
+
     /// `None` if there is no such file.
     pub fn open(&self, path: &str) -> Result<Option<std::fs::File>> {
         let (folder, _) = self.opened.get_or_init(|| self.prepare()).as_ref().map_err(Error::clone)?;
@@ -120,7 +105,7 @@ impl Files<'_> {
 }
 
 /// Says what to do when a local image cannot give the blob that a lock pins.
-pub fn lacks(digest: Digest, error: Error) -> Error {
+pub fn missing_blob(digest: Digest, error: Error) -> Error {
     error
         .within(format_args!("cannot get {digest}"))
         .hint("restore the image that was locked, or move to the present one with `hermetic lock --update`")

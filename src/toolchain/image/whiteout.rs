@@ -54,12 +54,13 @@ impl<'a> Whiteouts<'a> {
         fs::symlink_metadata(self.root.path().join(real)).is_ok_and(|found| found.is_dir())
     }
 
-    fn hide(&mut self, mut doomed: Vec<PathBuf>) -> Result<()> {
-        while let Some(real) = doomed.pop() {
+    /// Removes what lower layers made at or under these paths.
+    fn hide(&mut self, mut pending: Vec<PathBuf>) -> Result<()> {
+        while let Some(real) = pending.pop() {
             if !self.upper.contains(&real) {
                 self.root.remove(&real)?;
             } else if self.is_folder(&real) {
-                doomed.extend(self.lower_content(real)?);
+                pending.extend(self.lower_content(real)?);
             }
         }
         Ok(())
@@ -92,11 +93,11 @@ impl Watcher for Whiteouts<'_> {
             return Err(Error::input(format!("the whiteout {path:?} names no file")));
         }
         if let Some(folder) = self.lower_folder(parent)? {
-            let doomed = match hidden {
+            let pending = match hidden {
                 OPAQUE => self.lower_content(folder)?,
                 _ => vec![folder.join(OsStr::from_bytes(hidden))],
             };
-            self.hide(doomed)?;
+            self.hide(pending)?;
         }
         Ok(false)
     }

@@ -1,15 +1,14 @@
 //! Running the conda packages' activation scripts once, to pin the variables that they set.
 
-use super::Locker;
+use super::resolver::Resolver;
 use crate::base::{Error, Result};
 use crate::formats::confined::Confined;
 use crate::model::Env;
 use crate::model::definition::{self, check_variable};
 use crate::model::lock::Content;
-use crate::toolchain::assemble::runner::Sandbox;
-use crate::toolchain::assemble::{self, rootfs};
+use crate::toolchain::assemble::rootfs;
 
-/// The scripts are written for bash. Their status means nothing: many end in a test.
+/// The scripts are written for bash. Their exit status is ignored, since many end with a test that may fail.
 const SCRIPT: &str = r#"
 shell=$(command -v bash || echo /bin/sh)
 exec "$shell" -c '
@@ -22,34 +21,35 @@ done
 env -0 >/src/env' sh "$@"
 "#;
 
-pub fn capture(locker: &Locker<'_>, content: &Content) -> Result<Env> {
+pub fn capture(resolver: &Resolver<'_>, content: &Content) -> Result<Env> {
     let prefixes: Vec<String> = content.prefixes().map(|(key, _)| definition::prefix(key)).collect();
     if prefixes.is_empty() {
         return Ok(Env::new());
     }
-    let mut bare = content.clone();
-    bare.definition.env.clear();
-    let mut toolchain = assemble::prepare(locker.cx, &locker.lock(bare)?, locker.runtime)?;
+    let toolchain = resolver.prepare_without_env(content)?;
     let root = Confined::open(&toolchain.dir)?;
-    let before = Sandbox::fixed(locker.cx, locker.runtime, &toolchain).env;
+    let mut runner = resolver.runner(toolchain);
+    let before = runner.env.clone();
     for prefix in &prefixes {
-        toolchain.env.extend(declared(&root, prefix)?);
-        mention_link_scripts(locker, &root, prefix)?;
+        runner.env.extend(declared(&root, prefix)?);
+        mention_link_scripts(resolver, &root, prefix)?;
     }
 
-    let sandbox = Sandbox::fixed(locker.cx, locker.runtime, &toolchain);
-    let mut command = sandbox.script(SCRIPT, &prefixes.iter().map(String::as_str).collect::<Vec<_>>())?;
+    let mut command = runner.script(SCRIPT)?.args(&prefixes);
     // So that a script that counts cores gives the same lock on every machine.
     command.process.variation.one_core = true;
-    let ran = command.run()?.or(super::check::does_not_start)?;
-    if ran.log.contains("command not found") {
+    let output = command.run()?.success_or(super::check::does_not_start)?;
+    if output.log.contains("command not found") {
         let error = Error::input("a package's activation script needs a program that the toolchain lacks");
-        return Err(ran.explain(error.hint("add its package under [conda]; compilers need `sed`")));
+        return Err(output.explain(error.hint("add its package under [conda]; compilers need `sed`")));
     }
-    if !ran.log.trim().is_empty() {
-        locker.cx.events.notice(ran.explain(Error::input("the packages' activation scripts said:")).message);
+    if !output.log.trim().is_empty() {
+        resolver
+            .cx
+            .events
+            .notice(output.explain(Error::input("the packages' activation scripts said:")).message);
     }
-    let text = ran.text("env")?;
+    let text = output.read("env")?;
     let is_new = |&(name, value): &(&str, &str)| {
         let is_the_shells = ["_", "PWD", "OLDPWD", "SHLVL"].contains(&name) || name.contains("CONDA_BACKUP_");
         !is_the_shells
@@ -64,7 +64,7 @@ pub fn capture(locker: &Locker<'_>, content: &Content) -> Result<Env> {
 fn declared(root: &Confined, prefix: &str) -> Result<Env> {
     let dir = format!("{prefix}/etc/conda/env_vars.d");
     let mut env = Env::new();
-    for name in rootfs::names(root, &dir)?.iter().filter(|name| name.ends_with(".json")) {
+    for name in rootfs::list(root, &dir)?.iter().filter(|name| name.ends_with(".json")) {
         let text = rootfs::read(root, format!("{dir}/{name}"))?.unwrap_or_default();
         let parsed = serde_json::from_str::<Env>(&text);
         env.extend(parsed.map_err(|cause| Error::input(format!("cannot read {dir}/{name}: {cause}")))?);
@@ -72,15 +72,13 @@ fn declared(root: &Confined, prefix: &str) -> Result<Env> {
     Ok(env)
 }
 
-fn mention_link_scripts(locker: &Locker<'_>, root: &Confined, prefix: &str) -> Result<()> {
-    let names = rootfs::names(root, format!("{prefix}/bin"))?;
+fn mention_link_scripts(resolver: &Resolver<'_>, root: &Confined, prefix: &str) -> Result<()> {
+    let names = rootfs::list(root, format!("{prefix}/bin"))?;
     let packages: Vec<&str> =
         names.iter().filter_map(|name| name.strip_prefix('.')?.strip_suffix("-post-link.sh")).collect();
     if !packages.is_empty() {
-        locker
-            .cx
-            .events
-            .notice(format!("post-link scripts are never run; these have one: {}", packages.join(", ")));
+        let notice = format!("post-link scripts are never run; these have one: {}", packages.join(", "));
+        resolver.cx.events.notice(notice);
     }
     Ok(())
 }

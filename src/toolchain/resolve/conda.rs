@@ -9,14 +9,14 @@ use rattler_repodata_gateway::sparse::{PackageFormatSelection, SparseRepoData};
 use rattler_solve::{SolveError, SolverImpl, SolverTask, resolvo};
 use rayon::prelude::*;
 
-use super::Locker;
+use super::resolver::Resolver;
 use crate::base::{Cause, Digest, Error, IoContext, RelPath, Result};
 use crate::formats::confined::decompress;
 use crate::model::Definition;
 use crate::model::definition::{Text, conda_spec};
 use crate::model::lock::{CondaPin, Content};
 use crate::net::fetch::{Fetcher, redacted};
-use crate::store::{Config, Context};
+use crate::store::Context;
 use crate::toolchain::assemble::conda::{SYSROOT_PACKAGE, addresses, channel};
 
 const SUBDIRS: [&str; 2] = ["linux-64", "noarch"];
@@ -30,28 +30,28 @@ struct Index {
     data: SparseRepoData,
 }
 
-pub fn solve(locker: &Locker<'_>, content: &Content) -> Result<BTreeMap<String, Vec<CondaPin>>> {
+pub fn solve(resolver: &Resolver<'_>, content: &Content) -> Result<BTreeMap<String, Vec<CondaPin>>> {
     let definition = &content.definition;
     let mut indexes = None;
     let mut prefixes = BTreeMap::new();
     for (key, specs) in &definition.conda {
         let old_pins =
-            locker.previous.and_then(|old| old.conda.get(key.get_ref())).map_or(&[][..], Vec::as_slice);
+            resolver.previous.and_then(|old| old.conda.get(key.get_ref())).map_or(&[][..], Vec::as_slice);
         let same = |old: &Content| {
             old.definition.conda.get(key) == Some(specs)
                 && old.definition.channels() == definition.channels()
-                && machine(&old.definition).ok() == machine(definition).ok()
+                && virtual_packages(&old.definition).ok() == virtual_packages(definition).ok()
                 && specs.iter().all(|spec| old.satisfies(key.get_ref(), spec))
         };
-        let pins = if locker.unchanged(same).is_some() {
+        let pins = if resolver.unchanged(same).is_some() {
             old_pins.to_vec()
         } else {
-            locker.need_network("choose conda packages")?;
+            resolver.need_network("choose conda packages")?;
             let indexes = match &indexes {
                 Some(indexes) => indexes,
-                None => indexes.insert(load(locker.cx, definition)?),
+                None => indexes.insert(load(resolver.cx, definition)?),
             };
-            solve_prefix(locker, indexes, definition, key, old_pins)?
+            solve_prefix(resolver, indexes, definition, key, old_pins)?
         };
         prefixes.insert(key.get_ref().clone(), pins);
     }
@@ -59,20 +59,19 @@ pub fn solve(locker: &Locker<'_>, content: &Content) -> Result<BTreeMap<String, 
 }
 
 fn load(cx: &Context, definition: &Definition) -> Result<Vec<Index>> {
-    let config = &cx.config;
     let wanted: Vec<_> =
         definition.channels().into_iter().flat_map(|name| SUBDIRS.map(|dir| (name, dir))).collect();
-    wanted.into_par_iter().map(|(name, subdir)| load_index(cx, &config, name, subdir)).collect()
+    wanted.into_par_iter().map(|(name, subdir)| load_index(cx, name, subdir)).collect()
 }
 
-/// From the first mirror that has it. With mirrors the public channel is never asked, so nobody
-/// can supply a private channel's packages by taking its name there.
-fn load_index(cx: &Context, config: &Config, name: &str, subdir: &str) -> Result<Index> {
+/// Reads the index from the first mirror that has it. With mirrors the public channel is never asked, so
+/// nobody can supply a private channel's packages by taking its name there.
+fn load_index(cx: &Context, name: &str, subdir: &str) -> Result<Index> {
     let fetcher = Fetcher::new(cx);
     let [packed, plain] =
-        ["json.zst", "json"].map(|end| addresses(config, name, &format!("{subdir}/repodata.{end}")));
+        ["json.zst", "json"].map(|end| addresses(&cx.config, name, &format!("{subdir}/repodata.{end}")));
     let mut failures = String::new();
-    for (packed, plain) in packed.iter().zip(&plain).take(config.conda_mirrors(name).len().max(1)) {
+    for (packed, plain) in packed.iter().zip(&plain).take(cx.config.conda_mirrors(name).len().max(1)) {
         let found =
             fetcher.try_download(packed).transpose().or_else(|| fetcher.try_download(plain).transpose());
         let blob = match found {
@@ -99,13 +98,13 @@ fn load_index(cx: &Context, config: &Config, name: &str, subdir: &str) -> Result
 }
 
 fn solve_prefix(
-    locker: &Locker<'_>,
+    resolver: &Resolver<'_>,
     indexes: &[Index],
     definition: &Definition,
     key: &Text,
     old_pins: &[CondaPin],
 ) -> Result<Vec<CondaPin>> {
-    let _task = locker.cx.events.task(format!("solving `{key}`"), None);
+    let _task = resolver.cx.events.task(format!("solving `{key}`"), None);
     let texts = &definition.conda[key];
     let specs: Vec<MatchSpec> = texts.iter().map(|text| conda_spec(text.get_ref())).collect::<Result<_>>()?;
     let names = specs.iter().filter_map(|spec| spec.name.as_exact().cloned());
@@ -113,8 +112,7 @@ fn solve_prefix(
         SparseRepoData::load_records_recursive(indexes.iter().map(|index| &index.data), names, None, FORMATS)
             .cannot("read", "a channel's index")?;
     for (text, spec) in texts.iter().zip(&specs) {
-        check_offered(spec, indexes, &records)
-            .map_err(|error| error.at(locker.document.place(text.span())))?;
+        check_offered(spec, indexes, &records).map_err(|error| error.at(resolver.place(text)))?;
     }
 
     let old: HashSet<Digest> = old_pins.iter().map(|pin| pin.sha256).collect();
@@ -123,13 +121,11 @@ fn solve_prefix(
     let task = SolverTask {
         specs,
         locked_packages: kept.collect(),
-        virtual_packages: machine(definition)?,
+        virtual_packages: virtual_packages(definition)?,
         timeout: Some(Duration::from_mins(5)),
         ..records.iter().collect()
     };
-    let solved = resolvo::Solver
-        .solve(task)
-        .map_err(|cause| explain(key, &cause).at(locker.document.place(key.span())))?;
+    let solved = resolvo::Solver.solve(task).map_err(|cause| explain(key, &cause).at(resolver.place(key)))?;
     let pin = |record: &RepoDataRecord| {
         let from =
             |(_, offered): &(_, &Vec<RepoDataRecord>)| offered.iter().any(|other| other.url == record.url);
@@ -144,7 +140,7 @@ fn solve_prefix(
     Ok(pins)
 }
 
-/// The usual mistakes get a plainer answer than the solver's.
+/// Refuses a name or a version that no channel has, in plainer words than the solver's.
 fn check_offered(spec: &MatchSpec, indexes: &[Index], records: &[Vec<RepoDataRecord>]) -> Result<()> {
     let name = spec.name.as_exact().map_or("", PackageName::as_normalized);
     let named = records.iter().flatten().map(|record| &record.package_record);
@@ -172,24 +168,21 @@ fn check_offered(spec: &MatchSpec, indexes: &[Index], records: &[Vec<RepoDataRec
         .hint(format!("the channels have {newest}")))
 }
 
-/// The machine that the solver assumes. It comes from the definition alone, so every host agrees.
-fn machine(definition: &Definition) -> Result<Vec<GenericVirtualPackage>> {
+/// What the solver assumes of the machine. It comes from the definition alone, so every host agrees.
+fn virtual_packages(definition: &Definition) -> Result<Vec<GenericVirtualPackage>> {
     let sysroot_version = |text: &Text| {
         let rest = text.get_ref().strip_prefix(SYSROOT_PACKAGE)?.trim_start_matches([' ', '=', '>']);
         let digits = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
         digits.trim_end_matches('.').parse::<Version>().ok()
     };
-    // Over an image, a sysroot is only compiled against.
+    // With an image, programs run on the image's glibc, and a sysroot serves only for compiling.
     let sysroots = definition.conda.values().flatten().filter(|_| definition.image.is_none());
     let glibc =
         sysroots.filter_map(sysroot_version).max().map_or("2.17".into(), |version| version.to_string());
     let mut assumed = BTreeMap::from([("glibc", &glibc[..]), ("linux", "4.18"), ("unix", "0")]);
-    assumed.extend(
-        definition
-            .virtual_packages
-            .iter()
-            .map(|(name, version)| (&name.get_ref()[..], &version.get_ref()[..])),
-    );
+    for (name, version) in &definition.virtual_packages {
+        assumed.insert(name.get_ref(), version.get_ref());
+    }
     let package = |(name, version): (&str, &str)| {
         Ok(GenericVirtualPackage {
             name: PackageName::new_unchecked(format!("__{name}")),

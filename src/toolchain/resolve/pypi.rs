@@ -2,17 +2,17 @@
 
 use std::io::Read;
 
-use super::Locker;
+use super::resolver::Resolver;
 use crate::base::{Error, RelPath, Result};
 use crate::model::definition::{pypi_name, words};
 use crate::model::lock::{Content, WheelPin};
 use crate::sandbox::Exit;
 use crate::toolchain::assemble::pypi::{self, WHEELS};
-use crate::toolchain::assemble::runner::Ran;
-use crate::toolchain::assemble::{Draft, rootfs};
+use crate::toolchain::assemble::runner::Output;
+use crate::toolchain::assemble::{self, rootfs};
 
-/// What a real installation adds or changes is what must be pinned. A source distribution is never
-/// taken, since building it would run code that nothing pins.
+/// Installs the requirements, and downloads the wheels that this added or changed. A source distribution
+/// is never taken, since building it would run code that nothing pins.
 const SCRIPT: &str = r#"
 pip freeze --all >before
 if [ -n "$HERMETIC_INDEXES" ]; then
@@ -26,7 +26,7 @@ sys.stdout.writelines(set(open('after')) - set(open('before')))" >new
 if [ -s new ]; then pip download --no-deps --only-binary :all: -d wheels -r new; fi
 "#;
 
-pub fn resolve(locker: &Locker<'_>, content: &Content) -> Result<Vec<WheelPin>> {
+pub fn resolve(resolver: &Resolver<'_>, content: &Content) -> Result<Vec<WheelPin>> {
     let wanted = &content.definition.pypi;
     let Some(first) = wanted.first() else { return Ok(Vec::new()) };
     let same_base = |old: &Content| {
@@ -34,64 +34,64 @@ pub fn resolve(locker: &Locker<'_>, content: &Content) -> Result<Vec<WheelPin>> 
         base.pypi.clear();
         base.files_id() == content.files_id()
     };
-    if let Some(old) = locker.unchanged(|old| old.definition.pypi == *wanted && same_base(old)) {
+    if let Some(old) = resolver.unchanged(|old| old.definition.pypi == *wanted && same_base(old)) {
         return Ok(old.pypi.clone());
     }
-    locker.need_network("choose wheels")?;
-    let lock = locker.lock(content.clone())?;
-    let draft = Draft::new(locker.cx, &lock, locker.runtime)?;
-    let _task = locker.cx.events.task("choosing wheels", None);
+    resolver.need_network("choose wheels")?;
+    let lock = resolver.lock(content.clone())?;
+    let toolchain = assemble::prepare_scratch(resolver.cx, &lock, resolver.runtime)?;
+    let _task = resolver.cx.events.task("choosing wheels", None);
     let choose = |kept: &str| {
-        let mut command = pypi::script(&draft.sandbox, SCRIPT, &words(wanted))?;
-        let files = command.input()?;
+        let mut command = pypi::script(&toolchain.runner, SCRIPT)?.args(wanted);
+        let files = command.input_dir()?;
         files.write("kept", kept, 0o644)?;
         files.write("first_index.py", include_str!("first_index.py"), 0o644)?;
-        let indexes = pypi::connect(&locker.cx.config, &mut command)?;
+        let indexes = pypi::connect(&resolver.cx.config, &mut command)?;
         command.env("HERMETIC_INDEXES", &if indexes.len() > 1 { indexes.join(" ") } else { String::new() });
         command.run()
     };
 
-    let kept = constraints(locker, content);
-    let mut ran = choose(&kept)?;
+    let kept = constraints(resolver, content);
+    let mut output = choose(&kept)?;
     // Until pip has written `after`, it has changed nothing.
-    if ran.exit != Exit::Code(0) && !kept.is_empty() && ran.files.resolve("after")?.is_none() {
-        ran = choose("")?;
+    if output.exit != Exit::Code(0) && !kept.is_empty() && output.files.resolve("after")?.is_none() {
+        output = choose("")?;
     }
-    let ran = ran.or(|ran| {
-        if ran.log.contains("cannot read the index ") {
+    let output = output.success_or(|output| {
+        if output.log.contains("cannot read the index ") {
             return Error::machine(
                 "one of `pypi.mirrors` cannot be read, and a later one may not stand in for it",
             );
         }
-        if ran.log.contains("Retrying (Retry(") {
+        if output.log.contains("Retrying (Retry(") {
             return Error::machine("the toolchain's pip cannot reach its index");
         }
         let error = Error::input("the toolchain's pip cannot install these requirements")
             .hint("only wheels are taken; to build a source distribution, pin it as a source of the project");
         let unmatched =
-            ran.log.split_once("No matching distribution found for ").map(|(_, rest)| pypi_name(rest));
+            output.log.split_once("No matching distribution found for ").map(|(_, rest)| pypi_name(rest));
         let culprit = wanted.iter().find(|text| Some(pypi_name(text.get_ref())) == unmatched);
-        pypi::blame(ran, error).at(locker.document.place(culprit.unwrap_or(first).span()))
+        pypi::missing_pip(output).unwrap_or(error).at(resolver.place(culprit.unwrap_or(first)))
     })?;
-    let mut pins: Vec<WheelPin> = rootfs::names(&ran.files, WHEELS)?
+    let mut pins: Vec<WheelPin> = rootfs::list(&output.files, WHEELS)?
         .iter()
-        .map(|name| pin(locker, &ran, name))
+        .map(|name| pin(resolver, &output, name))
         .collect::<Result<_>>()?;
     pins.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(pins)
 }
 
-/// The previous pins, but for projects whose requirement names a version: that decides alone.
-fn constraints(locker: &Locker<'_>, content: &Content) -> String {
+/// The previous pins as pip constraints, except for projects whose requirement gives an exact version.
+fn constraints(resolver: &Resolver<'_>, content: &Content) -> String {
     let exact = words(&content.definition.pypi).into_iter().filter(|text| text.contains("=="));
     let exact: Vec<String> = exact.map(pypi_name).collect();
-    let old = locker.previous.iter().flat_map(|old| &old.pypi).filter(|pin| !exact.contains(&pin.name));
+    let old = resolver.previous.iter().flat_map(|old| &old.pypi).filter(|pin| !exact.contains(&pin.name));
     old.map(|pin| pypi::requirement(pin) + "\n").collect()
 }
 
-fn pin(locker: &Locker<'_>, ran: &Ran, name: &str) -> Result<WheelPin> {
-    let open = || ran.files.open_file(format!("{WHEELS}/{name}"));
-    let blob = locker.cx.store.put(open()?)?;
+fn pin(resolver: &Resolver<'_>, output: &Output, name: &str) -> Result<WheelPin> {
+    let open = || output.files.open_file(format!("{WHEELS}/{name}"));
+    let blob = resolver.cx.store.put(open()?)?;
     let not_a_wheel = || Error::input(format!("pip fetched {name}, which is not a wheel"));
     let metadata = metadata(open()?).ok_or_else(not_a_wheel)?;
     let headers = || metadata.lines().take_while(|line| !line.is_empty());

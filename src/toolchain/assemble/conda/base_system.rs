@@ -1,4 +1,4 @@
-//! What stands in for an image when conda prefixes are the whole root.
+//! The base system of a root with no image: `/lib64`, `/usr/bin` and the like, as links into the prefixes.
 
 use rattler_conda_types::Version;
 
@@ -10,9 +10,9 @@ use crate::toolchain::assemble::rootfs;
 
 /// The package whose glibc runs every program.
 pub const SYSROOT_PACKAGE: &str = "sysroot_linux-64";
-/// From its prefix.
+/// Where that package's files are, relative to its prefix.
 pub const SYSROOT: &str = "x86_64-conda-linux-gnu/sysroot";
-/// What the names of compilers for the machine itself start with.
+/// What the names of native compilers, as opposed to cross compilers, start with.
 pub const NATIVE_TRIPLETS: [&str; 3] =
     ["x86_64-conda-linux-gnu", "x86_64-conda_cos6-linux-gnu", "x86_64-conda_cos7-linux-gnu"];
 
@@ -43,7 +43,7 @@ pub fn install(root: &Confined, content: &Content, libc: &str) -> Result<()> {
     rootfs::write(root, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n", 0o644)?;
     let prefixes = content.prefixes().map(|(key, _)| definition::prefix(key));
     for prefix in [format!("{sysroot}/usr")].into_iter().chain(prefixes) {
-        for name in rootfs::names(root, format!("{prefix}/bin"))? {
+        for name in rootfs::list(root, format!("{prefix}/bin"))? {
             root.symlink(format!("/usr/bin/{name}"), format!("{prefix}/bin/{name}"))?;
         }
         if root.resolve(format!("{prefix}/share/zoneinfo/UTC"))?.is_some() {

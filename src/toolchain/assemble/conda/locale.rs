@@ -8,31 +8,30 @@ use std::path::{Path, PathBuf};
 use super::base_system::SYSROOT;
 use super::package::Package;
 use crate::base::{Error, Result};
-use crate::formats::confined::decompress;
-use crate::store::Area;
-use crate::toolchain::assemble::assembly::Assembly;
-use crate::toolchain::assemble::linker::{Placer, Transfer};
-use crate::toolchain::assemble::runner::Sandbox;
-use crate::toolchain::assemble::{ROOT, Toolchain, key, rootfs, system};
+use crate::formats::confined::{Confined, decompress};
+use crate::store::{Area, walk_sorted};
+use crate::toolchain::assemble::assembly::{Assembly, ROOT, key};
+use crate::toolchain::assemble::linker::copy_tree;
+use crate::toolchain::assemble::rootfs;
+use crate::toolchain::assemble::runner::Runner;
 
-pub const PATH: &str = "/usr/lib/locale/C.UTF-8";
+pub const LOCALE_DIR: &str = "/usr/lib/locale/C.UTF-8";
 const SOURCE: &str = include_str!("locale.def");
 
-/// The folder that belongs at `PATH`.
+/// The folder with the locale's files: those that `libc` ships, or else compiled ones.
 pub fn layer(assembly: &Assembly<'_>, libc: &Package) -> Result<PathBuf> {
-    let make = |folder: &Path| match libc.files.resolve(format!("{SYSROOT}/usr/lib/locale/C.utf8"))? {
-        Some(own) => Placer::new(&assembly.cx.store, Transfer::Copy)?.tree(
-            &libc.files.path().join(own),
-            &rootfs::create(&folder.join(ROOT))?,
-            "/",
-        ),
-        None => compile(assembly, libc, &folder.join(ROOT)),
+    let make = |folder: &Path| {
+        let locale = rootfs::create(&folder.join(ROOT))?;
+        match libc.files.resolve(format!("{SYSROOT}/usr/lib/locale/C.utf8"))? {
+            Some(own) => copy_tree(&libc.files.path().join(own), &locale, "/"),
+            None => compile(assembly, libc, &locale),
+        }
     };
-    Ok(assembly.shelf.folder(Area::Layers, key("locale", libc.digest), make)?.join(ROOT))
+    Ok(assembly.part(Area::Layers, key("locale", libc.digest), make)?.join(ROOT))
 }
 
 /// Runs `localedef` in a root that holds little else.
-fn compile(assembly: &Assembly<'_>, libc: &Package, into: &Path) -> Result<()> {
+fn compile(assembly: &Assembly<'_>, libc: &Package, locale: &Confined) -> Result<()> {
     let lacks = |what: &str| {
         Error::input(format!("{} {} has no {what}", libc.info.index.name, libc.info.index.version))
             .hint("without an `image`, use version 2.17, 2.28 or 2.34")
@@ -46,36 +45,30 @@ fn compile(assembly: &Assembly<'_>, libc: &Package, into: &Path) -> Result<()> {
         ("usr/bin/localedef", "/bin/localedef"),
     ] {
         let mut source = libc.files.open_file(find(from)?)?;
-        rootfs::fill(&root, to.as_ref(), 0o755, |mut file| io::copy(&mut source, &mut file).map(drop))?;
+        rootfs::write_with(&root, to.as_ref(), 0o755, |mut file| io::copy(&mut source, &mut file).map(drop))?;
     }
-    Placer::new(&assembly.cx.store, Transfer::Copy)?.tree(
-        &libc.files.path().join(find("usr/share/i18n/locales")?),
-        &root,
-        "/i18n/locales",
-    )?;
-    // localedef would call gzip for this.
+    copy_tree(&libc.files.path().join(find("usr/share/i18n/locales")?), &root, "/i18n/locales")?;
+    // It is inflated here, since localedef would call gzip, which this root lacks.
     let charmap = libc.files.open_file(find("usr/share/i18n/charmaps/UTF-8.gz")?)?;
     let inflate = |mut file: &_| io::copy(&mut decompress(charmap)?, &mut file).map(drop);
-    rootfs::fill(&root, "/i18n/UTF-8".as_ref(), 0o644, inflate)?;
+    rootfs::write_with(&root, "/i18n/UTF-8".as_ref(), 0o644, inflate)?;
     rootfs::write(&root, "/i18n/C", SOURCE, 0o644)?;
-    system::furnish(&root)?;
-    rootfs::finish(&root)?;
+    rootfs::add_system_files(&root)?;
+    rootfs::reset_times(&root)?;
 
     let env =
         [("I18NPATH", "/i18n"), ("LC_ALL", "C")].map(|(name, value)| (name.into(), value.into())).into();
-    let toolchain =
-        Toolchain { id: key("localedef", libc.digest), dir: root.path().to_owned(), env, kept: None };
-    let sandbox = Sandbox::fixed(assembly.cx, assembly.runtime, &toolchain);
-    let ran = sandbox.command(&["/bin/localedef", "-f", "/i18n/UTF-8", "-i", "/i18n/C", "/src/"])?.run()?;
-    let ran = ran.or(|_| Error::machine("cannot compile the locale C.UTF-8"))?;
+    let id = key("localedef", libc.digest);
+    let runner = Runner::read_only(assembly.cx, assembly.runtime, id, root.path().to_owned(), env);
+    let output = runner.command(&["/bin/localedef", "-f", "/i18n/UTF-8", "-i", "/i18n/C", "/src/"])?.run()?;
+    let output = output.success_or(|_| Error::machine("cannot compile the locale C.UTF-8"))?;
 
-    let locale = rootfs::create(into)?;
-    rootfs::walk(ran.files.path(), |name, found| {
+    walk_sorted(output.files.path(), |name, found| {
         if found.is_dir() {
             return Ok(());
         }
-        let mut source = ran.files.open_file(name)?;
-        rootfs::fill(&locale, name, 0o644, |mut file| {
+        let mut source = output.files.open_file(name)?;
+        rootfs::write_with(locale, name, 0o644, |mut file| {
             io::copy(&mut source, &mut file)?;
             if name == Path::new("LC_COLLATE") { sort_by_bytes(&source, file) } else { Ok(()) }
         })

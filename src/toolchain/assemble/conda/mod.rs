@@ -15,9 +15,8 @@ use package::Package;
 use rattler_conda_types::{Channel, ChannelConfig};
 use url::Url;
 
-use super::assembly::Assembly;
-use super::key;
-use super::linker::Placer;
+use super::assembly::{Assembly, key};
+use super::linker::Linker;
 use crate::base::{Digest, Error, Result};
 use crate::formats::confined::Confined;
 use crate::model::definition;
@@ -25,7 +24,7 @@ use crate::model::lock::{CondaPin, Content, Pin};
 use crate::net::fetch::{Download, Fetcher};
 use crate::store::{Area, Config};
 
-/// The channel under rattler's default alias.
+/// The channel of that name, at rattler's default address for it.
 pub fn channel(name: &str) -> Channel {
     Channel::from_name(name, &ChannelConfig::default_with_root_dir("/".into()))
 }
@@ -37,17 +36,14 @@ pub fn addresses(config: &Config, channel_name: &str, file: &str) -> Vec<Url> {
     bases.iter().filter_map(|base| base.join(&format!("./{file}")).ok()).collect()
 }
 
-pub(super) fn downloads<'a>(
-    config: &Config,
-    pins: impl IntoIterator<Item = &'a CondaPin>,
-) -> Result<Vec<Download>> {
+pub(super) fn downloads<'a>(config: &Config, pins: impl IntoIterator<Item = &'a CondaPin>) -> Vec<Download> {
     let download = |pin: &CondaPin| Download {
         label: pin.file_name().to_owned(),
-        urls: addresses(&config, pin.channel.as_str(), pin.file.as_str()),
+        urls: addresses(config, pin.channel.as_str(), pin.file.as_str()),
         digest: pin.sha256,
         size: pin.size,
     };
-    Ok(pins.into_iter().map(download).collect())
+    pins.into_iter().map(download).collect()
 }
 
 /// A lock's packages, unpacked and ready to be installed.
@@ -62,23 +58,21 @@ pub(super) fn unpack<'a>(assembly: &Assembly<'a>) -> Result<Unpacked<'a>> {
     let content = assembly.lock.content();
     let libc = content.image.is_none().then(|| base_system::choose_libc(content)).transpose()?;
     let mut pins: Vec<&CondaPin> = content.conda.values().flatten().collect();
-    // The locale is compiled while the rest is unpacked, and the largest package would finish last.
+    // glibc goes first, so that its locale compiles while the rest is unpacked; then the slowest to unpack.
     let is_libc = |pin: &CondaPin| libc.is_some_and(|(_, libc)| libc.sha256 == pin.sha256);
     pins.sort_by_key(|pin| (!is_libc(pin), Reverse(pin.size), pin.sha256));
     pins.dedup_by_key(|pin| pin.sha256);
     let missing: Vec<_> = pins
         .iter()
         .copied()
-        .filter(|pin| !assembly.shelf.has(Area::Packages, key("package", pin.sha256)))
+        .filter(|pin| !assembly.has_part(Area::Packages, key("package", pin.sha256)))
         .collect();
     let locale = |pin| locale::layer(assembly, &open(&folder(assembly, pin)?, pin)?);
-    Fetcher::new(assembly.cx).get_each(
-        &downloads(&assembly.cx.config, missing.iter().copied())?,
-        |index| {
-            let pin = missing[index];
-            if is_libc(pin) { locale(pin) } else { folder(assembly, pin) }.map(drop)
-        },
-    )?;
+    let downloads = downloads(&assembly.cx.config, missing.iter().copied());
+    Fetcher::new(assembly.cx).get_each(&downloads, |index| {
+        let pin = missing[index];
+        if is_libc(pin) { locale(pin) } else { folder(assembly, pin) }.map(drop)
+    })?;
     Ok(Unpacked {
         content,
         libc: libc.map(|(key, pin)| locale(pin).map(|locale| (key, locale))).transpose()?,
@@ -87,8 +81,8 @@ pub(super) fn unpack<'a>(assembly: &Assembly<'a>) -> Result<Unpacked<'a>> {
 }
 
 impl Unpacked<'_> {
-    /// Installs each prefix. Without an image, it also makes the prefixes a system that can run.
-    pub fn install(&self, root: &Confined, placer: &Placer) -> Result<()> {
+    /// Installs each prefix and, if there is no image, the base system that their programs need.
+    pub fn install(&self, root: &Confined, linker: &Linker) -> Result<()> {
         for (key, pins) in self.content.prefixes() {
             let prefix = definition::prefix(key);
             if root.resolve(&prefix)?.is_some() {
@@ -96,11 +90,11 @@ impl Unpacked<'_> {
                     .hint(format!("give `{key}` under [conda] another name")));
             }
             let packages = pins.iter().map(|pin| Ok((&pin.name[..], open(&self.folders[&pin.sha256], pin)?)));
-            prefix::install(root, &prefix, &packages.collect::<Result<HashMap<_, _>>>()?, placer)?;
+            prefix::install(root, &prefix, &packages.collect::<Result<HashMap<_, _>>>()?, linker)?;
         }
         let Some((key, locale)) = &self.libc else { return Ok(()) };
         base_system::install(root, self.content, &definition::prefix(key))?;
-        placer.tree(locale, root, locale::PATH)
+        linker.link_tree(locale, root, locale::LOCALE_DIR)
     }
 }
 
@@ -109,8 +103,7 @@ fn folder(assembly: &Assembly<'_>, pin: &CondaPin) -> Result<PathBuf> {
     assembly.cx.cancel.check()?;
     let unpack = |folder: &_| package::unpack(&assembly.cx.store, pin, folder);
     assembly
-        .shelf
-        .folder(Area::Packages, key("package", pin.sha256), unpack)
+        .part(Area::Packages, key("package", pin.sha256), unpack)
         .map_err(|error| error.within(pin.file_name()))
 }
 

@@ -6,13 +6,15 @@ use std::io::{Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rattler_conda_types::package::{FileMode, PathsEntry};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::base::{Blob, Digest, Error, IoContext, Result};
 use crate::formats::confined::{Confined, decompress};
 use crate::model::lock::CondaPin;
-use crate::store::Store;
+use crate::store::{Store, walk_sorted};
 use crate::toolchain::assemble::rootfs;
 
 const FILES: &str = "files";
@@ -27,6 +29,7 @@ pub struct Package {
     pub info: Info,
 }
 
+/// What is kept of the package's `info` folder.
 #[derive(Serialize, Deserialize)]
 pub struct Info {
     pub index: Index,
@@ -35,7 +38,7 @@ pub struct Info {
     pub placeholders: BTreeMap<PathBuf, Placeholder>,
 }
 
-/// `info/index.json`.
+/// The part of `info/index.json` that installing needs. rattler's type needs keys that the cache lacks.
 #[derive(Serialize, Deserialize)]
 pub struct Index {
     pub name: String,
@@ -43,7 +46,7 @@ pub struct Index {
     build: String,
     #[serde(default)]
     pub depends: Vec<String>,
-    noarch: Option<serde_json::Value>,
+    noarch: Option<Value>,
     pub python_site_packages_path: Option<String>,
 }
 
@@ -94,16 +97,16 @@ pub fn unpack(store: &Store, pin: &CondaPin, folder: &Path) -> Result<()> {
     }
     rootfs::write_json(&folder.join(INFO), &read_info(&files)?)?;
     files.remove("info")?;
-    rootfs::walk(files.path(), |path, found| {
+    walk_sorted(files.path(), |path, found| {
         let mode = if found.mode() & 0o100 == 0 { 0o644 } else { 0o755 };
-        let settled = found.is_symlink() || found.mode() & 0o7777 == mode;
-        if settled { Ok(()) } else { rootfs::set_mode(&files.path().join(path), mode) }
+        let has_mode = found.is_symlink() || found.mode() & 0o7777 == mode;
+        if has_mode { Ok(()) } else { rootfs::set_mode(&files.path().join(path), mode) }
     })
 }
 
 fn read_info(files: &Confined) -> Result<Info> {
-    let index = json(files, "info/index.json")?.ok_or_else(|| damaged("it has no info/index.json"))?;
-    let link: Option<serde_json::Value> = json(files, "info/link.json")?;
+    let index = read_json(files, "info/index.json")?.ok_or_else(|| damaged("it has no info/index.json"))?;
+    let link: Option<Value> = read_json(files, "info/link.json")?;
     let points = link.as_ref().and_then(|link| link["noarch"]["entry_points"].as_array());
     let entry_points =
         points.into_iter().flatten().filter_map(|point| Some(point.as_str()?.to_owned())).collect();
@@ -111,23 +114,18 @@ fn read_info(files: &Confined) -> Result<Info> {
 }
 
 fn placeholders(files: &Confined) -> Result<BTreeMap<PathBuf, Placeholder>> {
-    #[derive(Deserialize)]
-    struct Paths {
-        paths: Vec<Entry>,
-    }
-    #[derive(Deserialize)]
-    struct Entry {
-        _path: PathBuf,
-        prefix_placeholder: Option<String>,
-        file_mode: Option<String>,
-    }
     let mut found = BTreeMap::new();
-    if let Some(Paths { paths }) = json(files, "info/paths.json")? {
-        for Entry { _path: path, prefix_placeholder, file_mode } in paths {
-            let binary = file_mode.is_some_and(|mode| mode == "binary");
-            found.extend(prefix_placeholder.map(|text| (path, Placeholder { text, binary })));
+    if let Some(listing) = read_json::<Value>(files, "info/paths.json")? {
+        let invalid = |cause| damaged(format!("info/paths.json: {cause}"));
+        for entry in Vec::deserialize(&listing["paths"]).map_err(invalid)? {
+            let entry = with_defaults(entry).map_err(invalid)?;
+            if let Some(old) = entry.prefix_placeholder {
+                let binary = old.file_mode == FileMode::Binary;
+                found.insert(entry.relative_path, Placeholder { text: old.placeholder, binary });
+            }
         }
     } else {
+        // rattler's reader of this older file refuses blank lines, and paths with a space and no quotes.
         for line in rootfs::read(files, "info/has_prefix")?.unwrap_or_default().lines() {
             let (text, mode, path) = match &shlex::split(line).unwrap_or_default()[..] {
                 [text, mode, path] => (text.clone(), mode.clone(), path.into()),
@@ -142,7 +140,15 @@ fn placeholders(files: &Confined) -> Result<BTreeMap<PathBuf, Placeholder>> {
     Ok(found)
 }
 
-fn json<T: DeserializeOwned>(files: &Confined, name: &str) -> Result<Option<T>> {
+/// rattler refuses an entry with no `path_type`, and ignores a placeholder with no `file_mode`.
+fn with_defaults(mut entry: Map<String, Value>) -> serde_json::Result<PathsEntry> {
+    entry.retain(|_, value| !value.is_null());
+    entry.entry("path_type").or_insert("hardlink".into());
+    entry.entry("file_mode").or_insert("text".into());
+    serde_json::from_value(entry.into())
+}
+
+fn read_json<T: DeserializeOwned>(files: &Confined, name: &str) -> Result<Option<T>> {
     let parse =
         |text: String| serde_json::from_str(&text).map_err(|cause| damaged(format!("{name}: {cause}")));
     rootfs::read(files, name)?.map(parse).transpose()

@@ -11,19 +11,20 @@ use super::relocate::relocate;
 use crate::base::{Error, Result};
 use crate::formats::confined::Confined;
 use crate::model::definition::is_word;
-use crate::toolchain::assemble::linker::Placer;
+use crate::store::walk_sorted;
+use crate::toolchain::assemble::linker::Linker;
 use crate::toolchain::assemble::rootfs;
 
 struct Prefix<'a> {
     root: &'a Confined,
     path: &'a str,
     python: Option<Python>,
-    placer: &'a Placer,
+    linker: &'a Linker,
 }
 
 struct Python {
     program: String,
-    /// From the prefix.
+    /// Relative to the prefix.
     site_packages: PathBuf,
 }
 
@@ -31,7 +32,7 @@ pub fn install(
     root: &Confined,
     path: &str,
     packages: &HashMap<&str, Package>,
-    placer: &Placer,
+    linker: &Linker,
 ) -> Result<()> {
     let python = packages.get("python").map(|package| {
         let index = &package.info.index;
@@ -40,17 +41,17 @@ pub fn install(
         let site_packages = index.python_site_packages_path.clone().unwrap_or(usual).into();
         Python { program: format!("{path}/bin/python{series}"), site_packages }
     });
-    let prefix = Prefix { root, path, python, placer };
+    let prefix = Prefix { root, path, python, linker };
     root.create_dir_all(path)?;
     for package in dependencies_first(packages) {
         prefix
             .add(package)
             .map_err(|error| error.within(format_args!("package {}", package.info.index.name)))?;
     }
-    prefix.add_plain_names()
+    prefix.add_unprefixed_names()
 }
 
-/// Where two packages hold one path, the later one's stays. Ties and cycles are broken by name.
+/// The order of installation: a package overwrites earlier ones' files. Ties and cycles are broken by name.
 fn dependencies_first<'a>(packages: &'a HashMap<&str, Package>) -> Vec<&'a Package> {
     let mut names: Vec<&str> = packages.keys().copied().collect();
     names.sort_unstable();
@@ -76,9 +77,10 @@ impl Prefix<'_> {
         let no_python = || Error::input("it needs a `python` in the same prefix");
         let python =
             package.is_noarch_python().then(|| self.python.as_ref().ok_or_else(no_python)).transpose()?;
-        rootfs::walk(package.files.path(), |name, found| {
-            let path = Path::new(self.path).join(python.map_or(name.to_owned(), |python| python.place(name)));
-            // A folder and a symlink of one name, such as a sysroot's `lib`, yield to whichever came first.
+        walk_sorted(package.files.path(), |name, found| {
+            let path =
+                Path::new(self.path).join(python.map_or(name.to_owned(), |python| python.destination(name)));
+            // If one package has a folder where another has a symlink (a sysroot's `lib`), the first stays.
             if found.is_dir() {
                 return self.root.create_dir_all(&path);
             }
@@ -86,7 +88,7 @@ impl Prefix<'_> {
                 return Ok(());
             }
             match package.info.placeholders.get(name).filter(|_| found.is_file()) {
-                None => self.placer.entry(&package.files, name, found, self.root, &path),
+                None => self.linker.link(&package.files, name, found, self.root, &path),
                 Some(old) if old.binary && old.text.len() < self.path.len() => Err(Error::input(format!(
                     "{} has room for a prefix of {} bytes, and {} is longer",
                     name.display(),
@@ -95,7 +97,7 @@ impl Prefix<'_> {
                 ))),
                 Some(old) => {
                     let source = package.files.open_file(name)?;
-                    rootfs::fill(self.root, &path, found.mode() & 0o777, |file| {
+                    rootfs::write_with(self.root, &path, found.mode() & 0o777, |file| {
                         relocate(source, file, old, self.path)
                     })
                 }
@@ -103,7 +105,7 @@ impl Prefix<'_> {
         })?;
         let Some(python) = python else { return Ok(()) };
         package.info.entry_points.iter().try_for_each(|point| {
-            let (name, script) = python.launcher(point)?;
+            let (name, script) = python.entry_point_script(point)?;
             rootfs::write(self.root, format!("{}/bin/{name}", self.path), &script, 0o755)
         })
     }
@@ -115,10 +117,10 @@ impl Prefix<'_> {
         Ok(whole.is_some_and(|whole| fs::symlink_metadata(whole).is_ok_and(|found| found.is_dir())))
     }
 
-    /// Lets `x86_64-conda-linux-gnu-gcc` answer to `gcc`, and so on, unless a package has that name.
-    fn add_plain_names(&self) -> Result<()> {
+    /// Links `gcc` to `x86_64-conda-linux-gnu-gcc`, and so on, unless a package has a program of that name.
+    fn add_unprefixed_names(&self) -> Result<()> {
         let bin = format!("{}/bin", self.path);
-        let names = rootfs::names(self.root, &bin)?;
+        let names = rootfs::list(self.root, &bin)?;
         let mut taken: HashSet<&str> = names.iter().map(String::as_str).collect();
         for name in &names {
             let plain =
@@ -132,8 +134,8 @@ impl Prefix<'_> {
 }
 
 impl Python {
-    /// Where a file of a package that suits every Python goes, from the prefix.
-    fn place(&self, name: &Path) -> PathBuf {
+    /// Where a file of a `noarch: python` package goes, relative to the prefix.
+    fn destination(&self, name: &Path) -> PathBuf {
         let moved = |from: &str, to: &Path| name.strip_prefix(from).ok().map(|rest| to.join(rest));
         let moved =
             moved("site-packages", &self.site_packages).or_else(|| moved("python-scripts", "bin".as_ref()));
@@ -141,7 +143,7 @@ impl Python {
     }
 
     /// The name and text of the script for `name = module:function`.
-    fn launcher<'a>(&self, point: &'a str) -> Result<(&'a str, String)> {
+    fn entry_point_script<'a>(&self, point: &'a str) -> Result<(&'a str, String)> {
         let parse = || {
             let (name, target) = point.split('[').next()?.split_once('=')?;
             let (module, function) = target.split_once(':')?;

@@ -6,28 +6,28 @@ use super::package::Placeholder;
 
 const CHUNK: u64 = 1 << 20;
 
-/// In a binary file no offset may move, so each C string is padded with NULs to its old length.
-/// There `prefix` must be no longer than the placeholder.
+/// Replaces the placeholder with `prefix`. In a binary file no offset may move, so each C string is padded
+/// with NULs to its old length, and `prefix` must be no longer than the placeholder.
 pub fn relocate(mut from: impl Read, to: impl Write, old: &Placeholder, prefix: &str) -> io::Result<()> {
     let finder = memchr::memmem::Finder::new(&old.text);
-    let mut to = Padding { inner: io::BufWriter::new(to), owed: 0 };
+    let mut to = Padding { inner: io::BufWriter::new(to), pending: 0 };
     let mut buffer = Vec::new();
     loop {
         let ended = from.by_ref().take(CHUNK).read_to_end(&mut buffer)? == 0;
         let mut done = 0;
         for start in finder.find_iter(&buffer) {
-            to.pass(&buffer[done..start])?;
-            to.pass(prefix.as_bytes())?;
-            to.owed += if old.binary { (old.text.len() - prefix.len()) as u64 } else { 0 };
+            to.write(&buffer[done..start])?;
+            to.write(prefix.as_bytes())?;
+            to.pending += if old.binary { (old.text.len() - prefix.len()) as u64 } else { 0 };
             done = start + old.text.len();
         }
         // The end of the buffer may be the start of a placeholder.
         let held = if ended { 0 } else { old.text.len() - 1 };
         let end = buffer.len().saturating_sub(held).max(done);
-        to.pass(&buffer[done..end])?;
+        to.write(&buffer[done..end])?;
         buffer.drain(..end);
         if ended {
-            to.pay()?;
+            to.pad()?;
             return to.inner.flush();
         }
     }
@@ -36,23 +36,23 @@ pub fn relocate(mut from: impl Read, to: impl Write, old: &Placeholder, prefix: 
 struct Padding<W> {
     inner: W,
     /// The NULs to add where the current string ends.
-    owed: u64,
+    pending: u64,
 }
 
 impl<W: Write> Padding<W> {
-    fn pass(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        if self.owed > 0
+    fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        if self.pending > 0
             && let Some(end) = memchr::memchr(0, bytes)
         {
             self.inner.write_all(&bytes[..end])?;
-            self.pay()?;
+            self.pad()?;
             bytes = &bytes[end..];
         }
         self.inner.write_all(bytes)
     }
 
-    fn pay(&mut self) -> io::Result<()> {
-        io::copy(&mut io::repeat(0).take(std::mem::take(&mut self.owed)), &mut self.inner).map(drop)
+    fn pad(&mut self) -> io::Result<()> {
+        io::copy(&mut io::repeat(0).take(std::mem::take(&mut self.pending)), &mut self.inner).map(drop)
     }
 }
 
