@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::{Signer, Signers, Trusted};
 use crate::base::{Cause, Error, Result};
 
-/// Each may have to be tried against every allowed key.
+/// Limits the work: each signature may have to be tried against every allowed key.
 const MAX_SIGNATURES: usize = 32;
 
 #[derive(Serialize, Deserialize)]
@@ -16,12 +16,13 @@ pub struct Envelope {
     payload_type: String,
     #[serde(serialize_with = "encode", deserialize_with = "decode")]
     payload: Vec<u8>,
-    signatures: Vec<Seal>,
+    signatures: Vec<Signature>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Seal {
-    /// Not signed: it only says which key to try.
+#[serde(expecting = "struct Seal")]
+struct Signature {
+    /// A hint of which key to try. The signature does not cover it.
     keyid: Option<String>,
     #[serde(serialize_with = "encode", deserialize_with = "decode")]
     sig: Vec<u8>,
@@ -38,7 +39,7 @@ impl Envelope {
     pub fn sign(signer: &Signer, payload_type: &str, payload: Vec<u8>) -> Result<Self> {
         let mut envelope = Self { payload_type: payload_type.to_owned(), payload, signatures: Vec::new() };
         let sig = signer.sign(&envelope.message())?;
-        envelope.signatures.push(Seal { keyid: Some(signer.fingerprint()), sig });
+        envelope.signatures.push(Signature { keyid: Some(signer.fingerprint()), sig });
         Ok(envelope)
     }
 
@@ -54,7 +55,7 @@ impl Envelope {
         bytes
     }
 
-    /// The only way to the payload. Fails with the first signature's flaw if none is trusted.
+    /// Returns the payload if a trusted key signed it; else fails with the first signature's error.
     pub fn open(self, payload_type: &str, signers: &Signers) -> Result<Opened> {
         if self.payload_type != payload_type {
             return Err(Error::mismatch(format!(
@@ -67,15 +68,15 @@ impl Envelope {
                 .because(Cause::Unreadable));
         }
         let message = self.message();
-        let (mut trusted, mut flaw) = (Vec::new(), None);
-        for Seal { keyid, sig } in &self.signatures {
+        let (mut trusted, mut first_error) = (Vec::new(), None);
+        for Signature { keyid, sig } in &self.signatures {
             match signers.identify(keyid.as_deref().unwrap_or_default(), &message, sig) {
                 Ok(signer) => trusted.push(signer),
-                Err(error) => flaw = flaw.or(Some(error)),
+                Err(error) => first_error = first_error.or(Some(error)),
             }
         }
         if trusted.is_empty() {
-            return Err(flaw.unwrap_or_else(|| Error::mismatch("the envelope has no signature")));
+            return Err(first_error.unwrap_or_else(|| Error::mismatch("the envelope has no signature")));
         }
         Ok(Opened { payload: self.payload, signers: trusted })
     }
@@ -92,7 +93,7 @@ fn encode<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error>
     serializer.serialize_str(&STANDARD.encode(bytes))
 }
 
-/// DSSE requires a verifier to read both alphabets.
+/// DSSE requires a verifier to read both the standard and the URL-safe base64.
 fn decode<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
     let text = String::deserialize(deserializer)?;
     let engine = if text.contains(['-', '_']) { URL_SAFE_PAD_INDIFFERENT } else { STANDARD_PAD_INDIFFERENT };

@@ -1,4 +1,4 @@
-//! Signing and checking DSSE envelopes with OpenSSH keys, and the statements that go in them.
+//! Signing and verifying DSSE envelopes with OpenSSH keys.
 
 mod agent;
 mod encoding;

@@ -15,10 +15,10 @@ const PASSPHRASE: &str = "HERMETIC_KEY_PASSPHRASE";
 pub struct Signer {
     path: PathBuf,
     public: PublicKey,
-    holder: Holder,
+    source: KeySource,
 }
 
-enum Holder {
+enum KeySource {
     File(Box<PrivateKey>),
     Agent(Agent),
 }
@@ -30,8 +30,8 @@ impl Signer {
         let document = Document::read(path)?;
         // A key pasted into a CI service's secret often gains spaces around its lines.
         let text = Vec::from_iter(document.text().trim().lines().map(str::trim)).join("\n");
-        let (public, holder) = unlock(&text, path).map_err(|e| e.within(path.display()))?;
-        Ok(Self { path: path.to_owned(), public, holder })
+        let (public, source) = unlock(&text, path).map_err(|e| e.within(path.display()))?;
+        Ok(Self { path: path.to_owned(), public, source })
     }
 
     pub fn fingerprint(&self) -> String {
@@ -43,11 +43,11 @@ impl Signer {
         private_half(self.path.clone()).canonicalize().into_iter().collect()
     }
 
-    /// In the encoding that DSSE uses.
+    /// Returns the signature in the encoding that DSSE uses.
     pub(super) fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
-        let signature = match &self.holder {
-            Holder::File(key) => key.try_sign(message).ok(),
-            Holder::Agent(agent) => Some(agent.sign(message)?),
+        let signature = match &self.source {
+            KeySource::File(key) => key.try_sign(message).ok(),
+            KeySource::Agent(agent) => Some(agent.sign(message)?),
         };
         signature
             .filter(|signature| self.public.key_data().verify(message, signature).is_ok())
@@ -56,7 +56,7 @@ impl Signer {
     }
 }
 
-fn unlock(text: &str, path: &Path) -> Result<(PublicKey, Holder)> {
+fn unlock(text: &str, path: &Path) -> Result<(PublicKey, KeySource)> {
     let unreadable = |cause: ssh_key::Error| {
         Error::input(format!("not an OpenSSH key: {cause}")).hint("`ssh-keygen -t ed25519` makes one")
     };
@@ -70,27 +70,27 @@ fn unlock(text: &str, path: &Path) -> Result<(PublicKey, Holder)> {
         return Err(Error::input(format!("a key of type {} cannot sign here", public.algorithm()))
             .hint("use an Ed25519 or ECDSA key: `ssh-keygen -t ed25519` makes one"));
     }
-    let agent = || Agent::holding(public.to_bytes().map_err(unreadable)?).map(Holder::Agent);
-    let decrypt = |key: &PrivateKey, passphrase: &[u8]| -> Result<Holder> {
+    let agent = || Agent::holding(public.to_bytes().map_err(unreadable)?).map(KeySource::Agent);
+    let decrypt = |key: &PrivateKey, passphrase: &[u8]| -> Result<KeySource> {
         let key = key.decrypt(passphrase).map_err(|_| Error::input("the passphrase is wrong"))?;
-        Ok(Holder::File(Box::new(key)))
+        Ok(KeySource::File(Box::new(key)))
     };
-    let holder = match private {
+    let source = match private {
         None => agent().map_err(|error| {
             error.hint(
                 "a public key signs through ssh-agent: `ssh-add` the key, or name the private key's file",
             )
         })?,
-        Some(key) if !key.is_encrypted() => Holder::File(Box::new(key)),
+        Some(key) if !key.is_encrypted() => KeySource::File(Box::new(key)),
         Some(key) => match std::env::var_os(PASSPHRASE) {
             Some(passphrase) => decrypt(&key, passphrase.as_encoded_bytes())?,
-            None => agent().or_else(|_| decrypt(&key, ask(path)?.as_bytes()))?,
+            None => agent().or_else(|_| decrypt(&key, ask_passphrase(path)?.as_bytes()))?,
         },
     };
-    Ok((public, holder))
+    Ok((public, source))
 }
 
-fn ask(path: &Path) -> Result<String> {
+fn ask_passphrase(path: &Path) -> Result<String> {
     let terminal = console::Term::stderr();
     if !terminal.is_term() {
         return Err(Error::input("the key has a passphrase, and there is no terminal to ask on")

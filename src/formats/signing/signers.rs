@@ -11,26 +11,26 @@ use ssh_key::PublicKey;
 use super::{encoding, fingerprint};
 use crate::base::{Document, Error, Result};
 
-/// A signature that names no key is tried against each.
+/// Limits the work: a signature that names no key is tried against every signer.
 const MAX_SIGNERS: usize = 1000;
 
-/// The keys of one file, judged for one namespace at one time.
+/// The keys of an allowed-signers file, with their options checked for one namespace at one time.
 pub struct Signers(Vec<Line>);
 
 /// A key that the file allows.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Trusted {
-    /// As the file writes them.
+    /// The signer's names, as the file writes them.
     pub principals: String,
     /// The key's identity: one key may stand on many lines.
     pub fingerprint: String,
 }
 
 struct Line {
-    who: Trusted,
+    signer: Trusted,
     key: PublicKey,
-    /// Why this line does not allow its key.
-    bar: Option<String>,
+    /// Why the line's options do not allow its key here and now; `None` if they do.
+    refusal: Option<String>,
 }
 
 impl Signers {
@@ -53,7 +53,7 @@ impl Signers {
                 if lines.len() == MAX_SIGNERS {
                     return Err(document.error(span, format!("more signers than the limit of {MAX_SIGNERS}")));
                 }
-                lines.push(parse_line(text, namespace, at).map_err(|flaw| document.error(span, flaw))?);
+                lines.push(parse_line(text, namespace, at).map_err(|problem| document.error(span, problem))?);
             }
         }
         Ok(Self(lines))
@@ -63,16 +63,16 @@ impl Signers {
     pub(super) fn identify(&self, keyid: &str, message: &[u8], signature: &[u8]) -> Result<Trusted> {
         let named = keyid.starts_with("SHA256:");
         let tried: Vec<&Line> =
-            self.0.iter().filter(|line| !named || line.who.fingerprint == keyid).collect();
+            self.0.iter().filter(|line| !named || line.signer.fingerprint == keyid).collect();
         let signed = |line: &&&Line| {
             encoding::from_dsse(line.key.algorithm(), signature)
                 .is_some_and(|signature| line.key.key_data().verify(message, &signature).is_ok())
         };
-        let name = |line: &Line| line.who.principals.escape_debug().to_string();
-        match (tried.iter().filter(signed).min_by_key(|line| line.bar.is_some()), tried.first()) {
-            (Some(Line { who, bar: None, .. }), _) => Ok(who.clone()),
-            (Some(line @ Line { bar: Some(bar), .. }), _) => {
-                Err(Error::mismatch(format!("the key of {} {bar}", name(line))))
+        let name = |line: &Line| line.signer.principals.escape_debug().to_string();
+        match (tried.iter().filter(signed).min_by_key(|line| line.refusal.is_some()), tried.first()) {
+            (Some(Line { signer, refusal: None, .. }), _) => Ok(signer.clone()),
+            (Some(line @ Line { refusal: Some(refusal), .. }), _) => {
+                Err(Error::mismatch(format!("the key of {} {refusal}", name(line))))
             }
             (None, Some(line)) if named => Err(Error::mismatch(format!(
                 "the signature of {} does not match: the payload or the signature was changed",
@@ -97,11 +97,11 @@ fn parse_line(text: &str, namespace: &str, at: Timestamp) -> Result<Line, String
         (_, Some(key)) => (fields[1], key),
         _ => return Err("not a signer: expected names, any options, a key's type and the key".to_owned()),
     };
-    let mut bar = None;
+    let mut refusal = None;
     for option in split(options, |c| c == ',') {
         let (name, value) = option.split_once('=').unwrap_or((option, ""));
         let value = value.trim_matches('"');
-        let barred = match name.to_ascii_lowercase().as_str() {
+        let refused = match name.to_ascii_lowercase().as_str() {
             "cert-authority" => {
                 Some("is a certificate authority, and an envelope carries no certificate".to_owned())
             }
@@ -115,10 +115,10 @@ fn parse_line(text: &str, namespace: &str, at: Timestamp) -> Result<Line, String
             }
             _ => return Err(format!("unknown option {name:?}")),
         };
-        bar = bar.or(barred);
+        refusal = refusal.or(refused);
     }
     let principals = fields[0].trim_matches('"').to_owned();
-    Ok(Line { who: Trusted { principals, fingerprint: fingerprint(key.key_data()) }, key, bar })
+    Ok(Line { signer: Trusted { principals, fingerprint: fingerprint(key.key_data()) }, key, refusal })
 }
 
 /// Cuts at each separator outside double quotes.
@@ -134,7 +134,7 @@ fn split(text: &str, separator: fn(char) -> bool) -> Vec<&str> {
 /// OpenSSH's pattern list: `*` and `?` are wildcards, and a match of a `!` pattern overrules the rest.
 fn list_matches(list: &str, name: &str) -> bool {
     let matches = |pattern: &str| {
-        // Whether the pattern so far matches each beginning of the name.
+        // `reached[n]` is whether the pattern so far matches the first `n` bytes of the name.
         let mut reached: Vec<bool> = (0..=name.len()).map(|length| length == 0).collect();
         for symbol in pattern.bytes() {
             if symbol == b'*' {
@@ -176,25 +176,25 @@ mod tests {
         Signers::parse(&Document::new("signers", text), "hermetic", parse_time("202501021200").unwrap())
     }
 
-    fn bar(options: &str) -> Option<String> {
-        parse(&format!("a@b {options} {}", key())).unwrap().0.remove(0).bar
+    fn refusal(options: &str) -> Option<String> {
+        parse(&format!("a@b {options} {}", key())).unwrap().0.remove(0).refusal
     }
 
     #[test]
     fn reads_quotes_comments_crlf_and_a_bom() {
         let key = key();
         let text = format!("\u{feff}# who\r\n\r\n  \"Zoë Q,z@b\"\t{key} an \"odd comment\r\nb@b {key}");
-        let names: Vec<_> = parse(&text).unwrap().0.into_iter().map(|line| line.who.principals).collect();
+        let names: Vec<_> = parse(&text).unwrap().0.into_iter().map(|line| line.signer.principals).collect();
         assert_eq!(names, ["Zoë Q,z@b", "b@b"]);
     }
 
     #[test]
-    fn options_allow_or_bar_a_key() {
+    fn options_allow_or_refuse_a_key() {
         for options in [
             r#"namespaces="git,herm?t*""#,
             r#"NameSpaces="a b,hermetic",valid-after="20250102",valid-before="20250102120000Z""#,
         ] {
-            assert_eq!(bar(options), None, "{options}");
+            assert_eq!(refusal(options), None, "{options}");
         }
         for (options, why) in [
             (r#"namespaces="git,hermetic-cache""#, "namespaces"),
@@ -203,7 +203,7 @@ mod tests {
             (r#"valid-after="20250103Z""#, "not valid until"),
             ("cert-authority", "certificate authority"),
         ] {
-            assert!(bar(options).is_some_and(|bar| bar.contains(why)), "{options}");
+            assert!(refusal(options).is_some_and(|refusal| refusal.contains(why)), "{options}");
         }
     }
 
