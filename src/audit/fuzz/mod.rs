@@ -22,8 +22,9 @@ const MEBIBYTES: u32 = 512;
 
 /// The names and bytes of what `samples.sh` makes in `folder`.
 fn samples(folder: &Path) -> Vec<(String, Vec<u8>)> {
-    let made =
-        Command::new("sh").args(["-c", include_str!("samples.sh")]).current_dir(folder).output().unwrap();
+    let zips = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/info-zip");
+    let args = ["-c", include_str!("samples.sh"), "samples.sh", zips];
+    let made = Command::new("sh").args(args).current_dir(folder).output().unwrap();
     assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
     let files = fs::read_dir(folder.join("samples")).unwrap().map(Result::unwrap);
     let mut samples: Vec<_> =

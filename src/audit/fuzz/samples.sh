@@ -1,6 +1,10 @@
 #!/bin/sh
 # Writes small files of every format to ./samples, with the same bytes on every run.
+#
+# Usage: samples.sh FIXTURES [--remake], where FIXTURES is the absolute path of tests/fixtures/info-zip.
+# The zips are copied from there, so that the tests do not need `zip`. With --remake, Info-ZIP makes them anew.
 set -eu
+zips=$1
 umask 022
 export TZ=UTC LC_ALL=C
 mkdir samples work
@@ -46,12 +50,16 @@ ar qcsU ../samples/gnu.a "$long.o"
 ar qcD ../samples/nested.a t/text.gz t/module.pyc
 ar qcsDT thin.a "$long.o"
 cp thin.a ../samples
-# The index has the time of day.
+# `ar` writes the current time into the symbol table; replace it with a fixed one.
 printf 1700000000 | dd of=../samples/gnu.a bs=1 seek=24 conv=notrunc status=none
 
-# Reading a file changes its access time, which zip records.
-list t p-1.dist-info ! -type l ! -name twin >../names
-age && zip -q ../samples/plain.zip -@ <../names
-age && list t/text* t/module.pyc | zip -q -0 -fz ../samples/wide.zip -@
-age && zip -q - t/text t/module.pyc | cat >../samples/piped.zip
+if [ "${2-}" = --remake ]; then
+    rm -f "$zips"/*.zip
+    list t p-1.dist-info ! -type l ! -name twin >../names
+    # Reading a file changes its access time, which zip records.
+    age && zip -q "$zips/plain.zip" -@ <../names
+    age && list t/text* t/module.pyc | zip -q -0 -fz "$zips/wide.zip" -@
+    age && zip -q - t/text t/module.pyc | cat >"$zips/piped.zip"
+fi
+cp "$zips"/*.zip ../samples
 cat ../samples/library.so ../samples/piped.zip >../samples/behind.zip
