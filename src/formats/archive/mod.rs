@@ -5,11 +5,15 @@
 pub mod ar;
 mod budget;
 mod codec;
+#[path = "registry.rs"]
 mod format;
+#[path = "error.rs"]
 pub mod halt;
 mod program;
 mod span;
+#[path = "tar/read.rs"]
 pub mod tar;
+#[path = "zip/read.rs"]
 pub mod zip;
 
 use std::io;

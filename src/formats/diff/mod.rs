@@ -8,6 +8,7 @@ mod classify;
 mod compare;
 mod difference;
 mod expand;
+#[path = "../archive/container.rs"]
 mod format;
 pub mod html;
 mod program;

@@ -5,14 +5,19 @@
 
 mod ar;
 mod checksums;
+#[path = "../archive/compressed.rs"]
 mod compressed;
+#[path = "../archive/members.rs"]
 mod members;
 mod pass;
+#[path = "../archive/pyc.rs"]
 mod pyc;
+#[path = "../archive/tar/mod.rs"]
 mod tar;
 #[cfg(test)]
 mod tests;
 mod tokens;
+#[path = "../archive/zip/mod.rs"]
 mod zip;
 
 use std::collections::BTreeMap;

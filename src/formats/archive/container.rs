@@ -1,7 +1,10 @@
 //! Seeing every format the same way: header fields, and members that may hold further formats.
 
+#[path = "../diff/format/archive.rs"]
 mod archive;
+#[path = "../diff/executable.rs"]
 mod binary;
+#[path = "../diff/format/wrapper.rs"]
 mod wrapper;
 
 use std::collections::HashMap;
