@@ -1,4 +1,4 @@
-//! A root file system as one tar stream, the same bytes whoever writes it and wherever it lies.
+//! Writing a root file system as an image layer: a tar whose bytes do not depend on the user or the path.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
@@ -19,7 +19,7 @@ const LINK_BYTES: u64 = 32 << 10;
 /// their mtime, which compiled Python depends on; folders and symlinks get the fixed one.
 pub fn write_layer(dir: &Path, writer: impl Write) -> Result<()> {
     let mut tar = Builder::new(BufWriter::with_capacity(256 << 10, writer));
-    let mut twins = Twins::default();
+    let mut duplicates = Duplicates::default();
     for entry in WalkDir::new(dir).min_depth(1).sort_by_file_name() {
         let entry = entry.cannot("read", dir)?;
         let name = entry.path().strip_prefix(dir).expect("the walk stays in its folder");
@@ -28,12 +28,17 @@ pub fn write_layer(dir: &Path, writer: impl Write) -> Result<()> {
                 "an image cannot hold {name:?}: a layer reads that name as a deletion"
             )));
         }
-        append(&mut tar, &mut twins, dir, name).cannot("put in a layer", entry.path())?;
+        append(&mut tar, &mut duplicates, dir, name).cannot("put in a layer", entry.path())?;
     }
     tar.into_inner().and_then(|mut writer| writer.flush()).cannot("finish the layer of", dir)
 }
 
-fn append(tar: &mut Builder<impl Write>, twins: &mut Twins, dir: &Path, name: &Path) -> io::Result<()> {
+fn append(
+    tar: &mut Builder<impl Write>,
+    duplicates: &mut Duplicates,
+    dir: &Path,
+    name: &Path,
+) -> io::Result<()> {
     let path = dir.join(name);
     let found = fs::symlink_metadata(&path)?;
     let mut header = Header::new_gnu();
@@ -55,7 +60,7 @@ fn append(tar: &mut Builder<impl Write>, twins: &mut Twins, dir: &Path, name: &P
         }
     } else if !found.is_file() {
         Ok(())
-    } else if let Some(first) = twins.earlier(dir, name, &found)? {
+    } else if let Some(first) = duplicates.earlier_copy(dir, name, &found)? {
         header.set_entry_type(EntryType::Link);
         tar.append_link(&mut header, name, first)
     } else {
@@ -67,14 +72,14 @@ fn append(tar: &mut Builder<impl Write>, twins: &mut Twins, dir: &Path, name: &P
 
 /// Finds equal files by content, since which of them share an inode depends on the cache's file system.
 #[derive(Default)]
-struct Twins {
-    /// By size, mode and mtime: the first such file, until a second makes it worth hashing.
+struct Duplicates {
+    /// The first file of each size, mode and mtime. It is hashed only when a second one turns up.
     unhashed: HashMap<(u64, u32, i64), Option<PathBuf>>,
     hashed: HashMap<(Digest, u32, i64), PathBuf>,
 }
 
-impl Twins {
-    fn earlier(&mut self, dir: &Path, name: &Path, found: &Metadata) -> io::Result<Option<PathBuf>> {
+impl Duplicates {
+    fn earlier_copy(&mut self, dir: &Path, name: &Path, found: &Metadata) -> io::Result<Option<PathBuf>> {
         if found.len() < LINK_BYTES {
             return Ok(None);
         }

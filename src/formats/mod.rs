@@ -1,4 +1,4 @@
-//! Other people's file formats: archives, programs, image layers, signatures and keys.
+//! File formats that others define: archives, programs, image layers, signatures and keys.
 
 pub mod archive;
 pub mod confined;

@@ -1,8 +1,12 @@
-//! Damaging a file in the ways that trouble a reader.
+//! Helpers for the tests of file formats: making files, and damaging them in ways that trouble a reader.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 
-use super::archive::tar;
+use super::archive::{Codec, tar};
+use crate::base::{Blob, RelPath};
+use crate::model::normalized::Report;
+use crate::store::Store;
 
 /// Lengths and offsets at the edges of their types.
 const NUMBERS: [u64; 10] =
@@ -24,7 +28,7 @@ const WORDS: [&[u8]; 14] = [
     b"PK\x05\x06",
 ];
 
-/// SplitMix64.
+/// A seeded random number generator (SplitMix64).
 pub struct Dice(pub u64);
 
 impl Dice {
@@ -39,7 +43,7 @@ impl Dice {
         &items[self.below(items.len())]
     }
 
-    /// Mostly not in padding.
+    /// A random offset, preferably of a byte that is not zero, since zeros are mostly padding.
     fn place(&mut self, bytes: &[u8]) -> usize {
         let places = [(); 8].map(|()| self.below(bytes.len()));
         places.into_iter().find(|&at| bytes[at] != 0).unwrap_or(places[0])
@@ -48,25 +52,20 @@ impl Dice {
 
 /// A damaged `sample`, and `sample`. One time in four both are compressed, before or after the damage.
 pub fn pair(dice: &mut Dice, sample: &[u8]) -> [Vec<u8>; 2] {
-    let codec = dice.below(32);
-    let whole = compressed(codec, sample);
+    let codec = match dice.below(32) {
+        0..4 => Some((Codec::Gzip, 1)),
+        4..6 => Some((Codec::Zstd, 1)),
+        6 => Some((Codec::Bzip2, 1)),
+        7 => Some((Codec::Xz, 0)),
+        _ => None,
+    };
+    let compressed =
+        |bytes: &[u8]| codec.map_or(bytes.to_vec(), |(codec, level)| compress(codec, level, bytes));
+    let whole = compressed(sample);
     match dice.below(2) {
-        0 => [compressed(codec, &damaged(dice, sample)), whole],
+        0 => [compressed(&damaged(dice, sample)), whole],
         _ => [damaged(dice, &whole), whole],
     }
-}
-
-fn compressed(codec: usize, bytes: &[u8]) -> Vec<u8> {
-    let mut encoder: Box<dyn Read + '_> = match codec {
-        0..4 => Box::new(flate2::read::GzEncoder::new(bytes, flate2::Compression::fast())),
-        4..6 => Box::new(zstd::stream::read::Encoder::new(bytes, 1).unwrap()),
-        6 => Box::new(bzip2::read::BzEncoder::new(bytes, bzip2::Compression::fast())),
-        7 => Box::new(liblzma::read::XzEncoder::new(bytes, 0)),
-        _ => Box::new(bytes),
-    };
-    let mut packed = Vec::new();
-    encoder.read_to_end(&mut packed).unwrap();
-    packed
 }
 
 pub fn damaged(dice: &mut Dice, sample: &[u8]) -> Vec<u8> {
@@ -90,16 +89,46 @@ pub fn damaged(dice: &mut Dice, sample: &[u8]) -> Vec<u8> {
             }
         }
     }
-    // Or a tar's reader would get no further than the checksum.
+    // Repair the checksums of tar headers, or a reader would stop at the first damaged one.
     for (block, old) in bytes.chunks_exact_mut(512).zip(sample.chunks_exact(512)) {
         if tar::is_header(old) || tar::is_header(block) {
-            seal(block);
+            tar::set_checksum(block);
         }
     }
     bytes
 }
 
-fn seal(header: &mut [u8]) {
-    let sum = format!("{:06o}\0 ", tar::checksum(header));
-    header[tar::CHECKSUM].copy_from_slice(sum.as_bytes());
+pub fn compress(codec: Codec, level: u32, bytes: &[u8]) -> Vec<u8> {
+    match codec {
+        Codec::Gzip => read_all(flate2::read::GzEncoder::new(bytes, flate2::Compression::new(level))),
+        Codec::Bzip2 => read_all(bzip2::read::BzEncoder::new(bytes, bzip2::Compression::new(level))),
+        Codec::Xz => read_all(liblzma::read::XzEncoder::new(bytes, level)),
+        Codec::Zstd => zstd::encode_all(bytes, level as i32).unwrap(),
+    }
+}
+
+pub fn read_all(mut reader: impl Read) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    reader.read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+/// A tar header with any name and target, even those that the `tar` crate would refuse.
+pub fn tar_header(kind: ::tar::EntryType, name: &str, target: &str, size: u64) -> Vec<u8> {
+    let mut header = ::tar::Header::new_gnu();
+    header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+    header.set_link_name_literal(target).unwrap();
+    header.set_entry_type(kind);
+    header.set_mode(0o750);
+    header.set_size(size);
+    header.set_cksum();
+    header.as_bytes().to_vec()
+}
+
+/// Normalises a job whose only output is `blob`.
+pub fn normalize_blob(store: &Store, name: &str, blob: Blob) -> (Blob, Report) {
+    let path = RelPath::new(name).unwrap();
+    let mut files = BTreeMap::from([(path.clone(), blob)]);
+    let report = super::normalize::outputs(store, &mut files).unwrap();
+    (files[&path], report)
 }

@@ -1,4 +1,4 @@
-//! Damaged evidence is refused, or says what the whole file said.
+//! A damaged bundle or attestation is refused, or else says the same as the undamaged one.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -33,7 +33,7 @@ fn accepted(whole: &[u8], accepts: impl Fn(Vec<u8>) -> bool) -> usize {
     (0..CASES).map(damage).filter(|bytes| bytes != whole && accepts(bytes.clone())).count()
 }
 
-/// Anyone can make a seal, so what is behind it meets any bytes.
+/// Anyone can compute a bundle's seal, so the code behind that check must cope with any bytes.
 #[test]
 fn a_resealed_bundle_passes_only_with_the_same_source_and_artifacts() {
     capped(MEBIBYTES, 120, |folder| {
@@ -64,8 +64,8 @@ fn a_damaged_attestation_counts_only_if_its_payload_is_whole() {
         |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).unwrap()["payload"].take();
     let accepts = |bytes: Vec<u8>| {
         fs::write(&file, &bytes).unwrap();
-        let heard = Attestations::read(&[file.path().to_owned()], &signers);
-        let counts = heard.is_ok_and(|heard| heard.on(&claims, Some(1)).agreeing > 0);
+        let read = Attestations::read(&[file.path().to_owned()], &signers);
+        let counts = read.is_ok_and(|read| read.on(&claims, Some(1)).agreeing > 0);
         assert!(!counts || payload(&bytes) == payload(&whole));
         counts
     };

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use crate::base::Blob;
 use crate::base::capped::capped;
+use crate::formats::mutate::normalize_blob;
 use crate::store::Store;
 
 const SIZE: u64 = 5 << 30;
@@ -53,7 +54,7 @@ fn rewrite(folder: &Path) {
     let before = Blob::read(input.reopen().unwrap()).unwrap();
     store.adopt(input.into_temp_path(), before.digest).unwrap();
 
-    let (after, report) = super::normalize(&store, "large.zip", before);
+    let (after, report) = normalize_blob(&store, "large.zip", before);
     assert_eq!(report.rewrites.len(), 1);
 
     let mut archive = zip::ZipArchive::new(File::open(store.blob_path(after.digest)).unwrap()).unwrap();

@@ -1,4 +1,4 @@
-//! A damaged layer is unpacked or blamed, and touches nothing outside its folder.
+//! A damaged image layer is unpacked or refused as bad input, and touches nothing outside its folder.
 
 use std::fs;
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::{MEBIBYTES, samples, unpack};
 use crate::base::capped::capped;
-use crate::base::{Fault, remove_tree};
+use crate::base::remove_tree;
 use crate::formats::mutate::{Dice, pair};
 use crate::store::Store;
 
@@ -36,7 +36,7 @@ fn fuzz(cases: Range<u64>) {
             fs::create_dir("/root").unwrap();
             let store = Store::quiet(Path::new("/cache"));
             if let Err(error) = unpack(&store, &[lower, &pair(dice, upper)[0]], Path::new("/root")) {
-                assert_eq!(error.fault, Fault::Input, "{error}");
+                assert_eq!(error.exit_code(), 2, "{error}");
                 refused += 1;
             }
             drop(store);
@@ -51,13 +51,6 @@ fn fuzz(cases: Range<u64>) {
             "the damage is too light or too heavy to tell anything"
         );
     });
-}
-
-#[test]
-fn a_hard_link_to_nothing_is_the_layers_fault() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Store::quiet(folder.path());
-    super::limits::no_layer(&store, &super::limits::header(tar::EntryType::Link, "link", 0), "names no file");
 }
 
 #[test]

@@ -7,16 +7,17 @@ use std::path::Path;
 use tar::{EntryType, Header};
 use tempfile::NamedTempFile;
 
-use super::{MEBIBYTES, normalize, unpack};
-use crate::base::Fault;
+use super::{MEBIBYTES, unpack};
 use crate::base::capped::capped;
+use crate::formats::archive::zip::pack;
 use crate::formats::diff;
+use crate::formats::mutate::{normalize_blob, tar_header};
 use crate::store::Store;
 
 const TOO_MUCH: u64 = (MEBIBYTES as u64 + 8) << 20;
 const INDEX_LIMIT: &str = "more than 1000000 members or 256 MiB of headers";
 
-/// Most need under 5 seconds of processor time, which goes into making and hashing the file.
+/// Runs `body` under the caps. Most tests take under 5 seconds, to make and hash their file.
 fn with_store(body: impl FnOnce(&Store)) {
     capped(MEBIBYTES, 60, |folder| body(&Store::quiet(folder)));
 }
@@ -41,41 +42,26 @@ fn assert_says(said: &str, reason: &str) {
     assert!(said.contains(reason), "{said:.500}");
 }
 
-/// The normalisers leave the file, and `diff` compares it as bytes.
+/// Asserts that the normalisers leave the file alone and `diff` compares it as bytes, both for `reason`.
 #[track_caller]
 fn both_refuse(store: &Store, bytes: &[u8], len: u64, reason: &str) {
     assert_says(&compared(store, bytes, len), reason);
     let blob = store.put(padded(store, bytes, len, 0).reopen().unwrap()).unwrap();
-    let (after, report) = normalize(store, "a", blob);
+    let (after, report) = normalize_blob(store, "a", blob);
     assert_eq!(after, blob);
     assert_says(&report.notices.concat(), reason);
 }
 
 #[track_caller]
-pub fn no_layer(store: &Store, bytes: &[u8], reason: &str) {
+fn layer_is_refused(store: &Store, bytes: &[u8], reason: &str) {
     let dest = store.scratch().unwrap();
     let error = unpack(store, &[bytes], dest.path()).unwrap_err();
     assert_says(&error.message, reason);
-    assert_eq!(error.fault, Fault::Input);
-}
-
-pub fn header(kind: EntryType, name: &str, size: u64) -> Vec<u8> {
-    let mut header = Header::new_gnu();
-    header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
-    header.set_entry_type(kind);
-    header.set_mode(0o755);
-    header.set_size(size);
-    header.set_cksum();
-    header.as_bytes().to_vec()
+    assert_eq!(error.exit_code(), 2);
 }
 
 fn ar_member(name: &str, content: &[u8]) -> Vec<u8> {
     [format!("{name:<48}{:<10}`\n", content.len()).as_bytes(), content].concat()
-}
-
-/// Little-endian numbers, each with its length in bytes.
-fn pack(numbers: &[(u64, usize)]) -> Vec<u8> {
-    numbers.iter().flat_map(|&(value, len)| value.to_le_bytes().into_iter().take(len)).collect()
 }
 
 /// An ELF object up to its symbols, which all have the one name in its string table.
@@ -85,41 +71,22 @@ fn elf(symbols: u64) -> Vec<u8> {
     let section = |kind, at, size, link| {
         pack(&[(0, 4), (kind, 4), (0, 8), (0, 8), (at, 8), (size, 8), (link, 4), (0, 4), (8, 8), (24, 8)])
     };
-    [
-        b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec(),
-        pack(&[
-            (1, 2),
-            (62, 2),
-            (1, 4),
-            (0, 8),
-            (0, 8),
-            (64, 8),
-            (0, 4),
-            (64, 2),
-            (0, 4),
-            (64, 2),
-            (3, 2),
-            (1, 2),
-        ]),
-        section(0, 0, 0, 0),
-        section(3, STRINGS, 4000, 0),
-        section(2, SYMBOLS, 24 * symbols, 1),
-        [&b"\0"[..], &[b'n'; 3998], b"\0"].concat(),
-    ]
-    .concat()
+    let identity = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
+    let type_and_offsets = pack(&[(1, 2), (62, 2), (1, 4), (0, 8), (0, 8), (64, 8), (0, 4)]);
+    let table_sizes = pack(&[(64, 2), (0, 4), (64, 2), (3, 2), (1, 2)]);
+    let sections = [section(0, 0, 0, 0), section(3, STRINGS, 4000, 0), section(2, SYMBOLS, 24 * symbols, 1)];
+    let strings = [&b"\0"[..], &[b'n'; 3998], b"\0"].concat();
+    [identity, type_and_offsets, table_sizes, sections.concat(), strings].concat()
 }
 
 #[test]
 fn a_tar_with_a_name_that_goes_on_and_on() {
     with_store(|store| {
-        let start = header(EntryType::GNULongName, "long", TOO_MUCH);
+        let start = tar_header(EntryType::GNULongName, "long", "", TOO_MUCH);
         both_refuse(store, &start, TOO_MUCH + 2048, "a header is past the limit of 1 MiB");
         let name = zstd::encode_all(&[b'n'; 1 << 20][..], 1).unwrap().repeat(TOO_MUCH as usize >> 20);
-        no_layer(
-            store,
-            &[zstd::encode_all(&start[..], 1).unwrap(), name].concat(),
-            "past the limit of 1 MiB",
-        );
+        let layer = [zstd::encode_all(&start[..], 1).unwrap(), name].concat();
+        layer_is_refused(store, &layer, "past the limit of 1 MiB");
     });
 }
 
@@ -127,9 +94,10 @@ fn a_tar_with_a_name_that_goes_on_and_on() {
 fn a_tar_with_millions_of_tiny_pax_records() {
     with_store(|store| {
         let records = b"5 a=\n".repeat(400 * 512);
-        let tar = [header(EntryType::XHeader, "pax", records.len() as u64), records].concat().repeat(50);
+        let tar =
+            [tar_header(EntryType::XHeader, "pax", "", records.len() as u64), records].concat().repeat(50);
         both_refuse(store, &tar, tar.len() as u64 + 1024, INDEX_LIMIT);
-        no_layer(store, &tar, "two pax extensions");
+        layer_is_refused(store, &tar, "two pax extensions");
     });
 }
 
@@ -143,7 +111,7 @@ fn a_library_whose_members_share_one_long_name() {
 }
 
 #[test]
-fn a_zip_that_claims_too_many_members_or_too_large_a_directory() {
+fn a_zip_that_declares_too_many_members_or_too_large_a_directory() {
     with_store(|store| {
         for (count, size) in [(1_000_001, 46), (1, TOO_MUCH)] {
             let wide = pack(&[(44, 8), (0, 4), (0, 8), (count, 8), (count, 8), (size, 8), (0, 8)]);
@@ -165,7 +133,7 @@ fn streams_that_ask_for_gigabytes_to_decompress() {
         let zstd = b"\x28\xb5\x2f\xfd\x00\xa0\x09\0\0x";
         for (stream, reason) in [(&xz[..], "memory limit"), (zstd, "too much memory")] {
             both_refuse(store, stream, stream.len() as u64, reason);
-            no_layer(store, stream, reason);
+            layer_is_refused(store, stream, reason);
         }
     });
 }
@@ -190,21 +158,29 @@ fn notices_about_one_output_are_few_and_short() {
             header.set_size(4);
             tar.append_data(&mut header, format!("{number:050000}"), &b"PK\x03\x04"[..]).unwrap();
         }
-        let notices = normalize(store, "a", store.put_bytes(&tar.into_inner().unwrap()).unwrap()).1.notices;
+        let notices =
+            normalize_blob(store, "a", store.put_bytes(&tar.into_inner().unwrap()).unwrap()).1.notices;
         assert_eq!(notices[20..], ["10 more files in `a` were left as they are"]);
         assert!(notices.concat().len() < 25_000);
     });
 }
 
 #[test]
+fn a_layer_with_a_hard_link_to_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let link = tar_header(EntryType::Link, "link", "", 0);
+    layer_is_refused(&Store::quiet(folder.path()), &link, "names no file");
+}
+
+#[test]
 fn layers_that_are_too_large_or_too_deep() {
     with_store(|store| {
-        no_layer(store, &header(EntryType::Regular, "large", (256 << 30) + 1), "256 GiB");
+        layer_is_refused(store, &tar_header(EntryType::Regular, "large", "", (256 << 30) + 1), "256 GiB");
         let mut tar = tar::Builder::new(Vec::new());
         let mut header = Header::new_gnu();
         header.set_size(0);
         tar.append_data(&mut header, Path::new(&"d/".repeat(256)).join("f"), &b""[..]).unwrap();
-        no_layer(store, &tar.into_inner().unwrap(), "256 folders");
+        layer_is_refused(store, &tar.into_inner().unwrap(), "256 folders");
     });
 }
 
@@ -216,9 +192,10 @@ fn one_member_too_many() {
         let library = [b"!<arch>\n".to_vec(), ar_member("a/", b"").repeat(1_000_001)].concat();
         both_refuse(store, &library, library.len() as u64, INDEX_LIMIT);
         drop(library);
-        let thousand = zstd::encode_all(&header(EntryType::Directory, "./", 0).repeat(1000)[..], 1).unwrap();
-        let notices = normalize(store, "a", store.put_bytes(&thousand.repeat(1001)).unwrap()).1.notices;
+        let thousand =
+            zstd::encode_all(&tar_header(EntryType::Directory, "./", "", 0).repeat(1000)[..], 1).unwrap();
+        let notices = normalize_blob(store, "a", store.put_bytes(&thousand.repeat(1001)).unwrap()).1.notices;
         assert_says(&notices.concat(), INDEX_LIMIT);
-        no_layer(store, &thousand.repeat(5001), "5,000,000 entries");
+        layer_is_refused(store, &thousand.repeat(5001), "5,000,000 entries");
     });
 }

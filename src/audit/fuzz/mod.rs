@@ -1,6 +1,7 @@
-//! Damaged and outsized files, given to the normalisers, `diff`, `verify` and the layer reader under caps.
+//! Gives damaged and oversized files to the normalisers, `diff`, `verify` and the layer reader, under
+//! caps on memory and processor time.
 //!
-//! A case follows from its number alone, and a failure ends with the number of the last one tried.
+//! A case's number is its random seed. The output of a failed test ends with the last number tried.
 
 mod evidence;
 mod large;
@@ -8,16 +9,15 @@ mod layers;
 mod limits;
 mod readers;
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::base::{Blob, RelPath, Result};
+use crate::base::{Blob, Result};
 use crate::model::image_ref::{ImagePin, this_platform};
-use crate::model::normalized::Report;
 use crate::store::{Context, Store};
 
+/// The cap on each test's memory.
 const MEBIBYTES: u32 = 512;
 
 /// The names and bytes of what `samples.sh` makes in `folder`.
@@ -31,13 +31,6 @@ fn samples(folder: &Path) -> Vec<(String, Vec<u8>)> {
         files.map(|file| (file.file_name().into_string().unwrap(), fs::read(file.path()).unwrap())).collect();
     samples.sort();
     samples
-}
-
-fn normalize(store: &Store, name: &str, blob: Blob) -> (Blob, Report) {
-    let path = RelPath::new(name).unwrap();
-    let mut files = BTreeMap::from([(path.clone(), blob)]);
-    let report = crate::formats::normalize::outputs(store, &mut files).unwrap();
-    (files[&path], report)
 }
 
 /// Unpacks an image of `layers` into the empty folder `dest`.

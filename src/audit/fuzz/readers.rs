@@ -1,11 +1,12 @@
-//! No damage may fail the normalisers or `diff`, unsettle a normal form, or pass for no difference.
+//! A damaged file never fails the normalisers or `diff`, has a stable normal form, and is never
+//! reported as equal to the original.
 
 use std::ops::Range;
 
-use super::{MEBIBYTES, normalize, samples};
+use super::{MEBIBYTES, samples};
 use crate::base::capped::capped;
 use crate::formats::diff;
-use crate::formats::mutate::{Dice, pair};
+use crate::formats::mutate::{Dice, normalize_blob, pair};
 use crate::store::Store;
 
 fn fuzz(cases: Range<u64>) {
@@ -20,8 +21,8 @@ fn fuzz(cases: Range<u64>) {
             let store = &Store::quiet(cache.path());
             let [damaged, whole] = pair(dice, sample).map(|bytes| store.put_bytes(&bytes).unwrap());
 
-            let (once, report) = normalize(store, name, damaged);
-            assert_eq!(normalize(store, name, once).0, once);
+            let (once, report) = normalize_blob(store, name, damaged);
+            assert_eq!(normalize_blob(store, name, once).0, once);
             rewritten += report.rewrites.len();
             left += report.notices.len();
 

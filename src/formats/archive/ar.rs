@@ -1,42 +1,104 @@
-//! Taking an `ar` archive apart: GNU, BSD and thin.
+//! `ar` archives (GNU, BSD and thin): static libraries, import libraries and Debian packages.
+//!
+//! When one is normalised its members keep their order, which linkers and dpkg depend on. If it has a
+//! symbol table they keep their sizes too, so that the table's offsets stay right.
 
-use std::io;
+use std::io::{self, Write};
 use std::ops::Range;
 
-use super::halt::damaged;
-use super::{Span, check_index};
+use super::container::{Compression, Container, Field, Member, Unreadable};
+use super::error::{check_index, damaged, unsupported};
+use super::handler::{Content, Handler, Input, Pass, Visit};
+use super::members::{Siblings, without_umask};
+use super::{ExpansionBudget, Span};
+use crate::model::normalized::Change;
 
-pub const MAGIC: u64 = 8;
-pub const HEADER: u64 = 60;
-pub const TIME: Range<usize> = 16..28;
-pub const OWNER: Range<usize> = 28..34;
-pub const GROUP: Range<usize> = 34..40;
-pub const MODE: Range<usize> = 40..48;
-pub const SIZE: Range<usize> = 48..58;
+const THIN: &[u8] = b"!<thin>\n";
+const MAGIC: u64 = 8;
+const HEADER: u64 = 60;
+const TIME: Range<usize> = 16..28;
+const OWNER: Range<usize> = 28..34;
+const GROUP: Range<usize> = 34..40;
+const MODE: Range<usize> = 40..48;
+const SIZE: Range<usize> = 48..58;
 const LONGEST_NAME: u64 = 4096;
 
-pub struct Member {
-    pub at: u64,
-    pub header: Vec<u8>,
-    pub name: Vec<u8>,
-    /// Without a BSD name, and empty where a thin archive only names the file.
-    pub content: Span,
-    pub content_at: u64,
+pub struct Ar;
+
+impl Handler for Ar {
+    fn recognizes(&self, _: &[u8], head: &[u8]) -> bool {
+        head.starts_with(b"!<arch>\n") || head.starts_with(THIN)
+    }
+
+    fn describe(&self, input: &Span) -> Result<Container, Unreadable> {
+        let mut container = Container::default();
+        for member in read(input)? {
+            let number = |field, radix| number(&member.header[field], radix).ok();
+            let time = number(TIME, 10);
+            // The tables are derived from the members, so only the symbol table's own time is compared.
+            if member.is_symbol_table() {
+                container.fields =
+                    Vec::from_iter(time.map(|time| Field::time("time of the symbol index", time)));
+            } else if member.name != b"//" {
+                let mut fields = Vec::from_iter(time.map(|time| Field::time(Field::MTIME, time)));
+                fields.extend(number(MODE, 8).map(Field::mode));
+                fields.extend(Field::owner(number(OWNER, 10), number(GROUP, 10)));
+                container.members.push(Member::new(
+                    &member.name,
+                    member.content,
+                    Compression::Stored,
+                    fields,
+                ));
+            }
+        }
+        Ok(container)
+    }
+
+    fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {
+        let (input, members) = (file.content, read(file.content)?);
+        if members.iter().any(|member| member.name.starts_with(b"_gpg")) {
+            return unsupported("it is signed");
+        }
+        if is_thin(input)? || members.iter().any(Entry::is_symbol_table) {
+            patch_headers(pass, input, &members)
+        } else {
+            rebuild(pass, input, &members)
+        }
+    }
+
+    fn search(&self, input: &Span, _: &ExpansionBudget, visit: &mut Visit) -> io::Result<()> {
+        read(input)?.iter().try_for_each(|member| visit(Content::Member(&member.name, &member.content)))
+    }
 }
 
-impl Member {
-    pub fn is_symbol_table(&self) -> bool {
+struct Entry {
+    at: u64,
+    header: Vec<u8>,
+    name: Vec<u8>,
+    /// Excludes the long name that BSD puts first. Empty in a thin archive.
+    content: Span,
+    /// From the start of the header.
+    content_at: u64,
+}
+
+impl Entry {
+    fn is_symbol_table(&self) -> bool {
         matches!(&self.name[..], b"/" | b"/SYM64/") || self.name.starts_with(b"__.SYMDEF")
     }
 }
 
-pub fn number(field: &[u8], radix: u32) -> io::Result<u64> {
+fn number(field: &[u8], radix: u32) -> io::Result<u64> {
     let parsed = str::from_utf8(field).ok().and_then(|text| u64::from_str_radix(text.trim(), radix).ok());
     parsed.map_or_else(|| damaged("a header holds a bad number"), Ok)
 }
 
-pub fn read(input: &Span) -> io::Result<Vec<Member>> {
-    let thin = input.bytes(0, MAGIC)? == b"!<thin>\n";
+/// A thin archive holds only the names of its members.
+fn is_thin(input: &Span) -> io::Result<bool> {
+    Ok(input.bytes(0, MAGIC)? == THIN)
+}
+
+fn read(input: &Span) -> io::Result<Vec<Entry>> {
+    let thin = is_thin(input)?;
     let (mut members, mut at, mut names) = (Vec::new(), MAGIC, 0);
     let mut long_names = input.slice(0, 0)?;
     while at < input.len() {
@@ -64,7 +126,7 @@ pub fn read(input: &Span) -> io::Result<Vec<Member>> {
         } else if !name.starts_with(b"/") && name.ends_with(b"/") {
             name.pop();
         }
-        members.push(Member {
+        members.push(Entry {
             at,
             header,
             name,
@@ -74,4 +136,72 @@ pub fn read(input: &Span) -> io::Result<Vec<Member>> {
         at += HEADER + size + size % 2;
     }
     Ok(members)
+}
+
+fn set(field: &mut [u8], text: &str) {
+    field.fill(b' ');
+    field[..text.len()].copy_from_slice(text.as_bytes());
+}
+
+/// The header as `ar D` would write it. The table of long names has blank fields, which stay blank.
+fn clean_header(pass: &mut dyn Pass, member: &Entry) -> io::Result<Vec<u8>> {
+    let mut header = member.header.clone();
+    for (field, change) in [(TIME, Change::Times), (OWNER, Change::Owners), (GROUP, Change::Owners)] {
+        if !matches!(header[field.clone()].trim_ascii(), b"" | b"0") {
+            set(&mut header[field], "0");
+            pass.note(change, true);
+        }
+    }
+    if !header[MODE].trim_ascii().is_empty() {
+        let mode = number(&header[MODE], 8)? as u32;
+        if without_umask(mode) != mode {
+            set(&mut header[MODE], &format!("{:o}", without_umask(mode)));
+            pass.note(Change::Modes, true);
+        }
+    }
+    Ok(header)
+}
+
+fn patch_headers(pass: &mut dyn Pass, input: &Span, members: &[Entry]) -> io::Result<Span> {
+    let mut patches = Vec::new();
+    for member in members {
+        let header = clean_header(pass, member)?;
+        if header != member.header {
+            patches.push((member.at, header));
+        }
+        // A short import object, as Microsoft's and LLVM's tools write, has a time of its own.
+        let head = member.content.read(0, 12)?;
+        if let [0, 0, 0xff, 0xff, 0, 0, _, _, time @ ..] = &head[..]
+            && time.len() == 4
+            && time != [0; 4]
+            && !member.is_symbol_table()
+        {
+            patches.push((member.at + member.content_at + 8, vec![0; 4]));
+            pass.note(Change::Times, true);
+        }
+    }
+    pass.budget().patched(input, &patches)
+}
+
+fn rebuild(pass: &mut dyn Pass, input: &Span, members: &[Entry]) -> io::Result<Span> {
+    let siblings = Siblings::new(members.iter().map(|member| (&member.name[..], None)));
+    let mut out = pass.budget().spool();
+    input.slice(0, MAGIC)?.copy_to(&mut out)?;
+    for member in members {
+        let normal =
+            pass.member(Input { name: &member.name, content: &member.content, siblings: &siblings })?;
+        let content = normal.as_ref().unwrap_or(&member.content);
+        let bsd_name = input.slice(member.at + HEADER, member.content_at - HEADER)?;
+        let size = bsd_name.len() + content.len();
+        if size.to_string().len() > SIZE.len() {
+            return unsupported("a member would grow too large for it");
+        }
+        let mut header = clean_header(pass, member)?;
+        set(&mut header[SIZE], &size.to_string());
+        out.write_all(&header)?;
+        bsd_name.copy_to(&mut out)?;
+        content.copy_to(&mut out)?;
+        out.write_all(&b"\n"[..size as usize % 2])?;
+    }
+    out.finish()
 }

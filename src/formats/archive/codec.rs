@@ -1,11 +1,11 @@
-//! The decompressors of whole files.
+//! Recognising and decompressing gzip, bzip2, xz and zstd.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use flate2::bufread::MultiGzDecoder;
 use liblzma::stream::{CONCATENATED, Stream};
 
-/// Twice what `xz -9` needs, and what zstd allows by default.
+/// The most memory that xz may take: twice what `xz -9` needs, and about what zstd allows by default.
 const DECODER_MEMORY: u64 = 130 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,17 @@ pub enum Codec {
 }
 
 impl Codec {
+    /// The codec of a file that starts with `head`.
+    pub fn of_head(head: &[u8]) -> Option<Self> {
+        match head {
+            [0x1f, 0x8b, 8, ..] => Some(Self::Gzip),
+            [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, 0x41 | 0x72, ..] => Some(Self::Bzip2),
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Some(Self::Xz),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+
     /// Reads every stream in `input`, one after another.
     pub fn decoder<'a>(self, input: impl BufRead + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
         Ok(match self {
@@ -28,5 +39,23 @@ impl Codec {
             }
             Self::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
         })
+    }
+}
+
+/// Decompresses a stream by whichever codec its first bytes show; any other stream passes unchanged.
+pub fn decompress<'a>(mut reader: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
+    let mut head = Vec::new();
+    reader.by_ref().take(10).read_to_end(&mut head)?;
+    let codec = match &head[..] {
+        // A zstd stream may open with a skippable frame.
+        [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Codec::Zstd),
+        // A plain tar's first name may start with these letters, so the first block's magic must follow.
+        [b'B', b'Z', b'h', _, block @ ..] => (block == b"1AY&SY").then_some(Codec::Bzip2),
+        head => Codec::of_head(head),
+    };
+    let whole = BufReader::with_capacity(128 << 10, Cursor::new(head).chain(reader));
+    match codec {
+        Some(codec) => codec.decoder(whole),
+        None => Ok(Box::new(whole)),
     }
 }

@@ -1,29 +1,16 @@
-//! Seeing every format the same way: header fields, and members that may hold further formats.
-
-#[path = "../diff/format/archive.rs"]
-mod archive;
-#[path = "../diff/executable.rs"]
-mod binary;
-#[path = "../diff/format/wrapper.rs"]
-mod wrapper;
+//! One view of every format, for comparing and searching: header fields, and members.
 
 use std::collections::HashMap;
-use std::io;
+use std::fmt::{self, Write};
+use std::io::{self, Read};
 
-pub use binary::{Symbol, library_paths, symbols};
+use serde::Serialize;
 
-use super::difference::{Kind, text};
-use super::expand::Codec;
-use crate::formats::archive::{Format as Archive, Span};
+use super::error::Abort;
+use super::{Codec, ExpansionBudget, Span};
 
+/// Longer names are cut short.
 const MAX_NAME: usize = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Archive(Archive),
-    Elf,
-    Pe,
-}
 
 #[derive(Default)]
 pub struct Container {
@@ -35,10 +22,21 @@ pub struct Member {
     /// Empty for the only member of a compressed file.
     pub name: String,
     pub fields: Vec<Field>,
+    /// The bytes as they are in the file, before decompression.
     pub raw: Span,
-    pub codec: Codec,
-    /// It holds machine code, where text and times appear only by chance.
+    pub compression: Compression,
+    /// Whether it is machine code, where text and times appear only by chance.
     pub code: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    Stored,
+    Deflate,
+    Zlib,
+    /// A stream that starts with a header of its own.
+    Framed(Codec),
+    Unknown,
 }
 
 pub struct Field {
@@ -47,43 +45,50 @@ pub struct Field {
     pub value: String,
 }
 
-/// Why a file cannot be read as the format that it looks like.
-type Unreadable = Box<dyn std::error::Error + Send + Sync>;
+/// What a header field holds, or what differs between two files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Timestamp,
+    Path,
+    Order,
+    ProcessId,
+    BuildId,
+    Permissions,
+    Content,
+}
 
-impl Format {
-    pub fn of(span: &Span, name: &str) -> io::Result<Option<Self>> {
-        let head = span.read(0, 512)?;
-        Ok(Archive::of_head(name.as_bytes(), &head).map(Self::Archive).or(match head.as_slice() {
-            [0x7f, b'E', b'L', b'F', ..] => Some(Self::Elf),
-            [b'M', b'Z', ..] if head.contains(&0) => Some(Self::Pe),
-            _ => None,
-        }))
-    }
+impl Kind {
+    pub const ALL: [Self; 7] = [
+        Self::Timestamp,
+        Self::Path,
+        Self::Order,
+        Self::ProcessId,
+        Self::BuildId,
+        Self::Permissions,
+        Self::Content,
+    ];
+}
 
-    pub fn is_program(self) -> bool {
-        matches!(self, Self::Elf | Self::Pe)
-    }
-
-    pub fn open(self, span: &Span) -> Result<Container, String> {
-        let opened = match self {
-            Self::Archive(Archive::Zip) => archive::zip(span),
-            Self::Archive(Archive::Tar) => archive::tar(span),
-            Self::Archive(Archive::Ar) => archive::ar(span),
-            Self::Archive(Archive::Compressed(codec)) => wrapper::compressed(span, codec),
-            Self::Archive(Archive::Pyc) => wrapper::pyc(span),
-            Self::Elf | Self::Pe => binary::open(span),
-        };
-        let container = opened.map_err(|cause| cause.to_string())?;
-        // Members that share their bytes would multiply the work without expanding anything.
-        if container.members.iter().map(|member| member.raw.len()).sum::<u64>() > span.len() {
-            return Err("its members overlap".into());
-        }
-        Ok(container)
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Timestamp => "timestamp",
+            Self::Path => "path",
+            Self::Order => "order",
+            Self::ProcessId => "process id",
+            Self::BuildId => "build id",
+            Self::Permissions => "permissions",
+            Self::Content => "content",
+        })
     }
 }
 
+/// Why a file cannot be read as the format that it looks like.
+pub type Unreadable = Box<dyn std::error::Error + Send + Sync>;
+
 impl Container {
-    /// Each member under its name and the number of earlier members with that name.
+    /// The members, each keyed by its name and by how many earlier members have that name.
     pub fn keyed(&self) -> indexmap::IndexMap<(&str, usize), &Member> {
         let mut seen = HashMap::new();
         let keyed = self.members.iter().map(|member| {
@@ -95,26 +100,51 @@ impl Container {
 }
 
 impl Member {
-    fn new(name: &[u8], raw: Span, codec: Codec, fields: Vec<Field>) -> Self {
-        Self { name: bounded_name(name), fields, raw, codec, code: false }
+    pub fn new(name: &[u8], raw: Span, compression: Compression, fields: Vec<Field>) -> Self {
+        Self { name: bounded_name(name), fields, raw, compression, code: false }
+    }
+
+    /// The decompressed bytes, or the reason why there are none. Only a failure of the machine is an error.
+    pub fn decompress(&self, budget: &ExpansionBudget) -> io::Result<Result<Span, String>> {
+        let input = || self.raw.buffered();
+        let reader: Box<dyn Read> = match self.compression {
+            Compression::Stored => return Ok(Ok(self.raw.clone())),
+            Compression::Unknown => {
+                return Ok(Err("it is encrypted, or compressed in an unknown way".into()));
+            }
+            Compression::Deflate => Box::new(flate2::bufread::DeflateDecoder::new(input())),
+            Compression::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(input())),
+            Compression::Framed(codec) => codec.decoder(input())?,
+        };
+        budget.read_all(budget.metered(reader)).map(Ok).or_else(|cause| match Abort::of(&cause) {
+            Some(Abort::Fatal(_)) => Err(cause),
+            Some(Abort::OverBudget(_)) => Ok(Err(cause.to_string())),
+            None => Ok(Err(format!("it is damaged: {cause}"))),
+        })
     }
 }
 
 impl Field {
-    fn new(name: &'static str, kind: Kind, value: impl ToString) -> Self {
+    pub const MTIME: &str = "modification time";
+
+    pub fn new(name: &'static str, kind: Kind, value: impl ToString) -> Self {
         Self { name, kind, value: value.to_string() }
     }
 
-    fn time(name: &'static str, seconds: u64) -> Self {
+    pub fn time(name: &'static str, seconds: u64) -> Self {
         Self::new(name, Kind::Timestamp, calendar(seconds))
     }
 
-    fn mode(mode: impl std::fmt::Octal) -> Self {
+    pub fn mode(mode: impl fmt::Octal) -> Self {
         Self::new("mode", Kind::Permissions, format!("{mode:04o}"))
+    }
+
+    pub fn owner(uid: Option<u64>, gid: Option<u64>) -> Option<Self> {
+        Some(Self::new("owner", Kind::Permissions, format!("{}:{}", uid?, gid?)))
     }
 }
 
-fn bounded_name(name: &[u8]) -> String {
+pub fn bounded_name(name: &[u8]) -> String {
     text(&name[..name.len().min(MAX_NAME)])
 }
 
@@ -124,7 +154,11 @@ pub fn calendar(seconds: u64) -> String {
     time.map_or_else(|| seconds.to_string(), |time| time.strftime("%F %T UTC").to_string())
 }
 
-/// The little-endian number of `len` bytes at `at`.
-pub fn number(bytes: &[u8], at: usize, len: usize) -> Option<u64> {
-    Some(bytes.get(at..at + len)?.iter().rev().fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
+/// `bytes` as text. Those that are not UTF-8 become `\xNN`, so that two different ones do not look alike.
+pub fn text(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        write!(text, "{}{}", chunk.valid(), chunk.invalid().escape_ascii()).expect("strings grow");
+    }
+    text
 }

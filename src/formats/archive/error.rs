@@ -1,48 +1,54 @@
-//! Why work on a file stopped.
+//! The limits on one file, and the ways in which work on a file stops.
 //!
-//! Everything here returns `io::Error`, since errors must pass through decompressors. A plain one
-//! is a reason to treat a file as plain bytes. One that carries a `Halt` is never taken for that, or
-//! a full disk would put an archive in the cache that was not normalised.
+//! Errors must pass through decompressors, so they are all `io::Error`s. After an ordinary one the caller
+//! treats the file as plain bytes. It must not do so after one that carries an `Abort`, or a full disk
+//! would put an archive in the cache that was not normalised.
 
 use std::fmt::Display;
 use std::io;
 
 use crate::base::Error;
 
+/// How many formats may lie inside one another; a compressed tar counts as two.
+pub const MAX_DEPTH: usize = 16;
+pub const MAX_MEMBERS: usize = 1_000_000;
+/// Limits one file's index: the names and other headers, which are held in memory.
+pub const MAX_INDEX_BYTES: u64 = 256 << 20;
+
+/// An error that ends the work on more than the file in which it was met.
 #[derive(Debug, thiserror::Error)]
-pub enum Halt {
-    /// The command fails.
+pub enum Abort {
+    /// The whole command fails.
     #[error(transparent)]
-    Fault(Error),
-    /// The limit is for the outermost file, however deep in it the limit was reached.
+    Fatal(Error),
+    /// The `ExpansionBudget` is used up. That ends the work on the outermost file.
     #[error("it expands to more than {0} bytes")]
-    Expansion(u64),
+    OverBudget(u64),
 }
 
-impl Halt {
+impl Abort {
     pub fn of(error: &io::Error) -> Option<&Self> {
         error.get_ref()?.downcast_ref()
     }
 }
 
-pub fn fault(error: Error) -> io::Error {
-    io::Error::other(Halt::Fault(error))
+pub fn fatal(error: Error) -> io::Error {
+    io::Error::other(Abort::Fatal(error))
 }
 
-/// `reason` ends the sentence "it was left as it is, because ...".
-pub fn leave<T>(reason: impl Into<String>) -> io::Result<T> {
+/// For a file that may be valid, but cannot be handled. `reason` ends "it was left as it is, because ...".
+pub fn unsupported<T>(reason: impl Into<String>) -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::Unsupported, reason.into()))
 }
 
-pub fn damaged<T>(flaw: impl Display) -> io::Result<T> {
-    Err(io::Error::new(io::ErrorKind::InvalidData, flaw.to_string()))
+pub fn damaged<T>(problem: impl Display) -> io::Result<T> {
+    Err(io::Error::new(io::ErrorKind::InvalidData, problem.to_string()))
 }
 
-/// The end of that sentence, for an error met in a file taken for `format`.
-pub fn reason(error: &io::Error, format: impl Display) -> String {
-    if error.kind() == io::ErrorKind::Unsupported || Halt::of(error).is_some() {
-        error.to_string()
-    } else {
-        format!("it is not a valid {format} file: {error}")
+pub fn check_index(members: usize, bytes: u64) -> io::Result<()> {
+    if members > MAX_MEMBERS || bytes > MAX_INDEX_BYTES {
+        let megabytes = MAX_INDEX_BYTES >> 20;
+        return unsupported(format!("it has more than {MAX_MEMBERS} members or {megabytes} MiB of headers"));
     }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! What holds for the members of every kind of archive: names, modes and neighbours.
+//! Rules that the normalisers of all formats share: for members' names, modes and order.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -20,7 +20,7 @@ const SIGNATURE_ENDINGS: [&str; 10] = [
 ];
 
 /// `mode` as it would be had the file been made under the umask 022. The owner's bits say whether
-/// it is writable and executable. Links, devices and modes with a special bit are deliberate.
+/// it is writable and executable. Links, devices and set-id or sticky modes are returned unchanged.
 pub fn without_umask(mode: u32) -> u32 {
     const SPECIAL: u32 = 0o7000;
     if mode & SPECIAL != 0 || !matches!(mode >> 12, 0 | 0o04 | 0o10) {
@@ -30,8 +30,8 @@ pub fn without_umask(mode: u32) -> u32 {
     mode & !0o077 | shared << 3 | shared
 }
 
-/// Whether a program with this mode takes its owner's or group's rights. Giving it to root would
-/// give it root's, so it keeps its owner.
+/// Whether the mode has a set-id bit. Such a program keeps its owner: if it were given to root, it
+/// would run with root's rights.
 pub fn runs_as_owner(mode: u32) -> bool {
     mode & 0o6000 != 0
 }
@@ -46,16 +46,16 @@ pub fn components(name: &[u8]) -> impl Iterator<Item = &[u8]> {
     name.split(|&byte| byte == b'/').filter(|part| !matches!(*part, b"" | b"."))
 }
 
-/// Puts a folder right before what it holds, which is when extractors expect it.
+/// Orders names so that a folder comes right before its content, where extractors expect it.
 pub fn by_path(one: &[u8], other: &[u8]) -> Ordering {
     components(one).cmp(components(other))
 }
 
-/// Whether one member is unpacked through another that is no folder, or through `..`. Then the
-/// order decides what ends up where. Takes each name with whether it is a folder.
+/// Whether a member's path leads through `..` or through a member that is not a folder. If so, the
+/// order of the members decides what ends up where. Takes each name with whether it is a folder.
 pub fn paths_interfere<'a>(members: impl Iterator<Item = (&'a [u8], bool)>) -> bool {
     let mut members: Vec<_> = members.collect();
-    // Of equal names the folders come first, so that a file is next to what claims to be inside it.
+    // Of equal names the folders come first, so that a file is next to any path that leads through it.
     members.sort_by(|one, other| by_path(one.0, other.0).then(other.1.cmp(&one.1)));
     let inside = |outer, inner| {
         let mut inner = components(inner);
@@ -66,6 +66,7 @@ pub fn paths_interfere<'a>(members: impl Iterator<Item = (&'a [u8], bool)>) -> b
 }
 
 /// The files of one archive, or the outputs of one job, with their times where those are known.
+#[derive(Default)]
 pub struct Siblings<'a>(HashMap<&'a [u8], Option<i64>>);
 
 impl<'a> Siblings<'a> {

@@ -1,39 +1,27 @@
-//! Taking apart archives, compressed files and programs that anyone may have made, within limits.
+//! Reading and rewriting archives, compressed files and compiled Python, which anyone may have made.
 //!
-//! The readers copy no content: a member is a `Span` of the file that holds it.
+//! Each format is one module that implements `Handler`, and is listed in `registry.rs`. The readers
+//! copy no content: a member is a `Span` of the file that holds it.
 
-pub mod ar;
 mod budget;
 mod codec;
-#[path = "registry.rs"]
-mod format;
-#[path = "error.rs"]
-pub mod halt;
+pub mod container;
+pub mod error;
+pub mod handler;
+pub mod members;
 mod program;
+mod registry;
 mod span;
-#[path = "tar/read.rs"]
+
+// The formats.
+mod ar;
+mod compressed;
+mod pyc;
 pub mod tar;
-#[path = "zip/read.rs"]
 pub mod zip;
 
-use std::io;
-
 pub use budget::{ExpansionBudget, Spool};
-pub use codec::Codec;
-pub use format::{Format, pyc_layout};
+pub use codec::{Codec, decompress};
 pub use program::Program;
-pub use span::{CHUNK, Span};
-
-/// Formats inside one another; a compressed tar counts as two.
-pub const MAX_DEPTH: usize = 16;
-pub const MAX_MEMBERS: usize = 1_000_000;
-/// For one file's names and other headers, which are held in memory.
-pub const MAX_INDEX_BYTES: u64 = 256 << 20;
-
-pub fn check_index(members: usize, bytes: u64) -> io::Result<()> {
-    if members > MAX_MEMBERS || bytes > MAX_INDEX_BYTES {
-        let megabytes = MAX_INDEX_BYTES >> 20;
-        return halt::leave(format!("it has more than {MAX_MEMBERS} members or {megabytes} MiB of headers"));
-    }
-    Ok(())
-}
+pub use registry::Format;
+pub use span::{CHUNK, Span, le_number};

@@ -1,17 +1,17 @@
-//! A program's bytes as the `object` crate wants them, with a limit on what it may take.
+//! An ELF or PE file as input for the `object` crate, with a limit on the memory that parsing takes.
 
 use std::cell::Cell;
 use std::ops::Range;
 
 use object::{ReadCache, ReadRef};
 
-use super::MAX_INDEX_BYTES;
+use super::error::{MAX_INDEX_BYTES, check_index};
 use super::span::{Reader, Span};
 
-/// Where the cache gives up looking for the end of a name.
+/// `ReadCache` looks this far for the end of a name.
 const LONGEST_NAME: u64 = 4096;
 
-/// What the parser reads and the names that the caller copies count together.
+/// The bytes that the parser reads and the names that the caller copies count against `MAX_INDEX_BYTES`.
 pub struct Program {
     cache: ReadCache<Reader>,
     taken: Cell<u64>,
@@ -22,9 +22,9 @@ impl Program {
         Self { cache: ReadCache::new(span.reader()), taken: Cell::new(0) }
     }
 
-    /// Fails if a read was refused, which the parser may have passed over.
+    /// Fails if the limit was reached. The parser may have ignored the read that was refused.
     pub fn check(&self) -> std::io::Result<()> {
-        super::check_index(0, self.taken.get())
+        check_index(0, self.taken.get())
     }
 
     /// Counts a name each time that it is looked up: a million symbols can share one.

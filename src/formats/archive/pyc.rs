@@ -1,21 +1,77 @@
-//! The time in the header of compiled Python.
+//! Compiled Python, whose header holds the modification time of its source.
 //!
 //! Python uses a `.pyc` only if that time is its source's. Every file in a normalised archive gets
 //! `EPOCH`, so the header gets it too.
 
 use std::io;
 
-use super::Change;
-use super::pass::Pass;
-use crate::formats::archive::halt::damaged;
-use crate::formats::archive::{Span, pyc_layout};
+use super::container::{Compression, Container, Field, Kind, Member, Unreadable};
+use super::error::damaged;
+use super::handler::{Content, Handler, Input, Pass, Visit};
+use super::{ExpansionBudget, Span, le_number};
 use crate::model::contract::EPOCH;
+use crate::model::normalized::Change;
 
 /// A time that no source has, for a file that was out of date and must stay so.
 const STALE: u32 = 0;
 
-/// `a/b.py`, for `a/b.pyc` and for `a/__pycache__/b.cpython-312.pyc`.
-pub fn source_of(name: &[u8]) -> Vec<u8> {
+pub struct Pyc;
+
+impl Handler for Pyc {
+    fn recognizes(&self, name: &[u8], head: &[u8]) -> bool {
+        (name.ends_with(b".pyc") || name.ends_with(b".pyo")) && layout(head).is_some()
+    }
+
+    fn describe(&self, input: &Span) -> Result<Container, Unreadable> {
+        let head = input.read(0, 16)?;
+        let word = |at| le_number(&head, at, 4).ok_or("its header is cut short");
+        let magic = word(0)? & 0xffff;
+        let (time_at, len) = layout(&head).ok_or("its version is unknown")?;
+        let time_at = time_at as usize;
+        let mut fields = vec![Field::new("Python's magic number", Kind::Content, magic)];
+        if len == 16 && word(4)? & 1 == 1 {
+            fields.push(Field::new("hash of the source", Kind::Content, hex::encode(&head[8..])));
+        } else {
+            fields.push(Field::time("modification time of the source", word(time_at)?));
+            if len > 8 {
+                fields.push(Field::new("size of the source", Kind::Content, word(time_at + 4)?));
+            }
+        }
+        let code = Member::new(b"", input.clipped(len, u64::MAX), Compression::Stored, Vec::new());
+        Ok(Container { fields, members: vec![code] })
+    }
+
+    fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {
+        let input = file.content;
+        let Some((at, code)) = layout(&input.bytes(0, 4)?) else { return damaged("its version is unknown") };
+        let header = input.bytes(0, code + 1)?;
+        // `c` starts a code object. Its top bit only marks an object that is referred to later.
+        if header[code as usize] & 0x7f != b'c' {
+            return damaged("it holds no code");
+        }
+        let holds_hash = at == 8 && header[4..8] != [0; 4];
+        if holds_hash {
+            return Ok(input.clone());
+        }
+        let time = u32::from_le_bytes(header[at as usize..][..4].try_into().expect("it is four bytes"));
+        // Zip keeps only even seconds, and Python's zip importer allows for that.
+        let source_time = file.siblings.time_of(&source_of(file.name));
+        let stale = source_time.is_some_and(|source| source.abs_diff(time.into()) > 1);
+        let wanted = if stale { STALE } else { EPOCH as u32 };
+        if time == wanted {
+            return Ok(input.clone());
+        }
+        pass.note(Change::Times, true);
+        pass.budget().patched(input, &[(at, wanted.to_le_bytes().to_vec())])
+    }
+
+    fn search(&self, input: &Span, _: &ExpansionBudget, visit: &mut Visit) -> io::Result<()> {
+        visit(Content::Raw(input))
+    }
+}
+
+/// The source's name: `a/b.py` for `a/b.pyc` and for `a/__pycache__/b.cpython-312.pyc`.
+fn source_of(name: &[u8]) -> Vec<u8> {
     let (folder, file) = name.split_at(memchr::memrchr(b'/', name).map_or(0, |slash| slash + 1));
     match folder.strip_suffix(b"__pycache__/") {
         Some(parent) => [parent, &file[..memchr::memchr(b'.', file).unwrap_or(0)], b".py"].concat(),
@@ -23,24 +79,14 @@ pub fn source_of(name: &[u8]) -> Vec<u8> {
     }
 }
 
-pub fn normalize(pass: &mut Pass, input: &Span, source_time: Option<i64>) -> io::Result<Span> {
-    let Some((at, code)) = pyc_layout(&input.bytes(0, 4)?) else { return damaged("its version is unknown") };
-    let header = input.bytes(0, code + 1)?;
-    // The top bit marks an object that is referred to later.
-    if header[code as usize] & 0x7f != b'c' {
-        return damaged("it holds no code");
+/// The offsets of the time and of the code, which depend on Python's version.
+fn layout(head: &[u8]) -> Option<(u64, u64)> {
+    let &[low, high, b'\r', b'\n', ..] = head else { return None };
+    // 3.3 added the source's size, and 3.7 a word of flags.
+    match u16::from_le_bytes([low, high]) {
+        62011..=62211 | 3000..3210 => Some((4, 8)),
+        3210..3392 => Some((4, 12)),
+        3392..4000 => Some((8, 16)),
+        _ => None,
     }
-    let holds_hash = at == 8 && header[4..8] != [0; 4];
-    if holds_hash {
-        return Ok(input.clone());
-    }
-    let time = u32::from_le_bytes(header[at as usize..][..4].try_into().expect("it is four bytes"));
-    // Zip keeps only even seconds, and Python's zip importer allows for that.
-    let stale = source_time.is_some_and(|source| source.abs_diff(time.into()) > 1);
-    let wanted = if stale { STALE } else { EPOCH as u32 };
-    if time == wanted {
-        return Ok(input.clone());
-    }
-    pass.note(Change::Times, true);
-    pass.room.patched(input, &[(at, wanted.to_le_bytes().to_vec())])
 }

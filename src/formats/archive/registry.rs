@@ -1,49 +1,54 @@
-//! Telling what a file is from a few of its bytes.
+//! The list of formats, and telling which of them a file has.
 
-use std::fmt;
 use std::io::{self, Read};
 
-use super::codec::Codec;
-use super::span::Span;
-use super::{tar, zip};
+use super::handler::Handler;
+use super::{Codec, Span, ar, pyc, tar, zip};
 
-/// Enough for a tar header.
+/// The first that recognises a file has it. Tar leads, since it starts with a name, which can be anything.
+///
+/// Rewriting a format that was left alone before changes the bytes of outputs, so it needs a new
+/// `contract::Versions::normalize`.
+const FORMATS: &[Format] = &[
+    Format { name: "tar", extensions: &["tar"], handler: &tar::Tar },
+    Format { name: "zip", extensions: &["zip", "whl", "jar", "war", "egg", "pyz"], handler: &zip::Zip },
+    Format { name: "gz", extensions: &["gz", "tgz"], handler: &Codec::Gzip },
+    Format { name: "bz2", extensions: &["bz2"], handler: &Codec::Bzip2 },
+    Format { name: "xz", extensions: &["xz"], handler: &Codec::Xz },
+    Format { name: "zst", extensions: &["zst"], handler: &Codec::Zstd },
+    // Not `a`: such a file may be a linker script.
+    Format { name: "ar", extensions: &["deb"], handler: &ar::Ar },
+    Format { name: "pyc", extensions: &["pyc"], handler: &pyc::Pyc },
+];
+
+/// How many bytes are read to recognise a format: enough for a tar header.
 const HEAD: u64 = 512;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Zip,
-    Tar,
-    Ar,
-    Pyc,
-    Compressed(Codec),
+#[derive(Clone, Copy)]
+pub struct Format {
+    /// What reports and notices call it.
+    pub name: &'static str,
+    /// An output with one of these extensions gets a notice if its bytes are of no known format.
+    extensions: &'static [&'static str],
+    pub handler: &'static dyn Handler,
+}
+
+impl PartialEq for Format {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
 }
 
 impl Format {
     pub fn of_head(name: &[u8], head: &[u8]) -> Option<Self> {
-        // First, because a tar starts with a file name, which can be anything.
-        if tar::is_header(head) {
-            return Some(Self::Tar);
-        }
-        Some(match head {
-            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Self::Zip,
-            [0x1f, 0x8b, 8, ..] => Self::Compressed(Codec::Gzip),
-            [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, 0x41 | 0x72, ..] => Self::Compressed(Codec::Bzip2),
-            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Self::Compressed(Codec::Xz),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => Self::Compressed(Codec::Zstd),
-            _ if head.starts_with(b"!<arch>\n") || head.starts_with(b"!<thin>\n") => Self::Ar,
-            _ if is_pyc(name, head) => Self::Pyc,
-            _ => return None,
-        })
+        FORMATS.iter().copied().find(|format| format.handler.recognizes(name, head))
     }
 
-    /// Also finds a zip behind a script or a program.
+    /// Like `of_head`, but also finds a zip that is appended to a script or a program.
     pub fn of(name: &[u8], content: &Span) -> io::Result<Option<Self>> {
-        let head = content.read(0, HEAD)?;
+        let (head, zip) = (content.read(0, HEAD)?, Self::of_extension(b".zip"));
         Ok(match Self::of_head(name, &head) {
-            None if zip::follows_prefix(&head, content, Self::promised_by(name) == Some(Self::Zip))? => {
-                Some(Self::Zip)
-            }
+            None if zip::follows_prefix(&head, content, Self::of_extension(name) == zip)? => zip,
             found => found,
         })
     }
@@ -55,49 +60,9 @@ impl Format {
         Ok((Self::of_head(name, &head), io::Cursor::new(head).chain(stream)))
     }
 
-    /// What the end of a name says that a file is. `.a` says nothing: it may be a linker script.
-    pub fn promised_by(name: &[u8]) -> Option<Self> {
-        Some(match name.rsplit(|&byte| byte == b'.').next().filter(|last| last.len() < name.len())? {
-            b"zip" | b"whl" | b"jar" | b"war" | b"egg" | b"pyz" => Self::Zip,
-            b"tar" => Self::Tar,
-            b"deb" => Self::Ar,
-            b"pyc" => Self::Pyc,
-            b"gz" | b"tgz" => Self::Compressed(Codec::Gzip),
-            b"bz2" => Self::Compressed(Codec::Bzip2),
-            b"xz" => Self::Compressed(Codec::Xz),
-            b"zst" => Self::Compressed(Codec::Zstd),
-            _ => return None,
-        })
+    /// The format that a file of this name should have.
+    pub fn of_extension(name: &[u8]) -> Option<Self> {
+        let extension = str::from_utf8(&name[memchr::memrchr(b'.', name)? + 1..]).ok()?;
+        FORMATS.iter().copied().find(|format| format.extensions.contains(&extension))
     }
-}
-
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Zip => "zip",
-            Self::Tar => "tar",
-            Self::Ar => "ar",
-            Self::Pyc => "pyc",
-            Self::Compressed(Codec::Gzip) => "gz",
-            Self::Compressed(Codec::Bzip2) => "bz2",
-            Self::Compressed(Codec::Xz) => "xz",
-            Self::Compressed(Codec::Zstd) => "zst",
-        })
-    }
-}
-
-/// Where the time is in compiled Python, and where the code starts.
-pub fn pyc_layout(head: &[u8]) -> Option<(u64, u64)> {
-    let &[low, high, b'\r', b'\n', ..] = head else { return None };
-    // 3.3 added the source's size, and 3.7 a word of flags.
-    match u16::from_le_bytes([low, high]) {
-        62011..=62211 | 3000..3210 => Some((4, 8)),
-        3210..3392 => Some((4, 12)),
-        3392..4000 => Some((8, 16)),
-        _ => None,
-    }
-}
-
-fn is_pyc(name: &[u8], head: &[u8]) -> bool {
-    (name.ends_with(b".pyc") || name.ends_with(b".pyo")) && pyc_layout(head).is_some()
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use tempfile::NamedTempFile;
 
-use super::halt::{damaged, fault};
+use super::error::{damaged, fatal};
 use crate::base::{Blob, IoContext};
 use crate::store::Store;
 
@@ -32,7 +32,7 @@ pub struct Span {
 
 impl Span {
     pub fn open(path: &Path) -> io::Result<Self> {
-        // Asked first, since opening a pipe can wait for ever.
+        // Checked before opening, since opening a pipe can wait for ever.
         if !path.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
@@ -46,7 +46,7 @@ impl Span {
 
     pub fn of_blob(store: &Store, blob: Blob) -> io::Result<Self> {
         let path = store.blob_path(blob.digest);
-        let file = File::open(&path).cannot("read", &path).map_err(fault)?;
+        let file = File::open(&path).cannot("read", &path).map_err(fatal)?;
         Ok(Self { backing: Arc::new(Backing::Stored(file, path)), start: 0, len: blob.size })
     }
 
@@ -62,7 +62,7 @@ impl Span {
         self.len
     }
 
-    /// As much of the `len` bytes at `start` as there is.
+    /// The `len` bytes at `start`, or as many of them as exist.
     #[must_use]
     pub fn clipped(&self, start: u64, len: u64) -> Self {
         let start = start.min(self.len);
@@ -80,12 +80,12 @@ impl Span {
         self.slice(start, self.len.saturating_sub(start))
     }
 
-    /// The caller bounds `len`.
+    /// Reads exactly `len` bytes into memory, so the caller must limit `len`.
     pub fn bytes(&self, start: u64, len: u64) -> io::Result<Vec<u8>> {
         self.slice(start, len)?.read(0, len)
     }
 
-    /// Reads what `clipped` would name.
+    /// Reads the `len` bytes at `start`, or as many of them as exist.
     pub fn read(&self, start: u64, len: u64) -> io::Result<Vec<u8>> {
         let part = self.clipped(start, len);
         let mut bytes = vec![0; part.len as usize];
@@ -124,18 +124,18 @@ impl Span {
     }
 
     /// Whether both are views of the very same bytes, which takes no reading.
-    pub fn is(&self, other: &Self) -> bool {
+    pub fn is_same_view(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.backing, &other.backing) && (self.start, self.len) == (other.start, other.len)
     }
 
-    /// Stores the result of a spool, which the caller hashed to `blob`.
+    /// Puts a span that a `Spool` made into the store. `blob` is its digest and size.
     pub fn store(self, store: &Store, blob: Blob) -> io::Result<()> {
         match Arc::into_inner(self.backing) {
             Some(Backing::Temporary(file)) => store.adopt(file.into_temp_path(), blob.digest),
             Some(Backing::Memory(bytes)) => store.put_bytes(&bytes).map(drop),
             _ => unreachable!("a rewritten file is a whole spool that nothing else views"),
         }
-        .map_err(fault)
+        .map_err(fatal)
     }
 
     pub fn same(&self, other: &Self) -> io::Result<bool> {
@@ -155,13 +155,13 @@ impl Span {
         Ok(end)
     }
 
-    /// What is left of each without the beginning and the end that they share.
-    pub fn unshared(&self, other: &Self) -> io::Result<[Range<u64>; 2]> {
+    /// The range of each span that lies between their common prefix and their common suffix.
+    pub fn differing_ranges(&self, other: &Self) -> io::Result<[Range<u64>; 2]> {
         let start = self.mismatch(other, 0)?;
-        let room = self.len.min(other.len) - start;
+        let shortest_rest = self.len.min(other.len) - start;
         let mut tail = 0;
-        while tail < room {
-            let len = BLOCK.min(room - tail);
+        while tail < shortest_rest {
+            let len = BLOCK.min(shortest_rest - tail);
             let (a, b) = (self.read(self.len - tail - len, len)?, other.read(other.len - tail - len, len)?);
             if a != b {
                 tail += a.iter().rev().zip(b.iter().rev()).take_while(|(a, b)| a == b).count() as u64;
@@ -186,14 +186,12 @@ impl Read for Reader {
             return Ok(0);
         }
         let (buffer, at) = (&mut buffer[..count], self.span.start + self.position);
+        let mut read =
+            |file: &File, path: &Path| file.read_exact_at(buffer, at).cannot("read", path).map_err(fatal);
         match &*self.span.backing {
             Backing::Memory(bytes) => buffer.copy_from_slice(&bytes[at as usize..][..count]),
-            Backing::Stored(file, path) => {
-                file.read_exact_at(buffer, at).cannot("read", path).map_err(fault)?;
-            }
-            Backing::Temporary(file) => {
-                file.as_file().read_exact_at(buffer, at).cannot("read", file.path()).map_err(fault)?;
-            }
+            Backing::Stored(file, path) => read(file, path)?,
+            Backing::Temporary(file) => read(file.as_file(), file.path())?,
         }
         self.position += count as u64;
         Ok(count)
@@ -209,4 +207,9 @@ impl Seek for Reader {
         };
         Ok(self.position)
     }
+}
+
+/// The little-endian number of `len` bytes at `at`.
+pub fn le_number(bytes: &[u8], at: usize, len: usize) -> Option<u64> {
+    Some(bytes.get(at..at + len)?.iter().rev().fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
 }

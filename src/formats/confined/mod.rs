@@ -1,27 +1,43 @@
 //! A folder in which every path, and every symlink on the way, resolves as if the folder were `/`.
 //!
-//! What makes a file, folder or link also makes its missing parents, replaces whatever had its
-//! name without following it, and gives exactly the mode asked for, whatever the umask.
+//! Each method that makes a file, folder or link also makes the missing parents, replaces whatever had
+//! that name without following it, and sets exactly the mode asked for, whatever the umask.
 
-mod decompress;
-mod resolve;
 #[cfg(test)]
 mod tests;
 mod unpack;
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
 
-pub use decompress::decompress;
-use resolve::{Folder, Missing};
 use rustix::fs::{self as sys, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
-pub use unpack::Watcher;
+pub use unpack::UnpackHooks as Watcher;
 
+pub use super::archive::decompress;
 use crate::base::{IoContext, Result, remove_tree};
+
+/// How many symlinks one path may lead through: as many as in Linux.
+const MAX_SYMLINKS: u32 = 40;
+const MAX_PATH_BYTES: usize = 3072;
+const MAX_DEPTH: usize = 256;
+const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+struct Folder {
+    fd: OwnedFd,
+    /// The folder's path from the root, with no symlink in it.
+    real: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Missing {
+    Create,
+    Fail,
+}
 
 pub struct Confined {
     root: OwnedFd,
@@ -70,17 +86,17 @@ impl Confined {
 
     /// A folder that is already at `path` keeps its content.
     pub fn create_dir(&self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
-        self.in_parent(path.as_ref(), |folder, name| self.dir_in(folder, name, mode))
+        self.in_parent(path.as_ref(), |folder, name| self.create_dir_in(folder, name, mode))
     }
 
     /// An empty file, open for writing.
     pub fn create_file(&self, path: impl AsRef<Path>, mode: u32) -> Result<File> {
-        self.in_parent(path.as_ref(), |folder, name| self.file_in(folder, name, mode))
+        self.in_parent(path.as_ref(), |folder, name| self.create_file_in(folder, name, mode))
     }
 
     pub fn write(&self, path: impl AsRef<Path>, bytes: impl AsRef<[u8]>, mode: u32) -> Result<()> {
         self.in_parent(path.as_ref(), |folder, name| {
-            self.file_in(folder, name, mode)?.write_all(bytes.as_ref())
+            self.create_file_in(folder, name, mode)?.write_all(bytes.as_ref())
         })
     }
 
@@ -95,7 +111,7 @@ impl Confined {
         self.in_parent(path.as_ref(), |folder, name| self.link_in(folder, name, from, existing.as_ref()))
     }
 
-    /// Removes a file, a symlink or a whole folder. Nothing there is no error.
+    /// Removes a file, a symlink or a whole folder. It is not an error if nothing is there.
     pub fn remove(&self, path: impl AsRef<Path>) -> Result<()> {
         let remove = || {
             let (parent, name) = split(path.as_ref())?;
@@ -116,18 +132,18 @@ impl Confined {
         made.or_else(|cause| Err(cause).cannot("create", self.shown(path)))
     }
 
-    fn dir_in(&self, folder: &Folder, name: &OsStr, mode: u32) -> io::Result<()> {
-        if kind(&folder.fd, name) != Ok(FileType::Directory) {
+    fn create_dir_in(&self, folder: &Folder, name: &OsStr, mode: u32) -> io::Result<()> {
+        if file_type(&folder.fd, name) != Ok(FileType::Directory) {
             self.replacing(folder, name, || match sys::mkdirat(&folder.fd, name, Mode::RWXU) {
                 // Another thread made it.
-                Err(Errno::EXIST) if kind(&folder.fd, name) == Ok(FileType::Directory) => Ok(()),
+                Err(Errno::EXIST) if file_type(&folder.fd, name) == Ok(FileType::Directory) => Ok(()),
                 made => made,
             })?;
         }
         Ok(sys::chmodat(&folder.fd, name, Mode::from_raw_mode(mode as _), AtFlags::empty())?)
     }
 
-    fn file_in(&self, folder: &Folder, name: &OsStr, mode: u32) -> io::Result<File> {
+    fn create_file_in(&self, folder: &Folder, name: &OsStr, mode: u32) -> io::Result<File> {
         // Never truncates in place: the old file may have other names.
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = self.replacing(folder, name, || sys::openat(&folder.fd, name, flags, Mode::RUSR))?;
@@ -139,11 +155,12 @@ impl Confined {
         let (old_parent, old_name) = split(existing)?;
         let old = from.folder(old_parent, Missing::Fail)?;
         if (&from.path, &old.real, old_name) == (&self.path, &folder.real, name) {
-            return Ok(kind(&folder.fd, name).map(drop)?);
+            return Ok(file_type(&folder.fd, name).map(drop)?);
         }
         self.replacing(folder, name, || sys::linkat(&old.fd, old_name, &folder.fd, name, AtFlags::empty()))
     }
 
+    /// Runs `make`. If `name` is taken, removes what has it and runs `make` again.
     fn replacing<T>(
         &self,
         folder: &Folder,
@@ -159,12 +176,94 @@ impl Confined {
     fn remove_in(&self, folder: &Folder, name: &OsStr) -> io::Result<()> {
         remove_tree(&self.path.join(&folder.real).join(name))
     }
+
+    fn folder(&self, path: &Path, missing: Missing) -> Result<Folder, Errno> {
+        #[cfg(target_os = "linux")]
+        if let Some(folder) = self.plain_folder(path) {
+            return Ok(folder);
+        }
+        match self.walk(path, missing)? {
+            (folder, None) => Ok(folder),
+            (_, Some(_)) => Err(Errno::NOTDIR),
+        }
+    }
+
+    /// The folder that `path` leads to or, for any other kind of file, its folder and its name.
+    fn follow(&self, path: &Path) -> Result<(Folder, Option<OsString>), Errno> {
+        self.walk(path, Missing::Fail)
+    }
+
+    /// The fast path: one system call opens an existing folder with no symlink on the way. The kernel
+    /// can neither make what is missing nor say where a symlink led, so the rest is left to `walk`.
+    #[cfg(target_os = "linux")]
+    fn plain_folder(&self, path: &Path) -> Option<Folder> {
+        let path = path.strip_prefix("/").unwrap_or(path);
+        let plain = path.components().all(|part| matches!(part, Component::Normal(_)));
+        let how = sys::ResolveFlags::IN_ROOT | sys::ResolveFlags::NO_SYMLINKS;
+        let fd = plain.then(|| sys::openat2(&self.root, path, FOLDER, Mode::empty(), how))?.ok()?;
+        Some(Folder { fd, real: path.components().collect() })
+    }
+
+    fn walk(&self, path: &Path, missing: Missing) -> Result<(Folder, Option<OsString>), Errno> {
+        let top = || Ok(Folder { fd: rustix::io::fcntl_dupfd_cloexec(&self.root, 0)?, real: PathBuf::new() });
+        let (mut here, mut symlinks) = (top()?, 0);
+        let mut ahead: Vec<OsString> = reversed_names(path).collect();
+        while let Some(name) = ahead.pop() {
+            if name == ".." {
+                if here.real.pop() {
+                    here.fd = sys::openat(&here.fd, "..", FOLDER, Mode::empty())?;
+                }
+                continue;
+            }
+            match file_type(&here.fd, &name) {
+                Ok(FileType::Directory) => {}
+                Ok(FileType::Symlink) => {
+                    symlinks += 1;
+                    if symlinks > MAX_SYMLINKS {
+                        return Err(Errno::LOOP);
+                    }
+                    let target = sys::readlinkat(&here.fd, &name, Vec::new())?;
+                    let target = Path::new(OsStr::from_bytes(target.as_bytes()));
+                    if target.has_root() {
+                        here = top()?;
+                    }
+                    ahead.extend(reversed_names(target));
+                    continue;
+                }
+                Ok(_) if ahead.is_empty() => return Ok((here, Some(name))),
+                Ok(_) => return Err(Errno::NOTDIR),
+                Err(Errno::NOENT) if missing == Missing::Create => {
+                    if is_too_long(&here.real) {
+                        return Err(Errno::NAMETOOLONG);
+                    }
+                    let mode = Mode::from_raw_mode(0o755);
+                    match sys::mkdirat(&here.fd, &name, mode) {
+                        Err(Errno::EXIST) => {}
+                        made => made.and_then(|()| sys::chmodat(&here.fd, &name, mode, AtFlags::empty()))?,
+                    }
+                }
+                Err(cause) => return Err(cause),
+            }
+            here.fd = sys::openat(&here.fd, &name, FOLDER, Mode::empty())?;
+            here.real.push(name);
+        }
+        Ok((here, None))
+    }
 }
 
 fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
     path.parent().zip(path.file_name()).ok_or_else(|| io::Error::other("the path names no file"))
 }
 
-fn kind(folder: impl AsFd, name: &OsStr) -> Result<FileType, Errno> {
+fn file_type(folder: impl AsFd, name: &OsStr) -> Result<FileType, Errno> {
     Ok(FileType::from_raw_mode(sys::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode))
+}
+
+fn is_too_long(path: &Path) -> bool {
+    path.as_os_str().len() > MAX_PATH_BYTES || path.iter().count() > MAX_DEPTH
+}
+
+fn reversed_names(path: &Path) -> impl Iterator<Item = OsString> {
+    let steps = path.components().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
+    steps.rev().map(|part| part.as_os_str().to_owned())
 }

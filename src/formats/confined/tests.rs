@@ -1,4 +1,4 @@
-//! Archives, sound and unsound, unpacked beside a file that must stay as it is.
+//! Valid and hostile archives, unpacked next to a file outside the folder that must not change.
 
 use std::fs;
 use std::io::{self, Read, Write};
@@ -9,7 +9,8 @@ use proptest::test_runner::{Config, RngSeed};
 use tar::EntryType;
 
 use super::{Confined, decompress};
-use crate::base::Fault;
+use crate::formats::archive::Codec;
+use crate::formats::mutate::{compress, tar_header};
 
 fn folder() -> (tempfile::TempDir, Confined) {
     let temp = tempfile::tempdir().unwrap();
@@ -19,19 +20,8 @@ fn folder() -> (tempfile::TempDir, Confined) {
     (temp, root)
 }
 
-fn header(kind: EntryType, path: &str, target: &str, size: u64) -> Vec<u8> {
-    let mut header = tar::Header::new_gnu();
-    header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
-    header.set_link_name_literal(target).unwrap();
-    header.set_entry_type(kind);
-    header.set_mode(0o750);
-    header.set_size(size);
-    header.set_cksum();
-    header.as_bytes().to_vec()
-}
-
 fn one_file() -> Vec<u8> {
-    [header(EntryType::Regular, "d/f", "", 512), vec![b'x'; 512]].concat()
+    [tar_header(EntryType::Regular, "d/f", "", 512), vec![b'x'; 512]].concat()
 }
 
 #[test]
@@ -59,16 +49,8 @@ fn replacing_a_file_leaves_its_other_names_alone() {
 
 #[test]
 fn each_compression_is_undone_and_its_damage_noticed() {
-    let tar = one_file();
-    let encoders: [Box<dyn Read>; 4] = [
-        Box::new(flate2::read::GzEncoder::new(&tar[..], flate2::Compression::fast())),
-        Box::new(zstd::stream::read::Encoder::new(&tar[..], 1).unwrap()),
-        Box::new(liblzma::read::XzEncoder::new(&tar[..], 1)),
-        Box::new(bzip2::read::BzEncoder::new(&tar[..], bzip2::Compression::fast())),
-    ];
-    for mut encoder in encoders {
-        let (mut packed, (_temp, root)) = (Vec::new(), folder());
-        encoder.read_to_end(&mut packed).unwrap();
+    for codec in [Codec::Gzip, Codec::Zstd, Codec::Xz, Codec::Bzip2] {
+        let (packed, (_temp, root)) = (compress(codec, 1, &one_file()), folder());
         root.unpack(decompress(&packed[..]).unwrap()).unwrap();
         assert_eq!(root.open_file("d/f").unwrap().metadata().unwrap().len(), 512);
         assert!(root.unpack(decompress(&packed[..packed.len() - 2]).unwrap()).is_err());
@@ -79,19 +61,19 @@ fn each_compression_is_undone_and_its_damage_noticed() {
 #[test]
 fn what_is_past_a_limit_is_refused_unread() {
     let long = |name: String| {
-        let mut bytes = header(EntryType::GNULongName, "long", "", name.len() as u64);
+        let mut bytes = tar_header(EntryType::GNULongName, "long", "", name.len() as u64);
         bytes.write_all(name.as_bytes()).unwrap();
         bytes.resize(bytes.len().next_multiple_of(512), 0);
         [bytes, one_file()].concat()
     };
     for (start, complaint) in [
-        (header(EntryType::XHeader, "pax", "", 1 << 40), "limit of 1 MiB"),
-        (header(EntryType::Regular, "huge", "", 1 << 40), "256 GiB"),
+        (tar_header(EntryType::XHeader, "pax", "", 1 << 40), "limit of 1 MiB"),
+        (tar_header(EntryType::Regular, "huge", "", 1 << 40), "256 GiB"),
         (long("d/".repeat(300)), "256 folders"),
         (long("x".repeat(4000)), "3072 bytes"),
     ] {
         let error = folder().1.unpack(start.chain(io::repeat(b'x'))).unwrap_err();
-        assert!(error.fault == Fault::Input && error.message.contains(complaint), "{error}");
+        assert!(error.exit_code() == 2 && error.message.contains(complaint), "{error}");
     }
 }
 
@@ -116,12 +98,12 @@ proptest! {
         let kinds = [EntryType::Regular, EntryType::Directory, EntryType::Symlink, EntryType::Link];
         let headers: Vec<Vec<u8>> = entries
             .iter()
-            .map(|(kind, path, target)| header(kinds[*kind], path, &target.replace("TEMP", temp.path().to_str().unwrap()), 0))
+            .map(|(kind, path, target)| tar_header(kinds[*kind], path, &target.replace("TEMP", temp.path().to_str().unwrap()), 0))
             .collect();
-        // From every entry on, since an archive stops at its first bad one.
+        // Start from each entry in turn, since unpacking stops at the first bad one.
         for start in 0..headers.len() {
             if let Err(error) = root.unpack(&headers[start..].concat()[..]) {
-                prop_assert_eq!(error.fault, Fault::Input, "{}", error);
+                prop_assert_eq!(error.exit_code(), 2, "{}", error);
             }
         }
         prop_assert_eq!(state(), before);

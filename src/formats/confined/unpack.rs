@@ -8,19 +8,19 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{self as sys, AtFlags, Timespec, Timestamps};
+use rustix::io::Errno;
 use tar::{Entry, EntryType};
 
-use super::resolve::{Folder, MAX_DEPTH, MAX_PATH_BYTES, Missing, is_too_long};
-use super::{Confined, split};
+use super::{Confined, Folder, MAX_DEPTH, MAX_PATH_BYTES, Missing, is_too_long, split};
 use crate::base::{Error, IoContext, Result};
 
 const MAX_ENTRIES: u64 = 5_000_000;
 const MAX_BYTES: u64 = 256 << 30;
-/// For one entry's long names and extended attributes, which the tar reader holds in memory.
+/// The limit for one entry's long names and extended attributes, which the tar reader holds in memory.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
-/// Follows an archive as it is unpacked.
-pub trait Watcher {
+/// Lets a caller skip entries while an archive is unpacked, and learn where the others went.
+pub trait UnpackHooks {
     /// Whether to unpack the entry that the archive calls `path`.
     fn admit(&mut self, _path: &Path) -> Result<bool> {
         Ok(true)
@@ -30,7 +30,7 @@ pub trait Watcher {
     fn made(&mut self, _real: &Path) {}
 }
 
-impl Watcher for () {}
+impl UnpackHooks for () {}
 
 impl Confined {
     /// Unpacks an uncompressed tar stream (see `decompress`), and reads it to its end.
@@ -42,9 +42,9 @@ impl Confined {
         self.unpack_with(tar, &mut ())
     }
 
-    pub fn unpack_with(&self, tar: impl Read, watcher: &mut impl Watcher) -> Result<()> {
-        let allowance = Cell::new(MAX_HEADER_BYTES);
-        let reader = Metered { inner: BufReader::with_capacity(128 << 10, tar), allowance: &allowance };
+    pub fn unpack_with(&self, tar: impl Read, hooks: &mut impl UnpackHooks) -> Result<()> {
+        let bytes_left = Cell::new(MAX_HEADER_BYTES);
+        let reader = Limited { inner: BufReader::with_capacity(128 << 10, tar), bytes_left: &bytes_left };
         let mut archive = tar::Archive::new(reader);
         let mut writer =
             Writer { root: self, parent: None, dropped: HashSet::new(), buffer: vec![0; 256 << 10] };
@@ -55,15 +55,15 @@ impl Confined {
             if count > MAX_ENTRIES || bytes > MAX_BYTES {
                 return Err(Error::input("the archive is past the limit of 5,000,000 entries or 256 GiB"));
             }
-            allowance.set(u64::MAX);
+            bytes_left.set(u64::MAX);
             if !entry.header().entry_type().is_pax_global_extensions() {
-                let path = inside(&entry.path().map_err(damaged)?)?;
-                if path.file_name().is_some() && watcher.admit(&path)? {
-                    watcher.made(&writer.write(&path, &mut entry)?);
+                let path = relative_path(&entry.path().map_err(damaged)?)?;
+                if path.file_name().is_some() && hooks.admit(&path)? {
+                    hooks.made(&writer.write(&path, &mut entry)?);
                 }
             }
             io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;
-            allowance.set(MAX_HEADER_BYTES);
+            bytes_left.set(MAX_HEADER_BYTES);
         }
         // A decompressor checks its checksum only at the end.
         let mut rest = archive.into_inner().inner.take(MAX_BYTES);
@@ -73,7 +73,8 @@ impl Confined {
 
 struct Writer<'a> {
     root: &'a Confined,
-    /// The last entry's folder, if no symlink led to it: nothing made in it can then change where its path leads.
+    /// The last entry's folder. It is reused only if no symlink led to it, since then no entry made in it
+    /// can have changed where its path leads.
     parent: Option<Folder>,
     /// The devices and FIFOs so far, whose hard links are dropped with them.
     dropped: HashSet<PathBuf>,
@@ -85,11 +86,14 @@ impl Writer<'_> {
         let (parent, name) = split(path).map_err(damaged)?;
         let folder = match self.parent.take() {
             Some(folder) if folder.real == parent => folder,
-            _ => self.root.folder(parent, Missing::Create).map_err(|cause| refused(path, cause.into()))?,
+            _ => self
+                .root
+                .folder(parent, Missing::Create)
+                .map_err(|cause| cannot_unpack(path, cause.into()))?,
         };
         let real = folder.real.join(name);
         if folder.real != parent && is_too_long(&real) {
-            return Err(refused(path, rustix::io::Errno::NAMETOOLONG.into()));
+            return Err(cannot_unpack(path, Errno::NAMETOOLONG.into()));
         }
         self.write_in(&folder, name, path, entry)?;
         self.parent = Some(folder);
@@ -103,7 +107,7 @@ impl Writer<'_> {
         path: &Path,
         entry: &mut Entry<'_, impl Read>,
     ) -> Result<()> {
-        let (root, failed) = (self.root, |cause| refused(path, cause));
+        let (root, failed) = (self.root, |cause| cannot_unpack(path, cause));
         let target = entry.link_name().map_err(damaged)?.unwrap_or_default().into_owned();
         let mode = entry.header().mode().map_err(damaged)?;
         let seconds = entry.header().mtime().ok().and_then(|time| time.try_into().ok()).unwrap_or(0);
@@ -112,28 +116,28 @@ impl Writer<'_> {
         let kind = match entry.header().entry_type() {
             // Before POSIX, only the slash marked a folder.
             EntryType::Regular if entry.path_bytes().ends_with(b"/") => EntryType::Directory,
-            EntryType::Link if self.dropped.contains(&inside(&target)?) => EntryType::Fifo,
+            EntryType::Link if self.dropped.contains(&relative_path(&target)?) => EntryType::Fifo,
             kind => kind,
         };
         self.dropped.remove(path);
         match kind {
-            EntryType::Directory => root.dir_in(folder, name, mode & 0o1777 | 0o700).map_err(failed),
+            EntryType::Directory => root.create_dir_in(folder, name, mode & 0o1777 | 0o700).map_err(failed),
             EntryType::Symlink => root
                 .replacing(folder, name, || sys::symlinkat(&target, &folder.fd, name))
                 .and_then(|()| Ok(sys::utimensat(&folder.fd, name, &times, AtFlags::SYMLINK_NOFOLLOW)?))
                 .map_err(failed),
-            EntryType::Link if inside(&target)?.file_name().is_none() => {
+            EntryType::Link if relative_path(&target)?.file_name().is_none() => {
                 Err(Error::input(format!("the hard link {path:?} in the archive names no file")))
             }
             EntryType::Link => root
-                .link_in(folder, name, root, &inside(&target)?)
+                .link_in(folder, name, root, &relative_path(&target)?)
                 .map_err(|cause| failed(cause).within(format_args!("hard link to {target:?}"))),
             EntryType::Char | EntryType::Block | EntryType::Fifo => {
                 self.dropped.insert(path.to_owned());
                 root.remove_in(folder, name).map_err(failed)
             }
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse if !is_pax_sparse(entry) => {
-                let file = root.file_in(folder, name, mode & 0o777 | 0o400).map_err(failed)?;
+                let file = root.create_file_in(folder, name, mode & 0o777 | 0o400).map_err(failed)?;
                 self.fill(&file, path, entry)?;
                 sys::futimens(&file, &times).map_err(|cause| failed(cause.into()))
             }
@@ -148,21 +152,21 @@ impl Writer<'_> {
             if count == 0 {
                 return Err(Error::input(format!("the archive ends in the middle of {path:?}")));
             }
-            file.write_all(&self.buffer[..count]).map_err(|cause| refused(path, cause))?;
+            file.write_all(&self.buffer[..count]).map_err(|cause| cannot_unpack(path, cause))?;
             left = left.saturating_sub(count as u64);
         }
         Ok(())
     }
 }
 
-/// The tar reader would hand over such a file's map of holes as its content.
+/// Whether it is a sparse file in pax form, whose map of holes the tar reader would return as content.
 fn is_pax_sparse(entry: &mut Entry<'_, impl Read>) -> bool {
     let mut records = entry.pax_extensions().into_iter().flatten().flatten().flatten();
     records.any(|record| record.key_bytes().starts_with(b"GNU.sparse."))
 }
 
-/// Drops a leading `/` and any `.`.
-fn inside(path: &Path) -> Result<PathBuf> {
+/// An entry's path without a leading `/` and any `.`. Fails if it is too long or contains `..`.
+fn relative_path(path: &Path) -> Result<PathBuf> {
     let names: PathBuf = path.components().filter(|part| matches!(part, Component::Normal(_))).collect();
     if is_too_long(&names) {
         return Err(Error::input(format!(
@@ -181,9 +185,8 @@ fn damaged(cause: io::Error) -> Error {
     Error::input(format!("cannot read the archive: {}", cause.to_string().escape_debug()))
 }
 
-/// Blames the archive for an entry that no machine could make.
-fn refused(path: &Path, cause: io::Error) -> Error {
-    use rustix::io::Errno;
+/// The error is bad input if no machine could make this entry, and else a failure of this machine.
+fn cannot_unpack(path: &Path, cause: io::Error) -> Error {
     let impossible =
         [Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::NAMETOOLONG, Errno::INVAL, Errno::PERM];
     let failure = match Errno::from_io_error(&cause) {
@@ -193,16 +196,17 @@ fn refused(path: &Path, cause: io::Error) -> Error {
     failure.expect_err("it was made from an error")
 }
 
-struct Metered<'a, R> {
+/// Fails once it has read more than `bytes_left`, which the caller sets anew before each header.
+struct Limited<'a, R> {
     inner: R,
-    allowance: &'a Cell<u64>,
+    bytes_left: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Metered<'_, R> {
+impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
-        let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("a header is past the limit of 1 MiB"))?);
+        let left = self.bytes_left.get().checked_sub(count as u64);
+        self.bytes_left.set(left.ok_or_else(|| io::Error::other("a header is past the limit of 1 MiB"))?);
         Ok(count)
     }
 }

@@ -6,9 +6,10 @@ use std::ops::Range;
 use similar::{Algorithm, DiffTag};
 
 use super::classify;
-use super::difference::{Difference, Kind, text};
-use super::format::{Symbol, calendar, number};
-use crate::formats::archive::Span;
+use super::difference::Difference;
+use super::executable::Symbol;
+use crate::formats::archive::container::{Kind, calendar, text};
+use crate::formats::archive::{Span, le_number};
 
 /// How the description of a difference in raw bytes starts.
 pub const RAW: &str = "bytes at";
@@ -22,16 +23,16 @@ const SHOWN_LINES: usize = 8;
 const SHOWN_CHARS: usize = 200;
 const SHORTEST_STRING: usize = 4;
 
-/// What is known of a program's section.
+/// What is known of the bytes if they are a section of a program. The default is for any other bytes.
 #[derive(Default)]
-pub struct Layout<'a> {
+pub struct Section<'a> {
     pub code: bool,
     /// In order of offset.
     pub symbols: &'a [Symbol],
 }
 
-pub fn compare(a: &Span, b: &Span, layout: &Layout) -> io::Result<Vec<Difference>> {
-    let ranges = a.unshared(b)?;
+pub fn compare(a: &Span, b: &Span, section: &Section) -> io::Result<Vec<Difference>> {
+    let ranges = a.differing_ranges(b)?;
     if ranges.iter().all(Range::is_empty) {
         return Ok(Vec::new());
     }
@@ -41,36 +42,46 @@ pub fn compare(a: &Span, b: &Span, layout: &Layout) -> io::Result<Vec<Difference
     let (left, right) = (read(a, &ranges[0])?, read(b, &ranges[1])?);
     let whole = ranges.iter().all(|range| range.end - start <= WINDOW);
 
-    let mut found = if layout.code {
+    let mut found = if section.code {
         Vec::new()
     } else if is_text(&left) && is_text(&right) {
         lines(&left, &right, lines_before(a, start)?)
     } else if a.len() != b.len() || (whole && is_rearranged(&left, &right)) {
-        strings(&left, &right, start, layout)
+        strings(&left, &right, start, section)
     } else {
         Vec::new()
     };
     if found.is_empty() && a.len() == b.len() {
-        found = runs(a, b, first, layout)?;
+        found = runs(a, b, first, section)?;
     } else if found.iter().all(|found| found.secondary) {
-        let what = format!("{RAW} {}; the sizes are {} and {}", place(first, layout), a.len(), b.len());
-        found = vec![Difference::changed(
-            Kind::Content,
-            what,
-            dump(&a.read(first, 32)?),
-            dump(&b.read(first, 32)?),
-        )];
+        let what = format!("{RAW} {}; the sizes are {} and {}", place(first, section), a.len(), b.len());
+        let (left, right) = (dump(&a.read(first, 32)?), dump(&b.read(first, 32)?));
+        found = vec![Difference::changed(Kind::Content, what, left, right)];
     } else if !whole {
-        found.push(Difference::cut_short(format!(
+        found.push(Difference::remark(format!(
             "only {} MiB from the first difference were compared",
             WINDOW >> 20
         )));
     }
     if found.len() > MAX_PLACES {
         found.truncate(MAX_PLACES);
-        found.push(Difference::cut_short(format!("the list for this part stops at {MAX_PLACES} places")));
+        found.push(Difference::remark(format!("the list for this part stops at {MAX_PLACES} places")));
     }
     Ok(found)
+}
+
+/// Compares two files as plain bytes, and adds the `reason` why they could not be parsed.
+pub fn compare_unreadable(a: &Span, b: &Span, reason: &str) -> io::Result<Vec<Difference>> {
+    let mut found = compare(a, b, &Section::default())?;
+    found.push(Difference::remark(format!("compared as plain bytes, since {reason}")));
+    Ok(found)
+}
+
+/// The first place where two orders of the same names differ, if there is one.
+pub fn order(what: &str, a: &[&str], b: &[&str]) -> Option<Difference> {
+    let first = a.iter().zip(b).position(|(a, b)| a != b)?;
+    let [a, b] = [a, b].map(|names| first_lines(&names[first..]));
+    Some(Difference::changed(Kind::Order, what, a, b))
 }
 
 fn is_text(bytes: &[u8]) -> bool {
@@ -84,7 +95,8 @@ fn lines_before(span: &Span, end: u64) -> io::Result<usize> {
     blocks.map(|at| Ok(memchr::memchr_iter(b'\n', &span.read(at, WINDOW.min(end - at))?).count())).sum()
 }
 
-/// The stretches where two lists differ. Those of equal length are split, since each pair can have its own cause.
+/// The ranges where two lists differ. Short ones of equal length are split into pairs of items, since
+/// each pair can have its own cause.
 fn hunks(a: &[&[u8]], b: &[&[u8]]) -> Vec<[Range<usize>; 2]> {
     let ops = similar::capture_diff_slices(Algorithm::Myers, a, b);
     let changes = ops.iter().filter(|op| op.tag() != DiffTag::Equal).flat_map(|op| {
@@ -107,12 +119,8 @@ fn items(a: &[&[u8]], b: &[&[u8]], plural: &str, name: impl Fn(usize) -> String)
         && classify::rearranged(a.to_vec(), b.to_vec())
     {
         let [a, b] = [a, b].map(|items| first_lines(&shown(&items[first..])));
-        return vec![Difference::changed(
-            Kind::Order,
-            format!("order of the {plural} from {}", name(first)),
-            a,
-            b,
-        )];
+        let what = format!("order of the {plural} from {}", name(first));
+        return vec![Difference::changed(Kind::Order, what, a, b)];
     }
     let described = hunks(a, b).into_iter().map(|[old, new]| {
         let mut what = name(old.start);
@@ -150,25 +158,25 @@ fn is_rearranged(a: &[u8], b: &[u8]) -> bool {
     a != b && classify::rearranged(a, b)
 }
 
-fn strings(a: &[u8], b: &[u8], start: u64, layout: &Layout) -> Vec<Difference> {
+fn strings(a: &[u8], b: &[u8], start: u64, section: &Section) -> Vec<Difference> {
     let (left, right) = (strings_in(a), strings_in(b));
     let offset =
         |index| left.get(index).map_or(a.len(), |run: &&[u8]| run.as_ptr().addr() - a.as_ptr().addr());
     let mut found = items(&left, &right, "strings", |index| {
-        format!("text at {}", place(start + offset(index) as u64, layout))
+        format!("text at {}", place(start + offset(index) as u64, section))
     });
     let [a, b] = [a, b].map(|bytes| bytes.iter().filter(|byte| **byte != 0 && !in_string(byte)));
     if !a.eq(b) {
-        found.push(Difference::cut_short("bytes outside the strings differ too"));
+        found.push(Difference::remark("bytes outside the strings differ too"));
     }
     found
 }
 
 /// The places where two spans of one size differ, starting with the one at `at`.
-fn runs(a: &Span, b: &Span, mut at: u64, layout: &Layout) -> io::Result<Vec<Difference>> {
+fn runs(a: &Span, b: &Span, mut at: u64, section: &Section) -> io::Result<Vec<Difference>> {
     let mut found = Vec::new();
     while at < a.len() && found.len() <= MAX_PLACES {
-        // Whole words, so that a number is seen whole.
+        // Aligned to 8 bytes, so that a 64-bit number is read whole.
         let start = at.saturating_sub(MARGIN) & !7;
         let (left, right) = (a.read(start, 2 * MARGIN)?, b.read(start, 2 * MARGIN)?);
         let first = (at - start) as usize;
@@ -178,14 +186,14 @@ fn runs(a: &Span, b: &Span, mut at: u64, layout: &Layout) -> io::Result<Vec<Diff
             .map(|bytes| bytes[from..].split(|byte| !in_string(byte)).next().unwrap_or_default());
         let word = first & !7;
         let times =
-            [&left, &right].map(|bytes| number(bytes, word, 8).filter(|time| classify::is_time(*time)));
-        let here = |index: usize| place(start + index as u64, layout);
+            [&left, &right].map(|bytes| le_number(bytes, word, 8).filter(|time| classify::is_time(*time)));
+        let here = |index: usize| place(start + index as u64, section);
         let (difference, end) = match times {
-            [Some(a), Some(b)] if !layout.code => {
+            [Some(a), Some(b)] if !section.code => {
                 let what = format!("a number at {} that reads as a time", here(word));
                 (Difference::changed(Kind::Timestamp, what, calendar(a), calendar(b)), word + 8)
             }
-            _ if !layout.code && old != new && old.len().min(new.len()) >= SHORTEST_STRING => {
+            _ if !section.code && old != new && old.len().min(new.len()) >= SHORTEST_STRING => {
                 let (a, b) = (text(old), text(new));
                 let what = format!("text at {}", here(from));
                 (excerpt(classify::text(&a, &b), what, &a, &b), from + old.len().max(new.len()))
@@ -194,15 +202,8 @@ fn runs(a: &Span, b: &Span, mut at: u64, layout: &Layout) -> io::Result<Vec<Diff
                 let limit = left.len().min(first + 32);
                 let end = (first..limit).rfind(|index| left[*index] != right[*index]).unwrap_or(first) + 1;
                 let what = format!("{RAW} {}", here(first));
-                (
-                    Difference::changed(
-                        Kind::Content,
-                        what,
-                        dump(&left[first..end]),
-                        dump(&right[first..end]),
-                    ),
-                    end,
-                )
+                let (a, b) = (dump(&left[first..end]), dump(&right[first..end]));
+                (Difference::changed(Kind::Content, what, a, b), end)
             }
         };
         found.push(difference);
@@ -211,8 +212,8 @@ fn runs(a: &Span, b: &Span, mut at: u64, layout: &Layout) -> io::Result<Vec<Diff
     Ok(found)
 }
 
-fn place(offset: u64, layout: &Layout) -> String {
-    let before = &layout.symbols[..layout.symbols.partition_point(|symbol| symbol.offset <= offset)];
+fn place(offset: u64, section: &Section) -> String {
+    let before = &section.symbols[..section.symbols.partition_point(|symbol| symbol.offset <= offset)];
     match before.iter().rev().take(8).find(|symbol| offset - symbol.offset < symbol.size) {
         Some(symbol) => format!("{offset:#x}, in `{}`", symbol.name),
         None => format!("{offset:#x}"),
@@ -223,7 +224,7 @@ fn dump(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ")
 }
 
-/// Shows two lines from a little before where they part.
+/// Shows two lines, starting a little before the first character in which they differ.
 fn excerpt(kind: Kind, what: String, a: &str, b: &str) -> Difference {
     let shared = a.chars().zip(b.chars()).take_while(|(a, b)| a == b).count();
     let skip = if shared > SHOWN_CHARS / 2 { shared - SHOWN_CHARS / 4 } else { 0 };
@@ -236,7 +237,7 @@ fn clip(line: &str, skip: usize) -> String {
     format!("{}{shown}{}", if skip > 0 { "…" } else { "" }, if rest.next().is_some() { "…" } else { "" })
 }
 
-pub fn first_lines(lines: &[impl AsRef<str>]) -> String {
+fn first_lines(lines: &[impl AsRef<str>]) -> String {
     let shown = lines.iter().take(SHOWN_LINES).map(|line| clip(line.as_ref(), 0));
     shown.chain((lines.len() > SHOWN_LINES).then(|| "…".to_owned())).collect::<Vec<_>>().join("\n")
 }

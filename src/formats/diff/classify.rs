@@ -4,13 +4,13 @@ use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::difference::Kind;
+use crate::formats::archive::container::Kind;
 
 const MONTH: &str = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*";
 
-/// A difference is of a kind if it vanishes once text of that shape is blanked. The order matters,
+/// A difference is of a kind if it vanishes once text of that pattern is blanked. The order matters,
 /// since a path can hold a time, and a process id can look like a year.
-static SHAPES: LazyLock<[(Kind, Regex); 5]> = LazyLock::new(|| {
+static PATTERNS: LazyLock<[(Kind, Regex); 5]> = LazyLock::new(|| {
     let times = [
         r"(?:19|20)\d\d[-/.]\d\d?[-/.]\d\d?",
         r"\b\d\d?[/.]\d\d?[/.](?:19|20)\d\d\b|\b\d\d/\d\d/\d\d\b",
@@ -32,24 +32,24 @@ static SHAPES: LazyLock<[(Kind, Regex); 5]> = LazyLock::new(|| {
         (Kind::Permissions, r"[-dl](?:[-r][-w][-xsStT]){3}"),
         (Kind::Path, r#"(?:^|[\s"'=:(,\[]|-[IL])(?:/[\w.+@~\x80-\xff-]+)+|\b[A-Z]:(?:\\+[\w.+~-]+)+"#),
     ]
-    .map(|(kind, shape)| {
-        (kind, RegexBuilder::new(shape).unicode(false).build().expect("the pattern is valid"))
+    .map(|(kind, pattern)| {
+        (kind, RegexBuilder::new(pattern).unicode(false).build().expect("the pattern is valid"))
     })
 });
 
 pub fn text(a: &str, b: &str) -> Kind {
     let (mut left, mut right) = (a.as_bytes().to_vec(), b.as_bytes().to_vec());
     let mut first = None;
-    for (kind, shape) in &*SHAPES {
+    for (kind, pattern) in &*PATTERNS {
         // A list of paths in another order is not another path.
         if *kind == Kind::Path && first.is_none() && words(a) != words(b) && rearranged(words(a), words(b)) {
             return Kind::Order;
         }
         let [in_left, in_right] = [&left, &right]
-            .map(|text| shape.find_iter(text).map(|found| found.as_bytes()).collect::<Vec<_>>());
+            .map(|text| pattern.find_iter(text).map(|found| found.as_bytes()).collect::<Vec<_>>());
         if in_left != in_right {
             first = first.or(Some(*kind));
-            [left, right] = [left, right].map(|text| shape.replace_all(&text, &b"_"[..]).into_owned());
+            [left, right] = [left, right].map(|text| pattern.replace_all(&text, &b"_"[..]).into_owned());
             if left == right {
                 return first.unwrap_or(*kind);
             }

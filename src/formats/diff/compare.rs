@@ -1,18 +1,31 @@
-//! Descending through two files side by side.
+//! Comparing two files, and recursively the members that they hold.
 
 use std::io;
+use std::path::Path;
 
 use indexmap::IndexMap;
 
-use super::difference::{Difference, Kind};
-use super::expand::{Codec, expand};
-use super::format::{Container, Field, Format, Member};
-use super::{bytes, classify, gather, program};
-use crate::formats::archive::{ExpansionBudget, MAX_DEPTH, Span};
+use super::bytes::{self, Section};
+use super::difference::{Difference, gather};
+use super::file_type::FileType;
+use super::{classify, program};
+use crate::base::{IoContext, Result};
+use crate::formats::archive::container::{Compression, Container, Field, Kind, Member};
+use crate::formats::archive::error::MAX_DEPTH;
+use crate::formats::archive::{ExpansionBudget, Span};
+use crate::store::Store;
 
-/// Empty only if the bytes are the same; else at least one difference is not secondary.
-pub fn spans(
-    room: &ExpansionBudget,
+/// How the bytes of two files differ; empty only if they are the same. `name` starts each location.
+pub fn files(store: &Store, a: &Path, b: &Path, name: &str) -> Result<Vec<Difference>> {
+    let (a, b) = (Span::open(a).cannot_input("read", a)?, Span::open(b).cannot_input("read", b)?);
+    let budget = ExpansionBudget::for_comparing(store, a.len() + b.len());
+    let found = spans(&budget, &a, &b, name, 0).cannot("compare", name)?;
+    Ok(found.into_iter().map(|difference| difference.inside(name)).collect())
+}
+
+/// The list is empty only if the bytes are the same; else at least one difference is not secondary.
+fn spans(
+    budget: &ExpansionBudget,
     a: &Span,
     b: &Span,
     name: &str,
@@ -21,39 +34,37 @@ pub fn spans(
     if a.same(b)? {
         return Ok(Vec::new());
     }
-    let (format, other) = (Format::of(a, name)?, Format::of(b, name)?);
-    let Some(format) = format.filter(|_| format == other) else {
-        return bytes::compare(a, b, &bytes::Layout::default());
+    let (file_type, other) = (FileType::of(a, name)?, FileType::of(b, name)?);
+    let Some(file_type) = file_type.filter(|_| file_type == other) else {
+        return bytes::compare(a, b, &Section::default());
     };
     if depth == MAX_DEPTH {
-        return unopened(a, b, &format!("it is nested deeper than the limit of {MAX_DEPTH}"));
+        return bytes::compare_unreadable(
+            a,
+            b,
+            &format!("it is nested deeper than the limit of {MAX_DEPTH}"),
+        );
     }
-    let (left, right) = match (format.open(a), format.open(b)) {
+    let (left, right) = match (file_type.describe(a), file_type.describe(b)) {
         (Ok(left), Ok(right)) => (left, right),
-        (Err(reason), _) | (_, Err(reason)) => return unopened(a, b, &reason),
+        (Err(reason), _) | (_, Err(reason)) => return bytes::compare_unreadable(a, b, &reason),
     };
     let mut found = fields(&left.fields, &right.fields);
-    if format.is_program() {
-        found.extend(program::compare(room, [(a, &left), (b, &right)])?);
+    if matches!(file_type, FileType::Elf | FileType::Pe) {
+        found.extend(program::compare(budget, [(a, &left), (b, &right)])?);
         program::rank(&mut found);
     } else {
-        // A gzip header is among the compressed bytes, so there it is no sign of another compressor.
-        let explained = !found.is_empty();
-        found.extend(members(room, &left, &right, depth, explained)?);
+        // A gzip header is part of the compressed bytes. If it differs, they are no sign of another compressor.
+        let headers_differ = !found.is_empty();
+        found.extend(members(budget, &left, &right, depth, headers_differ)?);
     }
     if found.iter().all(|difference| difference.secondary) {
-        let outside = bytes::compare(a, b, &bytes::Layout::default())?;
+        let outside = bytes::compare(a, b, &Section::default())?;
         let described =
             |found: Difference| Difference { what: format!("headers or padding, {}", found.what), ..found };
         found.extend(outside.into_iter().map(described));
     }
     found.sort_by_key(|difference| difference.secondary);
-    Ok(found)
-}
-
-pub fn unopened(a: &Span, b: &Span, reason: &str) -> io::Result<Vec<Difference>> {
-    let mut found = bytes::compare(a, b, &bytes::Layout::default())?;
-    found.push(Difference::cut_short(format!("compared as plain bytes, since {reason}")));
     Ok(found)
 }
 
@@ -73,11 +84,11 @@ fn fields(a: &[Field], b: &[Field]) -> Vec<Difference> {
 }
 
 fn members(
-    room: &ExpansionBudget,
+    budget: &ExpansionBudget,
     left: &Container,
     right: &Container,
     depth: usize,
-    explained: bool,
+    headers_differ: bool,
 ) -> io::Result<Vec<Difference>> {
     let (a, b) = (left.keyed(), right.keyed());
     let mut pairs: Vec<_> = a.iter().map(|(key, member)| (Some(*member), b.get(key).copied())).collect();
@@ -87,7 +98,7 @@ fn members(
     let in_order = [(&a, &b), (&b, &a)].map(|(own, other)| {
         own.keys().filter(|key| other.contains_key(*key)).map(|(name, _)| *name).collect::<Vec<_>>()
     });
-    let mut found = Vec::from_iter(order("order of the members", &in_order[0], &in_order[1]));
+    let mut found = Vec::from_iter(bytes::order("order of the members", &in_order[0], &in_order[1]));
 
     // A clock or a umask touches every member alike, so one of them stands for all.
     let mut by_field: IndexMap<String, (Difference, usize)> = IndexMap::new();
@@ -104,14 +115,14 @@ fn members(
 
     let mut inner = gather(&pairs, |pair| -> io::Result<_> {
         let (name, found) = match *pair {
-            (Some(a), Some(b)) => (&a.name, contents(room, a, b, depth, explained)?),
-            (Some(a), None) => (&a.name, vec![only_in("A")]),
-            (None, Some(b)) => (&b.name, vec![only_in("B")]),
+            (Some(a), Some(b)) => (&a.name, contents(budget, a, b, depth, headers_differ)?),
+            (Some(a), None) => (&a.name, vec![Difference::only_in(true)]),
+            (None, Some(b)) => (&b.name, vec![Difference::only_in(false)]),
             (None, None) => unreachable!("a pair is made from a member"),
         };
         Ok(found.into_iter().map(|difference| difference.inside(name)).collect())
     })?;
-    // A wheel's RECORD holds a hash of each other member.
+    // A wheel's RECORD holds a hash of each other member, so it differs whenever one of them does.
     let in_record =
         |found: &Difference| found.at.first().is_some_and(|name| name.ends_with(".dist-info/RECORD"));
     if inner.iter().any(|found| !found.secondary && !in_record(found)) {
@@ -122,37 +133,26 @@ fn members(
 }
 
 fn contents(
-    room: &ExpansionBudget,
+    budget: &ExpansionBudget,
     a: &Member,
     b: &Member,
     depth: usize,
-    explained: bool,
+    headers_differ: bool,
 ) -> io::Result<Vec<Difference>> {
-    if a.codec == Codec::Stored && b.codec == Codec::Stored {
-        return spans(room, &a.raw, &b.raw, &a.name, depth + 1);
+    if a.compression == Compression::Stored && b.compression == Compression::Stored {
+        return spans(budget, &a.raw, &b.raw, &a.name, depth + 1);
     }
-    if a.codec == b.codec && a.raw.same(&b.raw)? {
+    if a.compression == b.compression && a.raw.same(&b.raw)? {
         return Ok(Vec::new());
     }
-    let expanded = rayon::join(|| expand(room, a), || expand(room, b));
+    let expanded = rayon::join(|| a.decompress(budget), || b.decompress(budget));
     let mut found = match (expanded.0?, expanded.1?) {
-        (Ok(left), Ok(right)) => spans(room, &left, &right, &a.name, depth + 1)?,
-        (Err(reason), _) | (_, Err(reason)) => return unopened(&a.raw, &b.raw, &reason),
+        (Ok(left), Ok(right)) => spans(budget, &left, &right, &a.name, depth + 1)?,
+        (Err(reason), _) | (_, Err(reason)) => return bytes::compare_unreadable(&a.raw, &b.raw, &reason),
     };
-    if found.is_empty() && !explained {
+    if found.is_empty() && !headers_differ {
         let [a, b] = [a, b].map(|member| format!("{} bytes", member.raw.len()));
         found.push(Difference::changed(Kind::Content, "the same data, compressed in another way", a, b));
     }
     Ok(found)
-}
-
-pub fn only_in(side: &str) -> Difference {
-    Difference::new(Kind::Content, format!("only in {side}"), None, None)
-}
-
-/// Shows where two arrangements of the same names part.
-pub fn order(what: &str, a: &[&str], b: &[&str]) -> Option<Difference> {
-    let first = a.iter().zip(b).position(|(a, b)| a != b)?;
-    let [a, b] = [a, b].map(|names| bytes::first_lines(&names[first..]));
-    Some(Difference::changed(Kind::Order, what, a, b))
 }

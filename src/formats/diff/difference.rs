@@ -1,22 +1,15 @@
-//! One difference, and how it reads on a terminal.
+//! A difference, how it is shown on a terminal, and lists of differences.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
+use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::base::printable;
+use crate::formats::archive::container::Kind;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    Timestamp,
-    Path,
-    Order,
-    ProcessId,
-    BuildId,
-    Permissions,
-    Content,
-}
+/// How many differences one comparison lists.
+const MAX_DIFFERENCES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Difference {
@@ -28,34 +21,8 @@ pub struct Difference {
     /// What each side holds; none where it holds nothing.
     pub a: Option<String>,
     pub b: Option<String>,
-    /// It can be a mere effect of another difference, as a checksum is.
+    /// Whether it may be only an effect of another difference, as a changed checksum is.
     pub secondary: bool,
-}
-
-impl Kind {
-    pub const ALL: [Self; 7] = [
-        Self::Timestamp,
-        Self::Path,
-        Self::Order,
-        Self::ProcessId,
-        Self::BuildId,
-        Self::Permissions,
-        Self::Content,
-    ];
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Timestamp => "timestamp",
-            Self::Path => "path",
-            Self::Order => "order",
-            Self::ProcessId => "process id",
-            Self::BuildId => "build id",
-            Self::Permissions => "permissions",
-            Self::Content => "content",
-        })
-    }
 }
 
 impl Difference {
@@ -68,11 +35,17 @@ impl Difference {
         Self::new(kind, what, Some(a.to_string()), Some(b.to_string()))
     }
 
-    /// Says that a limit hides further differences.
-    pub(super) fn cut_short(what: impl Into<String>) -> Self {
-        Self::new(Kind::Content, what, None, None).demoted()
+    /// Something that only one side holds: A if `in_a`, else B.
+    pub(super) fn only_in(in_a: bool) -> Self {
+        Self::new(Kind::Content, if in_a { "only in A" } else { "only in B" }, None, None)
     }
 
+    /// A secondary entry with no sides, such as one that says that a limit hides further differences.
+    pub(super) fn remark(what: impl Into<String>) -> Self {
+        Self::new(Kind::Content, what, None, None).into_secondary()
+    }
+
+    /// Puts `name` at the start of the location.
     #[must_use]
     pub fn inside(mut self, name: &str) -> Self {
         if !name.is_empty() {
@@ -82,12 +55,12 @@ impl Difference {
     }
 
     #[must_use]
-    pub(super) fn demoted(self) -> Self {
+    pub(super) fn into_secondary(self) -> Self {
         Self { secondary: true, ..self }
     }
 }
 
-/// The kinds of the differences that are no mere effect of others.
+/// The kinds of the differences that are not secondary.
 pub fn causes(differences: &[Difference]) -> Vec<Kind> {
     let present = |kind: &Kind| differences.iter().any(|found| found.kind == *kind && !found.secondary);
     Kind::ALL.into_iter().filter(present).collect()
@@ -107,11 +80,19 @@ impl fmt::Display for Difference {
     }
 }
 
-/// Bytes that are not UTF-8 become `\xNN`, so that two different ones do not look alike.
-pub(super) fn text(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        write!(text, "{}{}", chunk.valid(), chunk.invalid().escape_ascii()).expect("strings grow");
+/// Compares `items` in parallel and lists the differences in their order, up to the limit.
+pub fn gather<T: Sync, E: Send>(
+    items: &[T],
+    compare: impl Fn(&T) -> Result<Vec<Difference>, E> + Sync + Send,
+) -> Result<Vec<Difference>, E> {
+    let mut found = Vec::new();
+    for batch in items.chunks(256) {
+        found.extend(batch.par_iter().map(&compare).collect::<Result<Vec<_>, E>>()?.into_iter().flatten());
+        if found.len() > MAX_DIFFERENCES {
+            found.truncate(MAX_DIFFERENCES);
+            found.push(Difference::remark(format!("the list stops at {MAX_DIFFERENCES} differences")));
+            break;
+        }
     }
-    text
+    Ok(found)
 }

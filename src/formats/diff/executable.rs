@@ -1,4 +1,4 @@
-//! The sections, symbols and stamps of ELF and PE programs.
+//! The sections, symbols and timestamps of ELF and PE programs.
 
 use object::read::elf::{ElfFile, FileHeader};
 use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, PeFile};
@@ -7,25 +7,26 @@ use object::{
     SymbolKind, elf, pe,
 };
 
-use super::{Container, Field, Member, Unreadable, bounded_name, number};
-use crate::formats::archive::{self, MAX_MEMBERS, Program, Span, check_index};
-use crate::formats::diff::difference::Kind;
-use crate::formats::diff::expand::Codec;
+use crate::formats::archive::container::{
+    Compression, Container, Field, Kind, Member, Unreadable, bounded_name,
+};
+use crate::formats::archive::error::{MAX_MEMBERS, check_index};
+use crate::formats::archive::{Codec, Program, Span, le_number};
 
-/// A PE section up to this size is copied, to blank the stamps in it.
+/// A PE section up to this size is copied to zero its timestamps, which are compared as fields instead.
 const MAX_BLANKED: u64 = 64 << 20;
 const MAX_LIBRARY_PATHS: usize = 1000;
 
 pub struct Symbol {
     pub name: String,
-    /// Empty where it lies in none, as a file's name or an import does.
+    /// Empty if the symbol is in no section, as with a file's name or an import.
     pub section: String,
     /// From the start of its section.
     pub offset: u64,
     pub size: u64,
 }
 
-pub fn open(span: &Span) -> Result<Container, Unreadable> {
+pub fn describe(span: &Span) -> Result<Container, Unreadable> {
     let program = Program::new(span);
     let container = sections(&program, span);
     program.check()?;
@@ -36,30 +37,30 @@ fn sections(program: &Program, span: &Span) -> Result<Container, Unreadable> {
     let file = File::parse(program)?;
     let mut container = Container::default();
     container.fields.push(Field::new("processor", Kind::Content, format!("{:?}", file.architecture())));
-    let mut stamps = match &file {
-        File::Pe32(file) => pe_stamps(file, span, &mut container.fields)?,
-        File::Pe64(file) => pe_stamps(file, span, &mut container.fields)?,
+    let mut timestamps = match &file {
+        File::Pe32(file) => pe_timestamps(file, span, &mut container.fields)?,
+        File::Pe64(file) => pe_timestamps(file, span, &mut container.fields)?,
         _ => Vec::new(),
     };
     for section in file.sections() {
         let range = section.compressed_file_range()?;
-        let codec = match range.format {
-            CompressionFormat::None => Codec::Stored,
-            CompressionFormat::Zlib => Codec::Zlib,
-            CompressionFormat::Zstandard => Codec::Framed(archive::Codec::Zstd),
-            _ => Codec::Unknown,
+        let compression = match range.format {
+            CompressionFormat::None => Compression::Stored,
+            CompressionFormat::Zlib => Compression::Zlib,
+            CompressionFormat::Zstandard => Compression::Framed(Codec::Zstd),
+            _ => Compression::Unknown,
         };
         let mut raw = span.clipped(range.offset, range.compressed_size);
         let inside = |at: &u64| at.checked_sub(range.offset).filter(|at| at + 4 <= raw.len());
-        // Each is blanked once, or sections that overlap would each be copied.
-        let stamps: Vec<u64> =
-            stamps.extract_if(.., |at| inside(at).is_some()).filter_map(|at| inside(&at)).collect();
-        if !stamps.is_empty() && raw.len() <= MAX_BLANKED {
+        // Each timestamp is zeroed in one section only, or all sections that overlap it would be copied.
+        let timestamps: Vec<u64> =
+            timestamps.extract_if(.., |at| inside(at).is_some()).filter_map(|at| inside(&at)).collect();
+        if !timestamps.is_empty() && raw.len() <= MAX_BLANKED {
             let mut bytes = raw.read(0, u64::MAX)?;
-            stamps.into_iter().for_each(|at| bytes[at as usize..][..4].fill(0));
+            timestamps.into_iter().for_each(|at| bytes[at as usize..][..4].fill(0));
             raw = Span::of_bytes(bytes);
         }
-        let member = Member::new(program.counted(section.name_bytes()?)?, raw, codec, Vec::new());
+        let member = Member::new(program.counted(section.name_bytes()?)?, raw, compression, Vec::new());
         container.members.push(Member { code: section.kind() == SectionKind::Text, ..member });
         check_index(container.members.len(), 0)?;
     }
@@ -67,7 +68,7 @@ fn sections(program: &Program, span: &Span) -> Result<Container, Unreadable> {
 }
 
 /// Adds a PE file's times to `fields`, and returns the offsets of those that lie in sections.
-fn pe_stamps<'a, Pe: ImageNtHeaders>(
+fn pe_timestamps<'a, Pe: ImageNtHeaders>(
     file: &PeFile<'a, Pe, impl ReadRef<'a>>,
     span: &Span,
     fields: &mut Vec<Field>,
@@ -91,20 +92,20 @@ fn pe_stamps<'a, Pe: ImageNtHeaders>(
         let Some(table) = file.data_directory(table) else { continue };
         // Each of these tables has its time in its second word.
         let at = u64::from(table.file_range(&file.section_table())?.0) + 4;
-        fields.extend(number(&span.read(at, 4)?, 0, 4).map(|time| Field::time(name, time)));
+        fields.extend(le_number(&span.read(at, 4)?, 0, 4).map(|time| Field::time(name, time)));
         offsets.push(at);
     }
     Ok(offsets)
 }
 
 /// The named symbols, by section and then by address. A stripped program has only its exports,
-/// and one past the limit has none.
+/// and one whose names are past the limit on memory has none.
 pub fn symbols(span: &Span) -> Vec<Symbol> {
     let program = Program::new(span);
     let Ok(file) = File::parse(&program) else { return Vec::new() };
     let table = if file.symbols().next().is_some() { file.symbols() } else { file.dynamic_symbols() };
     let copy = |name: object::Result<&[u8]>| program.counted(name.ok()?).ok().map(bounded_name);
-    // It stops at a name with no end, since each search for one can take the whole table.
+    // Stops at a name with no terminator, since each search for one can read the whole table.
     let all = table.filter(|symbol| symbol.kind() != SymbolKind::Section).map_while(|symbol| {
         let section = symbol.section_index().and_then(|index| file.section_by_index(index).ok());
         Some(Symbol {

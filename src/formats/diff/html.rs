@@ -5,8 +5,9 @@ use std::path::Path;
 
 use similar::{Algorithm, DiffTag};
 
-use super::difference::{Difference, Kind};
+use super::difference::Difference;
 use crate::base::{IoContext, Result, printable};
+use crate::formats::archive::container::Kind;
 
 pub struct Page<'a> {
     pub command: &'static str,
@@ -16,7 +17,7 @@ pub struct Page<'a> {
     pub facts: Vec<(&'static str, String)>,
     /// What the two sides of a difference are called.
     pub sides: [&'a str; 2],
-    /// The headings of the matrix, the rows' own first.
+    /// The column headings of the summary table; the first is for the column of row names.
     pub columns: Vec<String>,
     pub rows: Vec<Row<'a>>,
 }
@@ -200,7 +201,7 @@ impl Display for Prose<'_> {
     }
 }
 
-/// Anything that is not this program's own markup reaches the page through this.
+/// Escapes text for HTML. Everything but this file's own markup must go through it.
 struct Text<'a>(&'a str);
 
 impl Display for Text<'_> {

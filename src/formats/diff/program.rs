@@ -1,14 +1,13 @@
-//! Comparing programs by section and symbol, and telling a cause from the addresses that it moved.
+//! Comparing programs by section and symbol, and telling a change from the address shifts that it causes.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 
-use super::bytes::{self, Layout};
-use super::compare::{only_in, order, unopened};
-use super::difference::{Difference, Kind};
-use super::expand::expand;
-use super::format::{self, Container, Member, Symbol};
-use super::{classify, gather};
+use super::bytes::{self, Section};
+use super::classify;
+use super::difference::{Difference, gather};
+use super::executable::{self, Symbol};
+use crate::formats::archive::container::{Container, Kind, Member};
 use crate::formats::archive::{ExpansionBudget, Span};
 
 /// How many differences among symbols are listed.
@@ -29,26 +28,28 @@ const DERIVED: [&str; 11] = [
     ".got",
 ];
 
-pub fn compare(room: &ExpansionBudget, sides: [(&Span, &Container); 2]) -> io::Result<Vec<Difference>> {
+pub fn compare(budget: &ExpansionBudget, sides: [(&Span, &Container); 2]) -> io::Result<Vec<Difference>> {
     let [a, b] = sides.map(|(_, container)| container.keyed());
-    let [left, right] = sides.map(|(span, _)| format::symbols(span));
+    let [left, right] = sides.map(|(span, _)| executable::symbols(span));
     let mut found = symbols(&left, &right);
     let reordered = found.iter().any(|found| found.kind == Kind::Order);
     let resized =
         |(key, member): (_, &&Member)| b.get(key).is_none_or(|other| other.raw.len() != member.raw.len());
     let moved = reordered || a.iter().any(resized);
 
-    found.extend(b.keys().filter(|key| !a.contains_key(*key)).map(|(name, _)| only_in("B").inside(name)));
+    found.extend(
+        b.keys().filter(|key| !a.contains_key(*key)).map(|(name, _)| Difference::only_in(false).inside(name)),
+    );
     let pairs: Vec<_> = a.iter().map(|(key, member)| (*member, b.get(key).copied())).collect();
     found.extend(gather(&pairs, |&(a, b)| -> io::Result<_> {
-        let Some(b) = b else { return Ok(vec![only_in("A").inside(&a.name)]) };
+        let Some(b) = b else { return Ok(vec![Difference::only_in(true).inside(&a.name)]) };
         let derived = DERIVED.iter().any(|start| a.name.starts_with(start));
         // Where anything moved, a section of unchanged size may differ only in the addresses it holds.
         let shifted = reordered || moved && (a.raw.len() == b.raw.len() || a.name.starts_with(".debug"));
-        let placed = section(room, a, b, &left)?.into_iter().map(|found| {
+        let placed = section(budget, a, b, &left)?.into_iter().map(|found| {
             let raw = found.kind == Kind::Content && found.what.starts_with(bytes::RAW);
-            let echo = found.kind == Kind::Order && reordered;
-            Difference { secondary: found.secondary || derived || echo || raw && shifted, ..found }
+            let repeats_order = found.kind == Kind::Order && reordered;
+            Difference { secondary: found.secondary || derived || repeats_order || raw && shifted, ..found }
                 .inside(&a.name)
         });
         Ok(placed.collect())
@@ -57,17 +58,17 @@ pub fn compare(room: &ExpansionBudget, sides: [(&Span, &Container); 2]) -> io::R
 }
 
 fn section(
-    room: &ExpansionBudget,
+    budget: &ExpansionBudget,
     a: &Member,
     b: &Member,
     symbols: &[Symbol],
 ) -> io::Result<Vec<Difference>> {
-    if a.codec == b.codec && a.raw.same(&b.raw)? {
+    if a.compression == b.compression && a.raw.same(&b.raw)? {
         return Ok(Vec::new());
     }
-    let (left, right) = match (expand(room, a)?, expand(room, b)?) {
+    let (left, right) = match (a.decompress(budget)?, b.decompress(budget)?) {
         (Ok(left), Ok(right)) => (left, right),
-        (Err(reason), _) | (_, Err(reason)) => return unopened(&a.raw, &b.raw, &reason),
+        (Err(reason), _) | (_, Err(reason)) => return bytes::compare_unreadable(&a.raw, &b.raw, &reason),
     };
     let id = |what, skip| -> io::Result<_> {
         let (a, b) = (hex::encode(left.read(skip, 128)?), hex::encode(right.read(skip, 128)?));
@@ -80,7 +81,7 @@ fn section(
         name => {
             let start = symbols.partition_point(|symbol| symbol.section.as_str() < name);
             let count = symbols[start..].partition_point(|symbol| symbol.section == name);
-            bytes::compare(&left, &right, &Layout { code: a.code, symbols: &symbols[start..][..count] })
+            bytes::compare(&left, &right, &Section { code: a.code, symbols: &symbols[start..][..count] })
         }
     }
 }
@@ -109,7 +110,7 @@ fn symbols(a: &[Symbol], b: &[Symbol]) -> Vec<Difference> {
     let resized = left.iter().filter_map(|(name, a)| {
         let b = right.get(name).filter(|b| *b != a)?;
         // The section's own bytes say what made it grow.
-        Some(Difference::changed(Kind::Content, format!("size of `{name}`"), a, b).demoted())
+        Some(Difference::changed(Kind::Content, format!("size of `{name}`"), a, b).into_secondary())
     });
     found.extend(resized.take(MAX_SYMBOLS));
     let [a, b] = [(a, &right), (b, &left)].map(|(symbols, other)| {
@@ -117,7 +118,7 @@ fn symbols(a: &[Symbol], b: &[Symbol]) -> Vec<Difference> {
         placed.map(|symbol| symbol.name.as_str()).filter(|name| other.contains_key(name)).collect::<Vec<_>>()
     });
     if classify::rearranged(a.clone(), b.clone()) {
-        found.extend(order("order of the symbols", &a, &b));
+        found.extend(bytes::order("order of the symbols", &a, &b));
     }
     found
 }
@@ -146,7 +147,7 @@ pub fn rank(found: &mut Vec<Difference>) {
         names.push(format!("and {more} more"));
     }
     if !names.is_empty() {
-        found.push(Difference::cut_short(format!(
+        found.push(Difference::remark(format!(
             "sections that may only follow from that: {}",
             names.join(", ")
         )));

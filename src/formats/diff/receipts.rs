@@ -1,4 +1,4 @@
-//! Comparing what builds claim: each job's inputs, and its artifacts where they can be found.
+//! Comparing two receipts: each job's inputs, and its artifacts where they can be found.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::compare::only_in;
-use super::difference::{Difference, Kind};
-use super::{bytes, files, gather};
+use super::bytes::{self, Section};
+use super::compare::files;
+use super::difference::{Difference, gather};
 use crate::base::{Blob, IoContext, Result};
 use crate::formats::archive::Span;
+use crate::formats::archive::container::Kind;
 use crate::model::receipt::ReceiptJob;
 use crate::model::{Action, Leaf, Receipt, Tree, tree};
 use crate::store::Store;
@@ -22,7 +23,7 @@ pub fn is_receipt(path: &Path) -> Result<bool> {
     Ok(head.starts_with(r#"{"format":"hermetic-receipt""#))
 }
 
-/// Each location starts with a job's name, or with "options". `folders` hold the receipts.
+/// How two receipts differ. A location starts with a job's name or "options". `folders` hold the receipts.
 pub fn receipts(store: &Store, [a, b]: [&Receipt; 2], folders: [&Path; 2]) -> Result<Vec<Difference>> {
     let options = values(&a.options, &b.options, |name| format!("option {name}"));
     let mut found: Vec<_> = options.map(|found| found.inside("options")).collect();
@@ -31,15 +32,15 @@ pub fn receipts(store: &Store, [a, b]: [&Receipt; 2], folders: [&Path; 2]) -> Re
     let names: BTreeSet<&str> = a.keys().chain(b.keys()).copied().collect();
     found.extend(gather(&Vec::from_iter(names), |name| -> Result<_> {
         let found = match (a.get(name), b.get(name)) {
-            (Some(a), Some(b)) => claims(store, [a, b], folders)?,
-            (a, _) => vec![only_in(if a.is_some() { "A" } else { "B" })],
+            (Some(a), Some(b)) => jobs(store, [a, b], folders)?,
+            (a, _) => vec![Difference::only_in(a.is_some())],
         };
         Ok(found.into_iter().map(|found| found.inside(name)).collect())
     })?);
     Ok(found)
 }
 
-fn claims(store: &Store, [a, b]: [&ReceiptJob; 2], folders: [&Path; 2]) -> Result<Vec<Difference>> {
+fn jobs(store: &Store, [a, b]: [&ReceiptJob; 2], folders: [&Path; 2]) -> Result<Vec<Difference>> {
     let mut found: Vec<_> =
         inputs(store, &a.action, &b.action)?.into_iter().map(|found| found.inside("(inputs)")).collect();
     let folders = folders.map(|folder| Some(folder.join(&a.name)));
@@ -68,10 +69,10 @@ fn inputs(store: &Store, a: &Action, b: &Action) -> Result<Vec<Difference>> {
         found.extend(trees(store, &a, &b, &[None, None])?.into_iter().map(|found| found.inside("source")));
     }
     let [left, right] = [a, b].map(|action| Span::of_bytes(action.run.clone().into_bytes()));
-    let run = bytes::compare(&left, &right, &bytes::Layout::default()).cannot("compare", "run")?;
+    let run = bytes::compare(&left, &right, &Section::default()).cannot("compare", "run")?;
     found.extend(run.into_iter().map(|found| found.inside("run")));
     found.extend(values(&a.env, &b.env, |name| format!("variable {name}")));
-    // The needed job's own entry says how its outputs differ.
+    // Secondary, since the entry of the needed job says how its outputs differ.
     let needs = values(&a.needs, &b.needs, |name| format!("outputs of {name}"));
     found
         .extend(needs.map(|found| Difference { secondary: found.a.is_some() && found.b.is_some(), ..found }));
@@ -104,7 +105,7 @@ pub fn trees(store: &Store, a: &Tree, b: &Tree, folders: &[Option<PathBuf>; 2]) 
         };
         let (a, b) = match (a, b) {
             (Some(a), Some(b)) => (a, b),
-            (a, _) => return Ok(vec![only_in(if a.is_some() { "A" } else { "B" }).inside(name)]),
+            (a, _) => return Ok(vec![Difference::only_in(a.is_some()).inside(name)]),
         };
         let mut found = match (a.blob(), b.blob()) {
             (Some(old), Some(new)) if old == new => Vec::new(),

@@ -5,17 +5,17 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::compare::only_in;
-use super::difference::{Difference, Kind, text};
-use super::{files, gather};
+use super::compare::files;
+use super::difference::{Difference, gather};
 use crate::base::{IoContext, Result};
+use crate::formats::archive::container::{Kind, text};
 use crate::store::Store;
 
 pub type Listing = BTreeMap<PathBuf, Entry>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
-    /// `path` is where its bytes are.
+    /// `path` is where the content can be read, which need not be under the listed name.
     File {
         path: PathBuf,
         mode: u32,
@@ -75,7 +75,7 @@ pub fn listings(store: &Store, a: &Listing, b: &Listing) -> Result<Vec<Differenc
             }
             (Some(a), Some(b)) if a.noun() == b.noun() => return Ok(Vec::new()),
             (Some(a), Some(b)) => Difference::changed(Kind::Content, "type", a.noun(), b.noun()),
-            (a, _) => only_in(if a.is_some() { "A" } else { "B" }),
+            (a, _) => Difference::only_in(a.is_some()),
         };
         Ok(vec![difference.inside(&shown)])
     })

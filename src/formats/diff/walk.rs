@@ -1,13 +1,14 @@
-//! Visiting everything inside one file, through the formats and within the limits of a comparison.
+//! Visiting everything inside one file, with the same formats and limits as a comparison.
 
 use std::io;
 use std::path::Path;
 
-use super::difference::Kind;
-use super::expand::{expand, room_for};
-use super::format::{self, Field, Format};
+use super::executable;
+use super::file_type::FileType;
 use crate::base::{IoContext, Result};
-use crate::formats::archive::{ExpansionBudget, MAX_DEPTH, Span};
+use crate::formats::archive::container::{Field, Kind};
+use crate::formats::archive::error::MAX_DEPTH;
+use crate::formats::archive::{ExpansionBudget, Span};
 use crate::store::Store;
 
 pub enum Part<'a> {
@@ -28,25 +29,27 @@ type Visit<'a> = dyn FnMut(&[String], Part<'_>) -> io::Result<()> + 'a;
 /// Calls `visit` with each part of the file at `path` and its location, which starts with `name`.
 pub fn walk(store: &Store, path: &Path, name: &str, visit: &mut Visit<'_>) -> Result<()> {
     let span = Span::open(path).cannot("read", path)?;
-    descend(&room_for(store, span.len()), &span, &mut vec![name.to_owned()], 0, visit).cannot("search", name)
+    let budget = ExpansionBudget::for_comparing(store, span.len());
+    descend(&budget, &span, &mut vec![name.to_owned()], 0, visit).cannot("search", name)
 }
 
 fn descend(
-    room: &ExpansionBudget,
+    budget: &ExpansionBudget,
     span: &Span,
     at: &mut Vec<String>,
     depth: usize,
     visit: &mut Visit<'_>,
 ) -> io::Result<()> {
-    let format = Format::of(span, at.last().map_or("", String::as_str))?;
-    let Some((format, Ok(container))) = format.map(|format| (format, format.open(span))) else {
+    let file_type = FileType::of(span, at.last().map_or("", String::as_str))?;
+    let Some((file_type, Ok(container))) = file_type.map(|file_type| (file_type, file_type.describe(span)))
+    else {
         return visit(at, Part::Bytes(span));
     };
     if depth == MAX_DEPTH {
         return visit(at, Part::Closed(&format!("it is nested deeper than the limit of {MAX_DEPTH}")));
     }
-    if format == Format::Elf {
-        visit(at, Part::LibraryPaths(&format::library_paths(span)))?;
+    if file_type == FileType::Elf {
+        visit(at, Part::LibraryPaths(&executable::library_paths(span)))?;
     }
     fields(&container.fields, at, visit)?;
     if container.members.is_empty() {
@@ -57,8 +60,8 @@ fn descend(
         at.extend((!member.name.is_empty()).then(|| member.name.clone()));
         visit(at, Part::Text(&member.name))?;
         fields(&member.fields, at, visit)?;
-        match expand(room, member)? {
-            Ok(content) => descend(room, &content, at, depth + 1, visit)?,
+        match member.decompress(budget)? {
+            Ok(content) => descend(budget, &content, at, depth + 1, visit)?,
             Err(reason) => visit(at, Part::Closed(&reason))?,
         }
         at.truncate(outer);

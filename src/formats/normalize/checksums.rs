@@ -1,28 +1,28 @@
-//! The checksums that a job's outputs hold, at any depth, which a rewrite would make stale.
+//! Finding the checksums that a job's outputs hold, at any depth: a rewrite must not make one wrong.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::sync::OnceLock;
 
-use super::members::shown;
 use super::tokens::{self, Algorithm, Token};
-use super::zip::is_record;
-use super::{compressed, room_for};
 use crate::base::{Blob, Digest, Error, RelPath, Result};
-use crate::formats::archive::halt::{Halt, fault};
-use crate::formats::archive::{ExpansionBudget, Format, MAX_DEPTH, MAX_INDEX_BYTES, Span, ar, tar, zip};
+use crate::formats::archive::error::{Abort, MAX_DEPTH, MAX_INDEX_BYTES, fatal};
+use crate::formats::archive::handler::Content;
+use crate::formats::archive::members::shown;
+use crate::formats::archive::{ExpansionBudget, Format, Span};
 use crate::store::Store;
 
 const MAX_CHECKSUMS: usize = 2_000_000;
 
-/// The outputs are read only when a first file is about to change.
+/// An index of those checksums. It is built only when the first file is about to change.
 pub struct Checksums<'a> {
     store: &'a Store,
     outputs: &'a BTreeMap<RelPath, Blob>,
     index: OnceLock<Result<Index>>,
 }
 
-pub struct Claim<'a> {
+/// A place that holds a file's checksum.
+pub struct Reference<'a> {
     pub output: &'a RelPath,
     /// The output, or the file inside it.
     pub holder: &'a str,
@@ -31,7 +31,7 @@ pub struct Claim<'a> {
 
 #[derive(Default)]
 struct Index {
-    /// Sorted; the numbers index `holders`.
+    /// Each checksum with its holder's index in `holders`, sorted.
     tokens: Vec<(Token, u32)>,
     holders: Vec<(RelPath, String)>,
     holder_bytes: u64,
@@ -46,10 +46,10 @@ impl<'a> Checksums<'a> {
     }
 
     /// Everything that holds a checksum of `content`, whose SHA-256 is `digest`.
-    pub fn claims(&self, content: &Span, digest: Digest) -> io::Result<Vec<Claim<'_>>> {
+    pub fn references_to(&self, content: &Span, digest: Digest) -> io::Result<Vec<Reference<'_>>> {
         let index =
-            self.index.get_or_init(|| self.search()).as_ref().map_err(|error| fault(error.clone()))?;
-        let mut claims = Vec::new();
+            self.index.get_or_init(|| self.search()).as_ref().map_err(|error| fatal(error.clone()))?;
+        let mut references = Vec::new();
         for &algorithm in &index.algorithms {
             let wanted = match algorithm {
                 Algorithm::Sha256 => tokens::token(digest.as_bytes()),
@@ -59,10 +59,10 @@ impl<'a> Checksums<'a> {
             let first = index.tokens.partition_point(|(token, _)| *token < wanted);
             for (_, holder) in index.tokens[first..].iter().take_while(|(token, _)| *token == wanted) {
                 let (output, holder) = &index.holders[*holder as usize];
-                claims.push(Claim { output, holder, algorithm });
+                references.push(Reference { output, holder, algorithm });
             }
         }
-        Ok(claims)
+        Ok(references)
     }
 
     pub fn notices(&self) -> Vec<String> {
@@ -78,12 +78,13 @@ impl<'a> Checksums<'a> {
         let mut index = Index::default();
         for (output, &blob) in self.outputs {
             let name = output.as_str().as_bytes();
-            let mut search = Search { room: room_for(self.store, blob), output, index: &mut index };
+            let budget = ExpansionBudget::for_normalizing(self.store, blob.size);
+            let mut search = Search { budget, output, index: &mut index };
             let searched = Span::of_blob(self.store, blob).and_then(|all| search.file("", name, &all, 0));
-            match searched.as_ref().map_err(|error| (error, Halt::of(error))) {
+            match searched.as_ref().map_err(|error| (error, Abort::of(error))) {
                 Ok(()) => {}
-                Err((_, Some(Halt::Expansion(_)))) => drop(index.unfinished.insert(output.clone())),
-                Err((_, Some(Halt::Fault(error)))) => return Err(error.clone()),
+                Err((_, Some(Abort::OverBudget(_)))) => drop(index.unfinished.insert(output.clone())),
+                Err((_, Some(Abort::Fatal(error)))) => return Err(error.clone()),
                 Err((error, None)) => return Err(Error::machine(format!("cannot read {output}: {error}"))),
             }
         }
@@ -94,14 +95,14 @@ impl<'a> Checksums<'a> {
 }
 
 struct Search<'a> {
-    room: ExpansionBudget<'a>,
+    budget: ExpansionBudget<'a>,
     output: &'a RelPath,
     index: &'a mut Index,
 }
 
-/// Damage ends the search of one file only.
-fn past_damage(searched: io::Result<()>) -> io::Result<()> {
-    searched.or_else(|error| if Halt::of(&error).is_some() { Err(error) } else { Ok(()) })
+/// Drops the error of a damaged file, so that the search goes on with the next one.
+fn ignore_damage(searched: io::Result<()>) -> io::Result<()> {
+    searched.or_else(|error| if Abort::of(&error).is_some() { Err(error) } else { Ok(()) })
 }
 
 impl Search<'_> {
@@ -121,7 +122,7 @@ impl Search<'_> {
         index.algorithms.insert(token.0);
     }
 
-    /// A name counts too: some files are named after their content.
+    /// Makes a member's label, and searches its name: some files are named after their checksum.
     fn label(&mut self, outer: &str, name: &[u8]) -> String {
         let label = if outer.is_empty() { shown(name) } else { format!("{outer}!/{}", shown(name)) };
         tokens::scan_bytes(name, &mut |token| self.add(&label, token));
@@ -131,8 +132,8 @@ impl Search<'_> {
     fn file(&mut self, outer: &str, name: &[u8], content: &Span, depth: usize) -> io::Result<()> {
         let label = self.label(outer, name);
         match Format::of(name, content)? {
-            Some(format) => past_damage(self.archive(&label, format, content, depth)),
-            None => tokens::scan(content.reader(), &mut |token| self.add(&label, token)),
+            Some(format) => ignore_damage(self.archive(&label, format, content, depth)),
+            None => self.scan(&label, content.reader()),
         }
     }
 
@@ -140,52 +141,36 @@ impl Search<'_> {
         match Format::of_stream(b"", stream)? {
             (Some(format), mut stream) => {
                 // Padding after a gzip stream reads as damage; what came before it still counts.
-                let mut spool = self.room.spool();
-                past_damage(io::copy(&mut stream, &mut spool).map(drop))?;
+                let mut spool = self.budget.spool();
+                ignore_damage(io::copy(&mut stream, &mut spool).map(drop))?;
                 drop(stream);
                 self.archive(label, format, &spool.finish()?, depth)
             }
-            (None, stream) => tokens::scan(stream, &mut |token| self.add(label, token)),
+            (None, stream) => self.scan(label, stream),
         }
     }
 
     fn archive(&mut self, label: &str, format: Format, content: &Span, depth: usize) -> io::Result<()> {
-        let searched = match format {
-            _ if depth == MAX_DEPTH => Ok(()),
-            Format::Zip => self.zip(label, content, depth + 1),
-            Format::Tar => tar::read(content).and_then(|archive| {
-                archive
-                    .entries
-                    .iter()
-                    .try_for_each(|one| self.file(label, &one.name, &one.content, depth + 1))
-            }),
-            Format::Ar => ar::read(content).and_then(|members| {
-                members.iter().try_for_each(|one| self.file(label, &one.name, &one.content, depth + 1))
-            }),
-            Format::Compressed(codec) => {
-                self.stream(label, compressed::decode(&self.room, content, codec)?, depth + 1)
+        if depth == MAX_DEPTH {
+            return Ok(());
+        }
+        let searched = format.handler.search(content, &self.budget.clone(), &mut |part| match part {
+            Content::Raw(bytes) => self.scan(label, bytes.reader()),
+            Content::Member(name, bytes) => self.file(label, name, bytes, depth + 1),
+            Content::CompressedMember(name, stream) => {
+                let label = self.label(label, name);
+                ignore_damage(self.stream(&label, stream, depth + 1))
             }
-            Format::Pyc => tokens::scan(content.reader(), &mut |token| self.add(label, token)),
-        };
+            Content::Payload(stream) => self.stream(label, stream, depth + 1),
+        });
         match searched {
-            // What cannot be taken apart is searched as it is.
-            Err(error) if Halt::of(&error).is_none() => {
-                tokens::scan(content.reader(), &mut |token| self.add(label, token))
-            }
+            // A file that cannot be parsed is searched as plain bytes.
+            Err(error) if Abort::of(&error).is_none() => self.scan(label, content.reader()),
             other => other,
         }
     }
 
-    fn zip(&mut self, label: &str, content: &Span, depth: usize) -> io::Result<()> {
-        let archive = zip::read(content)?;
-        tokens::scan(archive.prefix.reader(), &mut |token| self.add(label, token))?;
-        // A wheel's RECORD is brought up to date.
-        for entry in archive.entries.iter().filter(|entry| !is_record(&entry.name)) {
-            let label = self.label(label, &entry.name);
-            if let Some(stream) = entry.open(&self.room) {
-                past_damage(self.stream(&label, stream, depth))?;
-            }
-        }
-        Ok(())
+    fn scan(&mut self, label: &str, bytes: impl Read) -> io::Result<()> {
+        tokens::scan(bytes, &mut |token| self.add(label, token))
     }
 }

@@ -5,6 +5,7 @@ use std::{fmt, str};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use ring::digest;
 use sha2::Digest as _;
 
 use crate::formats::archive::{CHUNK, Span};
@@ -18,12 +19,12 @@ pub enum Algorithm {
     Sha512,
 }
 
-/// The first 16 bytes of a checksum.
+/// A checksum's algorithm and its first 16 bytes.
 pub type Token = (Algorithm, [u8; 16]);
 
-/// An MD5 in base64.
+/// The length of the shortest checksum: an MD5 in base64.
 const SHORTEST: usize = 24;
-/// Longer words are data.
+/// A longer word is taken for encoded data, and is not searched.
 const LONGEST: usize = 4096;
 
 pub fn token(checksum: &[u8]) -> Option<Token> {
@@ -40,24 +41,20 @@ pub fn token(checksum: &[u8]) -> Option<Token> {
 
 impl Algorithm {
     pub fn checksum(self, content: &Span) -> io::Result<Vec<u8>> {
-        use ring::digest;
-        let mut md5 = md5::Md5::new();
-        let mut other = match self {
-            Self::Md5 => None,
-            Self::Sha1 => Some(&digest::SHA1_FOR_LEGACY_USE_ONLY),
-            Self::Sha256 => Some(&digest::SHA256),
-            Self::Sha384 => Some(&digest::SHA384),
-            Self::Sha512 => Some(&digest::SHA512),
-        }
-        .map(digest::Context::new);
-        for at in (0..content.len()).step_by(CHUNK) {
-            let piece = content.read(at, CHUNK as u64)?;
-            match &mut other {
-                Some(context) => context.update(&piece),
-                None => md5.update(&piece),
+        let mut chunks = (0..content.len()).step_by(CHUNK).map(|at| content.read(at, CHUNK as u64));
+        let mut sha = digest::Context::new(match self {
+            Self::Md5 => {
+                let md5 =
+                    chunks.try_fold(md5::Md5::new(), |md5, chunk| chunk.map(|chunk| md5.chain_update(chunk)));
+                return Ok(md5?.finalize().to_vec());
             }
-        }
-        Ok(other.map_or_else(|| md5.finalize().to_vec(), |context| context.finish().as_ref().to_vec()))
+            Self::Sha1 => &digest::SHA1_FOR_LEGACY_USE_ONLY,
+            Self::Sha256 => &digest::SHA256,
+            Self::Sha384 => &digest::SHA384,
+            Self::Sha512 => &digest::SHA512,
+        });
+        chunks.try_for_each(|chunk| chunk.map(|chunk| sha.update(&chunk)))?;
+        Ok(sha.finish().as_ref().to_vec())
     }
 }
 
@@ -73,7 +70,7 @@ impl fmt::Display for Algorithm {
     }
 }
 
-/// Both base64 alphabets, which include the hex digits.
+/// Whether the byte is in either base64 alphabet, which includes the hex digits.
 fn in_word(byte: u8) -> bool {
     matches!(byte, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'+' | b'/' | b'-' | b'_' | b'=')
 }
@@ -94,7 +91,7 @@ pub fn scan(mut reader: impl Read, found: &mut impl FnMut(Token)) -> io::Result<
 }
 
 pub fn scan_bytes(bytes: &[u8], found: &mut impl FnMut(Token)) {
-    // No word that starts before `start` is left. Looking from the far end skips most bytes.
+    // Words before `start` are done. Looking back from `start + SHORTEST` for a gap skips most bytes.
     let mut start = 0;
     while start + SHORTEST <= bytes.len() {
         let mut gap = start + SHORTEST;

@@ -1,82 +1,115 @@
 //! Tars, with their links, long names, extended attributes and sparse files.
 
-mod order;
+mod read;
 mod write;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 
-use self::order::Placed;
-use self::write::{Dialect, Header, Member, Writer, set_text};
-use super::Change;
-use super::members::{Siblings, runs_as_owner, without_umask};
-use super::pass::Pass;
-use crate::formats::archive::halt::{damaged, leave};
-use crate::formats::archive::tar::{
+use self::read::{
     BLOCK, DEVICE, Entry, FILE, FOLDER, GID, GROUP, HARD_LINK, MODE, Record, SPARSE, SPARSE_MAP, SYMLINK,
-    UID, USER, is_posix, number, read, text, value,
+    TIME, UID, USER, is_posix, list, number, read, text, value,
 };
-use crate::formats::archive::{Format, Span};
+#[cfg(test)]
+pub use self::read::{KIND, is_header, set_checksum};
+use self::write::{Dialect, Header, NewEntry, Writer, set_text};
+use super::container::{Compression, Container, Field, Kind, Member, Unreadable, bounded_name};
+use super::error::{damaged, unsupported};
+use super::handler::{Content, Handler, Input, Pass, Visit};
+use super::members::{Siblings, by_path, components, paths_interfere, runs_as_owner, without_umask};
+use super::{ExpansionBudget, Span};
 use crate::model::contract::EPOCH;
+use crate::model::normalized::Change;
 
 const TIME_KEYS: [&str; 4] = ["atime", "ctime", "mtime", "LIBARCHIVE.creationtime"];
 const OWNER_KEYS: [&str; 4] = ["uid", "gid", "uname", "gname"];
-/// Where a file lay on the disk.
+/// These say where a file lay on the disk.
 const INODE_KEYS: [&str; 3] = ["SCHILY.dev", "SCHILY.ino", "SCHILY.nlink"];
-/// The writer adds these where they are needed.
+/// `Writer` adds these again where they are needed.
 const LAYOUT_KEYS: [&str; 3] = ["path", "linkpath", "size"];
 
 fn has_key(record: &Record, keys: &[&str]) -> bool {
     keys.iter().any(|key| key.as_bytes() == record.0)
 }
 
-pub fn normalize(pass: &mut Pass, input: &Span) -> io::Result<Span> {
-    let archive = read(input)?;
-    // As in an Alpine package.
-    if archive.entries.iter().any(|entry| entry.name.starts_with(b".SIGN.")) {
-        return leave("it is signed");
-    }
-    if archive.global.iter().any(|record| has_key(record, &LAYOUT_KEYS)) {
-        return leave("its global header names a path or a size");
-    }
-    let order = order::arrange(&archive.entries);
-    pass.note(Change::Order, order.iter().zip(&archive.entries).any(|(new, old)| new.name != old.name));
-    let siblings = Siblings::new(archive.entries.iter().map(|entry| (&entry.name[..], entry.time)));
-    let is_signed_link =
-        |link: &&Placed| link.entry.kind == HARD_LINK && siblings.signature_of(link.name).is_some();
-    let signed_through_link: HashSet<_> =
-        order.iter().filter(is_signed_link).map(|link| link.target).collect();
-    let is_pax = archive.entries.iter().any(|entry| !entry.records.is_empty());
+pub struct Tar;
 
-    let mut writer = Writer(pass.room.spool());
-    writer.add_global(&kept_records(pass, &archive.global, false))?;
-    for &Placed { entry, name, target } in &order {
-        let is_sparse = entry.records.iter().any(|record| record.0.starts_with(b"GNU.sparse."));
-        let mut normal = None;
-        if entry.kind == FILE
-            && !is_sparse
-            && !signed_through_link.contains(name)
-            && let Some(format) = Format::of(name, &entry.content)?
-        {
-            normal = pass.member(name, format, &entry.content, &siblings)?;
-        }
-        let mut member = cleaned(pass, entry, is_pax)?;
-        (member.name, member.target) = (name, target);
-        member.content = normal.as_ref().unwrap_or(&entry.content);
-        // Such a file goes by a stand-in name, which GNU tar puts its process id in.
-        let stand_in;
-        if value(&member.records, "GNU.sparse.name").is_some() {
-            member.records.retain(|record| record.0 != b"GNU.sparse.name");
-            member.records.push(("GNU.sparse.name".into(), name.to_vec()));
-            stand_in = format!("GNUSparseFile.0/{}", crate::base::Digest::of(name).short());
-            member.name = stand_in.as_bytes();
-        }
-        writer.add(member)?;
+impl Handler for Tar {
+    fn recognizes(&self, _: &[u8], head: &[u8]) -> bool {
+        read::is_header(head)
     }
-    writer.finish()
+
+    fn describe(&self, input: &Span) -> Result<Container, Unreadable> {
+        let members = list(input)?.entries.into_iter().map(|entry| {
+            let header = entry.blocks.bytes(0, BLOCK)?;
+            let [user, group] = [USER, GROUP].map(|name| bounded_name(text(&header[name])));
+            let mut fields = vec![
+                Field::new("type", Kind::Content, entry.kind.escape_ascii()),
+                Field::new("owner's name", Kind::Permissions, format!("{user}:{group}")),
+                Field::new("link target", Kind::Path, bounded_name(&entry.target)),
+            ];
+            fields.extend(number(&header[TIME]).map(|time| Field::time(Field::MTIME, time)));
+            fields.extend(number(&header[MODE]).map(Field::mode));
+            fields.extend(Field::owner(number(&header[UID]), number(&header[GID])));
+            for (key, name) in
+                [("mtime", "exact modification time"), ("atime", "access time"), ("ctime", "change time")]
+            {
+                let time = value(&entry.records, key);
+                fields.extend(time.map(|time| Field::new(name, Kind::Timestamp, bounded_name(time))));
+            }
+            Ok(Member::new(&entry.name, entry.content, Compression::Stored, fields))
+        });
+        Ok(Container { fields: Vec::new(), members: members.collect::<Result<_, Unreadable>>()? })
+    }
+
+    fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {
+        let archive = read(file.content)?;
+        // Alpine's packages are signed in this way.
+        if archive.entries.iter().any(|entry| entry.name.starts_with(b".SIGN.")) {
+            return unsupported("it is signed");
+        }
+        if archive.global.iter().any(|record| has_key(record, &LAYOUT_KEYS)) {
+            return unsupported("its global header names a path or a size");
+        }
+        let order = arrange(&archive.entries);
+        pass.note(Change::Order, order.iter().zip(&archive.entries).any(|(new, old)| new.name != old.name));
+        let siblings = Siblings::new(archive.entries.iter().map(|entry| (&entry.name[..], entry.time)));
+        let is_signed_link =
+            |link: &&Placed| link.entry.kind == HARD_LINK && siblings.signature_of(link.name).is_some();
+        let signed_through_link: HashSet<_> =
+            order.iter().filter(is_signed_link).map(|link| link.target).collect();
+        let is_pax = archive.entries.iter().any(|entry| !entry.records.is_empty());
+
+        let mut writer = Writer(pass.budget().spool());
+        writer.add_global(&kept_records(pass, &archive.global, false))?;
+        for &Placed { entry, name, target } in &order {
+            let is_sparse = entry.records.iter().any(|record| record.0.starts_with(b"GNU.sparse."));
+            let normal = match entry.kind == FILE && !is_sparse && !signed_through_link.contains(name) {
+                true => pass.member(Input { name, content: &entry.content, siblings: &siblings })?,
+                false => None,
+            };
+            let mut member = cleaned(pass, entry, is_pax)?;
+            (member.name, member.target) = (name, target);
+            member.content = normal.as_ref().unwrap_or(&entry.content);
+            // A pax sparse file has a stand-in name in its header, in which GNU tar puts its process id.
+            let stand_in;
+            if value(&member.records, "GNU.sparse.name").is_some() {
+                member.records.retain(|record| record.0 != b"GNU.sparse.name");
+                member.records.push(("GNU.sparse.name".into(), name.to_vec()));
+                stand_in = format!("GNUSparseFile.0/{}", crate::base::Digest::of(name).short());
+                member.name = stand_in.as_bytes();
+            }
+            writer.add(member)?;
+        }
+        writer.finish()
+    }
+
+    fn search(&self, input: &Span, _: &ExpansionBudget, visit: &mut Visit) -> io::Result<()> {
+        read(input)?.entries.iter().try_for_each(|entry| visit(Content::Member(&entry.name, &entry.content)))
+    }
 }
 
-fn cleaned<'a>(pass: &mut Pass, entry: &'a Entry, is_pax: bool) -> io::Result<Member<'a>> {
+fn cleaned<'a>(pass: &mut dyn Pass, entry: &'a Entry, is_pax: bool) -> io::Result<NewEntry<'a>> {
     let old = entry.blocks.bytes(0, BLOCK)?;
     let Some(old_mode) = number(&old[MODE]).map(|mode| mode as u32 & 0o7777) else {
         return damaged("a header holds a bad number");
@@ -110,7 +143,7 @@ fn cleaned<'a>(pass: &mut Pass, entry: &'a Entry, is_pax: bool) -> io::Result<Me
         SPARSE => header.0[SPARSE_MAP].copy_from_slice(&old[SPARSE_MAP]),
         _ => {}
     }
-    Ok(Member {
+    Ok(NewEntry {
         dialect,
         header,
         name: &entry.name,
@@ -121,7 +154,7 @@ fn cleaned<'a>(pass: &mut Pass, entry: &'a Entry, is_pax: bool) -> io::Result<Me
     })
 }
 
-fn kept_records(pass: &mut Pass, records: &[Record], keeps_owner: bool) -> Vec<Record> {
+fn kept_records(pass: &mut dyn Pass, records: &[Record], keeps_owner: bool) -> Vec<Record> {
     let mut kept = records.to_vec();
     kept.retain(|record| {
         let (is_time, is_owner) = (has_key(record, &TIME_KEYS), has_key(record, &OWNER_KEYS) && !keeps_owner);
@@ -132,4 +165,58 @@ fn kept_records(pass: &mut Pass, records: &[Record], keeps_owner: bool) -> Vec<R
     // A file system lists attributes in an order of its own. The other keys' order can matter.
     kept.sort_by_cached_key(|record| memchr::memmem::find(&record.0, b".xattr.").map(|_| record.0.clone()));
     kept
+}
+
+/// An entry, under the name that it is written with.
+struct Placed<'a> {
+    entry: &'a Entry,
+    name: &'a [u8],
+    target: &'a [u8],
+}
+
+/// Sorts the entries by path, unless their order has a meaning.
+fn arrange(entries: &[Entry]) -> Vec<Placed<'_>> {
+    let mut placed: Vec<_> =
+        entries.iter().map(|entry| Placed { entry, name: &entry.name, target: &entry.target }).collect();
+    // In a virtual machine's OVA the descriptor comes first, then the disks in the order that it names.
+    let is_fixed = entries.first().is_some_and(|first| first.name.ends_with(b".ovf"))
+        || paths_interfere(entries.iter().map(|entry| (&entry.name[..], entry.kind == FOLDER)));
+    let Some(groups) = hard_links(entries).filter(|_| !is_fixed) else { return placed };
+
+    // Of a file's hard links, tar gives the content to the one that the file system lists first.
+    for (file, links) in groups {
+        let mut names: Vec<&[u8]> =
+            links.iter().chain([&file]).map(|&index| &entries[index].name[..]).collect();
+        names.sort_by(|one, other| by_path(one, other));
+        placed[file].name = names[0];
+        for (&link, name) in links.iter().zip(&names[1..]) {
+            (placed[link].name, placed[link].target) = (name, names[0]);
+        }
+    }
+    // Stable, so that of two members with one name the same one still wins.
+    placed.sort_by(|one, other| by_path(one.name, other.name));
+    placed
+}
+
+/// For each file's index, the indices of its hard links. `None` if a link depends on the entries' order.
+fn hard_links(entries: &[Entry]) -> Option<BTreeMap<usize, Vec<usize>>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    if entries.iter().all(|entry| entry.kind != HARD_LINK) {
+        return Some(groups);
+    }
+    let key = |name| components(name).collect::<Vec<_>>().join(&b'/');
+    let mut seen = BTreeMap::new();
+    for (index, entry) in entries.iter().enumerate() {
+        if entry.kind == HARD_LINK {
+            let file: usize = *seen.get(&key(&entry.target))?;
+            matches!(entries[file].kind, FILE | SPARSE)
+                .then(|| groups.entry(file).or_default().push(index))?;
+        }
+        if let Some(namesake) = seen.insert(key(&entry.name), index)
+            && (entries[namesake].kind, entry.kind) != (FOLDER, FOLDER)
+        {
+            return None;
+        }
+    }
+    Some(groups)
 }

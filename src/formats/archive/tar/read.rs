@@ -1,10 +1,10 @@
-//! Taking a tar apart: V7, ustar, GNU and pax.
+//! Reading a tar's headers: V7, ustar, GNU and pax.
 
 use std::io;
 use std::ops::Range;
 
-use super::halt::{damaged, leave};
-use super::{Span, check_index};
+use crate::formats::archive::Span;
+use crate::formats::archive::error::{check_index, damaged, unsupported};
 
 pub const BLOCK: u64 = 512;
 pub const NAME: Range<usize> = 0..100;
@@ -13,7 +13,7 @@ pub const UID: Range<usize> = 108..116;
 pub const GID: Range<usize> = 116..124;
 pub const SIZE: Range<usize> = 124..136;
 pub const TIME: Range<usize> = 136..148;
-pub const CHECKSUM: Range<usize> = 148..156;
+const CHECKSUM: Range<usize> = 148..156;
 pub const KIND: usize = 156;
 pub const TARGET: Range<usize> = 157..257;
 pub const MAGIC: Range<usize> = 257..265;
@@ -21,9 +21,9 @@ pub const USER: Range<usize> = 265..297;
 pub const GROUP: Range<usize> = 297..329;
 pub const DEVICE: Range<usize> = 329..345;
 pub const PREFIX: Range<usize> = 345..500;
-/// GNU's map of a sparse file, its mark that more follows, and the real size.
+/// GNU's map of a sparse file, the flag that says that the map is extended, and the file's real size.
 pub const SPARSE_MAP: Range<usize> = 386..495;
-const MAP_GOES_ON: usize = 482;
+const MAP_IS_EXTENDED: usize = 482;
 
 pub const FILE: u8 = b'0';
 pub const HARD_LINK: u8 = b'1';
@@ -31,9 +31,9 @@ pub const SYMLINK: u8 = b'2';
 pub const FOLDER: u8 = b'5';
 pub const SPARSE: u8 = b'S';
 
-/// For one long name, or one block of pax records.
+/// The limit for one long name, or for one block of pax records.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
-/// What a record takes in memory besides its text, which can be five bytes.
+/// The memory that a record takes besides its text, which can be as short as five bytes.
 const RECORD_BYTES: u64 = 128;
 
 /// A pax key and its value.
@@ -48,7 +48,7 @@ pub struct Archive {
 }
 
 pub struct Entry {
-    /// The header, and the blocks that a GNU sparse map goes on in.
+    /// The header, and any blocks that extend a GNU sparse map.
     pub blocks: Span,
     pub kind: u8,
     pub name: Vec<u8>,
@@ -62,7 +62,7 @@ pub fn text(field: &[u8]) -> &[u8] {
     &field[..memchr::memchr(0, field).unwrap_or(field.len())]
 }
 
-/// In octal, or in base 256 after a set top bit.
+/// A numeric field: in octal, or in base 256 if its first byte is 0x80.
 pub fn number(field: &[u8]) -> Option<u64> {
     if field[0] == 0x80 {
         return field[1..]
@@ -75,25 +75,30 @@ pub fn number(field: &[u8]) -> Option<u64> {
     }
 }
 
-pub fn checksum(header: &[u8]) -> u64 {
+fn checksum(header: &[u8]) -> u64 {
     let sum = |bytes: &[u8]| bytes.iter().map(|&byte| u64::from(byte)).sum::<u64>();
     sum(header) - sum(&header[CHECKSUM]) + sum(b"        ")
 }
 
-fn sums_up(header: &[u8]) -> bool {
+pub fn set_checksum(header: &mut [u8]) {
+    let sum = format!("{:06o}\0 ", checksum(header));
+    header[CHECKSUM].copy_from_slice(sum.as_bytes());
+}
+
+fn checksum_matches(header: &[u8]) -> bool {
     number(&header[CHECKSUM]).is_some_and(|stated| stated > 0 && stated == checksum(header))
 }
 
 /// A V7 header has no magic, only its checksum.
 pub fn is_header(head: &[u8]) -> bool {
-    head.len() == BLOCK as usize && (is_posix(head) || &head[MAGIC] == b"ustar  \0" || sums_up(head))
+    head.len() == BLOCK as usize && (is_posix(head) || &head[MAGIC] == b"ustar  \0" || checksum_matches(head))
 }
 
 pub fn is_posix(header: &[u8]) -> bool {
     header[MAGIC].starts_with(b"ustar\0")
 }
 
-/// The last one counts.
+/// The value of the last record with this key.
 pub fn value<'a>(records: &'a [Record], key: &str) -> Option<&'a [u8]> {
     records.iter().rfind(|record| record.0 == key.as_bytes()).map(|record| &record.1[..])
 }
@@ -123,11 +128,11 @@ struct Preamble {
     records: Vec<Record>,
 }
 
-/// As `list`, and every byte must be accounted for.
+/// Like `list`, but fails unless every byte is accounted for, so that a rewrite loses nothing.
 pub fn read(input: &Span) -> io::Result<Archive> {
     let archive = list(input)?;
     if !archive.end.is_zeros()? {
-        return leave("other data follows its last member");
+        return unsupported("other data follows its last member");
     }
     archive.end.slice(0, BLOCK).map(|_| archive)
 }
@@ -140,7 +145,7 @@ pub fn list(input: &Span) -> io::Result<Archive> {
         if header == [0; BLOCK as usize] {
             break;
         }
-        let Some(size) = number(&header[SIZE]).filter(|_| sums_up(&header)) else {
+        let Some(size) = number(&header[SIZE]).filter(|_| checksum_matches(&header)) else {
             return damaged("a header does not match its checksum");
         };
         if !matches!(header[KIND], b'L' | b'K' | b'x' | b'g') {
@@ -151,7 +156,7 @@ pub fn list(input: &Span) -> io::Result<Archive> {
             continue;
         }
         if size > MAX_HEADER_BYTES {
-            return leave(format!("a header is past the limit of {} MiB", MAX_HEADER_BYTES >> 20));
+            return unsupported(format!("a header is past the limit of {} MiB", MAX_HEADER_BYTES >> 20));
         }
         let bytes = input.bytes(at + BLOCK, size)?;
         index_bytes += size + RECORD_BYTES * memchr::memchr_iter(b'\n', &bytes).count() as u64;
@@ -162,7 +167,7 @@ pub fn list(input: &Span) -> io::Result<Archive> {
             b'K' => preamble.target = Some(text(&bytes).to_vec()),
             b'x' => preamble.records.extend(records()?),
             _ if entries.is_empty() => global.extend(records()?),
-            _ => return leave("it has a global header between its members"),
+            _ => return unsupported("it has a global header between its members"),
         }
         at += BLOCK + size.next_multiple_of(BLOCK);
     }
@@ -193,12 +198,12 @@ fn read_entry(input: &Span, at: u64, header: &[u8], size: u64, preamble: Preambl
         FOLDER => (FOLDER, 0),
         SPARSE if !is_posix(header) => (SPARSE, size),
         kind @ b'1'..=b'6' if size == 0 => (kind, 0),
-        kind => return leave(format!("it has a member of the unusual type `{}`", kind.escape_ascii())),
+        kind => return unsupported(format!("it has a member of the unusual type `{}`", kind.escape_ascii())),
     };
     let mut blocks = BLOCK;
-    let mut goes_on = kind == SPARSE && header[MAP_GOES_ON] != 0;
-    while goes_on {
-        goes_on = input.bytes(at + blocks, BLOCK)?[504] != 0;
+    let mut is_extended = kind == SPARSE && header[MAP_IS_EXTENDED] != 0;
+    while is_extended {
+        is_extended = input.bytes(at + blocks, BLOCK)?[504] != 0;
         blocks += BLOCK;
     }
     let time = match value(&records, "mtime") {

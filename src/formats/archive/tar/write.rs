@@ -1,14 +1,14 @@
-//! Putting a tar together. A member keeps its dialect, since dpkg reads no pax and some read no GNU.
+//! Writing a tar. A member keeps its dialect, since dpkg cannot read pax and some tools cannot read GNU.
 
 use std::io::{self, Write};
 
-use crate::formats::archive::tar::{
-    BLOCK, CHECKSUM, GID, KIND, MAGIC, MODE, NAME, PREFIX, Record, SIZE, TARGET, TIME, UID, checksum,
+use super::read::{
+    BLOCK, GID, KIND, MAGIC, MODE, NAME, PREFIX, Record, SIZE, TARGET, TIME, UID, set_checksum,
 };
 use crate::formats::archive::{Span, Spool};
 use crate::model::contract::EPOCH;
 
-/// Tar's default of 20 blocks.
+/// A tar is padded to a multiple of this: 20 blocks, as GNU tar does by default.
 const RECORD: u64 = 20 * BLOCK;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum Dialect {
     Gnu,
     /// Pax records are written only for what does not fit.
     Posix,
-    /// Also for names that are not ASCII, which pax says the encoding of.
+    /// Pax records are also written for names that are not ASCII, since pax defines their encoding.
     Pax,
 }
 
@@ -34,7 +34,7 @@ impl Header {
     }
 }
 
-/// Cuts off what does not fit.
+/// Copies as much of `text` as fits into `field`.
 pub fn set_text(field: &mut [u8], text: &[u8]) {
     let len = text.len().min(field.len());
     field[..len].copy_from_slice(&text[..len]);
@@ -67,14 +67,14 @@ fn split(name: &[u8]) -> Option<usize> {
         .find(|&at| (1..=PREFIX.len()).contains(&at) && (1..=NAME.len()).contains(&(name.len() - at - 1)))
 }
 
-pub struct Member<'a> {
+pub struct NewEntry<'a> {
     pub dialect: Dialect,
     /// Complete but for the name, the target, the size and the checksum.
     pub header: Header,
     pub name: &'a [u8],
     pub target: &'a [u8],
     pub records: Vec<Record>,
-    /// The rest of a GNU sparse map.
+    /// The blocks that extend a GNU sparse map.
     pub map: Span,
     pub content: &'a Span,
 }
@@ -89,8 +89,8 @@ impl Writer<'_> {
         self.preamble(Dialect::Posix, b'g', "pax_global_header", &encode(records))
     }
 
-    pub fn add(&mut self, member: Member) -> io::Result<()> {
-        let Member { dialect, mut header, name, target, mut records, map, content } = member;
+    pub fn add(&mut self, member: NewEntry) -> io::Result<()> {
+        let NewEntry { dialect, mut header, name, target, mut records, map, content } = member;
         let needs_pax = |text: &[u8]| dialect == Dialect::Pax && !text.is_ascii();
         match split(name) {
             Some(at) if name.len() > NAME.len() && dialect != Dialect::Gnu && !needs_pax(name) => {
@@ -138,8 +138,7 @@ impl Writer<'_> {
 
     fn header(&mut self, Header(mut block): Header, size: u64) -> io::Result<()> {
         set_number(&mut block[SIZE], size);
-        let sum = format!("{:06o}\0 ", checksum(&block));
-        block[CHECKSUM].copy_from_slice(sum.as_bytes());
+        set_checksum(&mut block);
         self.0.write_all(&block)
     }
 

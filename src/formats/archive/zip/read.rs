@@ -1,9 +1,9 @@
-//! Taking a zip apart.
+//! Reading a zip's directory and members.
 
 use std::io::{self, Read};
 
-use super::halt::{damaged, leave};
-use super::{ExpansionBudget, Span, check_index};
+use crate::formats::archive::error::{check_index, damaged, unsupported};
+use crate::formats::archive::{ExpansionBudget, Span, le_number};
 
 pub const LOCAL: &[u8] = b"PK\x03\x04";
 pub const CENTRAL: &[u8] = b"PK\x01\x02";
@@ -47,17 +47,16 @@ pub struct Entry {
     pub local_extra: Vec<u8>,
     pub central_at: u64,
     pub local_at: u64,
-    /// As compressed.
+    /// The content, still compressed.
     pub data: Span,
 }
 
-/// A little-endian number of `len` bytes.
 fn number(bytes: &[u8], at: usize, len: usize) -> u64 {
-    bytes[at..at + len].iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+    le_number(bytes, at, len).expect("the record's length was checked")
 }
 
-/// An extra field's records, each with its id and its whole bytes. A broken end has the id 0,
-/// as padding has.
+/// An extra field's records, each with its id and all its bytes. Trailing bytes that are no whole
+/// record get the id 0, as padding has.
 pub fn fields(mut extra: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     std::iter::from_fn(move || {
         let whole =
@@ -77,16 +76,16 @@ fn find_end(input: &Span, longest_comment: u64) -> io::Result<Option<u64>> {
 }
 
 /// Whether a file that starts as a script or program ends as a zip. Looking past a comment takes
-/// a longer read, so that is done only where the name gives cause.
+/// a longer read, so that is done only if the file is named like a zip.
 pub fn follows_prefix(head: &[u8], input: &Span, named_zip: bool) -> io::Result<bool> {
     let runs = [&b"#!"[..], b"\x7fELF", b"MZ"].iter().any(|magic| head.starts_with(magic));
     Ok(runs && find_end(input, if named_zip { 0xffff } else { 0 })?.is_some())
 }
 
-/// As `list`, and every byte must be accounted for.
+/// Like `list`, but fails unless every byte is accounted for, so that a rewrite loses nothing.
 pub fn read(input: &Span) -> io::Result<Archive> {
     let archive = list(input)?;
-    check_tiling(input, &archive)?;
+    check_no_gaps(input, &archive)?;
     Ok(archive)
 }
 
@@ -104,7 +103,7 @@ pub fn list(input: &Span) -> io::Result<Archive> {
         (count, size, offset) = (number(&record, 32, 8), number(&record, 40, 8), number(&record, 48, 8));
     }
     if disk != 0 {
-        return leave("it is one part of a split zip");
+        return unsupported("it is one part of a split zip");
     }
     check_index(count as usize, size)?;
     let Some(origin) = directory_end.checked_sub(size).and_then(|start| start.checked_sub(offset)) else {
@@ -183,7 +182,7 @@ fn read_entry(input: &Span, directory: &mut impl Read, central_at: u64, origin: 
 }
 
 /// Members must follow one another up to the directory, with nothing between but their descriptors.
-fn check_tiling(input: &Span, archive: &Archive) -> io::Result<()> {
+fn check_no_gaps(input: &Span, archive: &Archive) -> io::Result<()> {
     let extent = |entry: &Entry| {
         let end =
             entry.local_at + 30 + (entry.name.len() + entry.local_extra.len()) as u64 + entry.data.len();
@@ -197,22 +196,24 @@ fn check_tiling(input: &Span, archive: &Archive) -> io::Result<()> {
             None => return damaged("its members overlap"),
             Some(0) => {}
             Some(12 | 16 | 20 | 24) if has_descriptor => {}
-            Some(16..) if input.bytes(next - 16, 16)? == b"APK Sig Block 42" => return leave("it is signed"),
-            Some(_) => return leave("it holds data outside its members"),
+            Some(16..) if input.bytes(next - 16, 16)? == b"APK Sig Block 42" => {
+                return unsupported("it is signed");
+            }
+            Some(_) => return unsupported("it holds data outside its members"),
         }
     }
     Ok(())
 }
 
 impl Entry {
-    /// In the zone of whoever wrote it.
+    /// The modification time, in the time zone of whoever wrote the zip.
     pub fn local_time(&self) -> Option<jiff::civil::DateTime> {
         let bits = |shift: u32, count: u32| (self.time >> shift & ((1 << count) - 1)) as i8;
         let (year, second) = (1980 + i16::from(bits(25, 7)), bits(0, 5) * 2);
         jiff::civil::DateTime::new(year, bits(21, 4), bits(16, 5), bits(11, 5), bits(5, 6), second, 0).ok()
     }
 
-    /// Where it was made on a system that has modes.
+    /// The Unix mode, if the zip was made on a system that has modes.
     pub fn mode(&self) -> Option<u32> {
         const UNIX: u16 = 3;
         const DARWIN: u16 = 19;
@@ -223,17 +224,18 @@ impl Entry {
         self.flags & IS_ENCRYPTED != 0
     }
 
-    /// The content, which fails at its end if it is not what the directory says. `None` for a
-    /// method other than the two usual ones.
-    pub fn open(&self, room: &ExpansionBudget) -> Option<impl Read + use<>> {
+    /// Reads the content, and fails at its end if the size or CRC is wrong. `None` if the member is
+    /// encrypted, or neither stored nor deflated.
+    pub fn open(&self, budget: &ExpansionBudget) -> Option<Box<dyn Read>> {
         let content: Box<dyn Read> = match self.method {
             _ if self.is_encrypted() => return None,
             STORED => Box::new(self.data.buffered()),
             DEFLATED if self.data.len() == 0 => Box::new(io::empty()),
-            DEFLATED => Box::new(room.metered(flate2::bufread::DeflateDecoder::new(self.data.buffered()))),
+            DEFLATED => Box::new(budget.metered(flate2::bufread::DeflateDecoder::new(self.data.buffered()))),
             _ => return None,
         };
-        Some(Checked { content, crc: crc32fast::Hasher::new(), size: 0, expected: (self.crc, self.size) })
+        let expected = (self.crc, self.size);
+        Some(Box::new(Checked { content, crc: crc32fast::Hasher::new(), size: 0, expected }))
     }
 }
 

@@ -45,7 +45,7 @@ pub fn update(record: &[u8], rewritten: &HashMap<&[u8], Blob>) -> Option<(Vec<u8
     }
     let crlf = split(record, b'\n').any(|row| row.ends_with(b"\r"));
     let ending: &[u8] = if crlf { b"\r\n" } else { b"\n" };
-    let renew = |row: &[u8]| {
+    let updated = |row: &[u8]| {
         let mut fields = split(row, b',');
         let (path, checksum) = (fields.next()?, fields.next()?);
         let blob = rewritten.get(&unquoted(path)[..]).filter(|_| !checksum.is_empty())?;
@@ -55,7 +55,7 @@ pub fn update(record: &[u8], rewritten: &HashMap<&[u8], Blob>) -> Option<(Vec<u8
     let mut rows: Vec<_> = split(record, b'\n')
         .map(<[u8]>::trim_ascii_end)
         .filter(|row| !row.is_empty())
-        .map(|row| renew(row).unwrap_or_else(|| row.to_vec()))
+        .map(|row| updated(row).unwrap_or_else(|| row.to_vec()))
         .collect();
     let moved = !rows.is_sorted();
     rows.sort();

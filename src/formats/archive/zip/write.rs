@@ -1,16 +1,14 @@
-//! Putting a zip together, with no data descriptors, and zip64 only where a number needs it.
+//! Writing a zip, with no data descriptors, and with zip64 only where a number needs it.
 
 use std::io::{self, Write};
 
-use crate::formats::archive::halt::leave;
-use crate::formats::archive::zip::{
-    Archive, CENTRAL, END, END_64, Entry, HAS_DESCRIPTOR, LOCAL, LOCATOR_64, ZIP64_FIELD,
-};
+use super::read::{Archive, CENTRAL, END, END_64, Entry, HAS_DESCRIPTOR, LOCAL, LOCATOR_64, ZIP64_FIELD};
+use crate::formats::archive::error::unsupported;
 use crate::formats::archive::{ExpansionBudget, Span, Spool};
 
 /// The version of the format that brought zip64.
 pub const ZIP64_VERSION: u16 = 45;
-/// In a narrow field, says that the number is in a wide one.
+/// In a 32-bit field, this value says that the real number is in the zip64 record.
 const WIDE: u64 = u32::MAX as u64;
 
 pub struct Writer<'a> {
@@ -21,11 +19,11 @@ pub struct Writer<'a> {
 }
 
 /// Little-endian numbers, each with its length in bytes.
-fn pack(numbers: &[(u64, usize)]) -> Vec<u8> {
+pub fn pack(numbers: &[(u64, usize)]) -> Vec<u8> {
     numbers.iter().flat_map(|&(value, len)| value.to_le_bytes().into_iter().take(len)).collect()
 }
 
-/// `extra` after a zip64 record of `wide`, if there are such numbers.
+/// `extra`, preceded by a zip64 record of the numbers in `wide` if there are any.
 fn widened(extra: &[u8], wide: &[u64]) -> io::Result<Vec<u8>> {
     let mut field = Vec::new();
     if !wide.is_empty() {
@@ -34,21 +32,21 @@ fn widened(extra: &[u8], wide: &[u64]) -> io::Result<Vec<u8>> {
     }
     field.extend(extra);
     if field.len() > 0xffff {
-        return leave("a member's extra field would grow too large");
+        return unsupported("a member's extra field would grow too large");
     }
     Ok(field)
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(room: &ExpansionBudget<'a>, like: &Archive) -> io::Result<Self> {
-        let mut out = room.spool();
-        like.prefix.copy_to(&mut out)?;
-        Ok(Self { out, directory: room.spool(), origin: like.origin, count: 0 })
+    pub fn new(budget: &ExpansionBudget<'a>, original: &Archive) -> io::Result<Self> {
+        let mut out = budget.spool();
+        original.prefix.copy_to(&mut out)?;
+        Ok(Self { out, directory: budget.spool(), origin: original.origin, count: 0 })
     }
 
     pub fn add(&mut self, entry: &Entry) -> io::Result<()> {
         let offset = self.out.len() - self.origin;
-        // A local header has both sizes wide or neither.
+        // In a local header either both sizes are in the zip64 record, or neither is.
         let large = entry.size.max(entry.data.len()) >= WIDE;
         let mut wide = if large { vec![entry.size, entry.data.len()] } else { Vec::new() };
         let needs = if large || offset >= WIDE { entry.needs.max(ZIP64_VERSION) } else { entry.needs };

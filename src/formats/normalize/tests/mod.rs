@@ -1,15 +1,17 @@
-//! Tests that need no sandbox. Other crates write the archives, and read the results.
-
-mod golden;
-mod limits;
-mod properties;
+//! The normalisers' exact bytes, limits and properties. Other crates write the inputs and read the results.
 
 use std::collections::BTreeMap;
-use std::io::{Cursor, Read, Write};
+use std::io::{Cursor, Write};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::Report;
-use crate::base::RelPath;
-use crate::store::Store;
+use crate::base::capped::capped;
+use crate::base::{Digest, RelPath};
+use crate::formats::archive::{Codec, decompress};
+use crate::formats::mutate::{compress, normalize_blob, read_all};
+use crate::store::{Area, Store};
 
 /// Names and contents.
 type Files = Vec<(String, Vec<u8>)>;
@@ -17,10 +19,8 @@ type Files = Vec<(String, Vec<u8>)>;
 fn normalize(name: &str, bytes: &[u8]) -> (Vec<u8>, Report) {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::quiet(dir.path());
-    let path = RelPath::new(name).unwrap();
-    let mut files = BTreeMap::from([(path.clone(), store.put_bytes(bytes).unwrap())]);
-    let report = super::outputs(&store, &mut files).unwrap();
-    (store.read_blob(files[&path].digest).unwrap(), report)
+    let (after, report) = normalize_blob(&store, name, store.put_bytes(bytes).unwrap());
+    (store.read_blob(after.digest).unwrap(), report)
 }
 
 /// What differs between two runs of one build.
@@ -60,22 +60,24 @@ impl Noise {
         (if content.len() % 2 == 1 { 0o777 } else { 0o666 }) & !self.umask
     }
 
-    /// The compressed kinds hold a tar.
+    /// An archive of `files`. The compressed kinds hold a tar.
     fn pack(self, kind: Kind, files: &Files) -> Vec<u8> {
-        let tar = || Cursor::new(self.tar(false, files));
+        let tar = || self.tar(false, files);
         match kind {
             Kind::Zip => self.zip(files),
             Kind::GnuTar | Kind::PaxTar => self.tar(kind == Kind::PaxTar, files),
-            Kind::Gzip => self.gzip(tar().get_ref()),
-            Kind::Bzip2 => all(bzip2::read::BzEncoder::new(tar(), bzip2::Compression::new(self.level))),
-            Kind::Xz => all(liblzma::read::XzEncoder::new(tar(), self.level % 2)),
-            Kind::Zstd => zstd::encode_all(tar(), self.level as i32).unwrap(),
+            Kind::Gzip => self.gzip(&tar()),
+            Kind::Bzip2 => compress(Codec::Bzip2, self.level, &tar()),
+            Kind::Xz => compress(Codec::Xz, self.level % 2, &tar()),
+            Kind::Zstd => compress(Codec::Zstd, self.level, &tar()),
             Kind::Ar => self.ar(files),
         }
     }
 
     fn gzip(self, content: &[u8]) -> Vec<u8> {
-        all(flate2::GzBuilder::new().mtime(self.time).read(content, flate2::Compression::new(self.level)))
+        read_all(
+            flate2::GzBuilder::new().mtime(self.time).read(content, flate2::Compression::new(self.level)),
+        )
     }
 
     fn zip(self, files: &Files) -> Vec<u8> {
@@ -115,7 +117,7 @@ impl Noise {
         builder.into_inner().unwrap()
     }
 
-    /// With BSD's long names, and in the order given.
+    /// An `ar` archive with BSD's long names, and the files in the order given.
     fn ar(self, files: &Files) -> Vec<u8> {
         let mut out = b"!<arch>\n".to_vec();
         for (name, content) in files {
@@ -128,12 +130,6 @@ impl Noise {
     }
 }
 
-fn all(mut reader: impl Read) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    reader.read_to_end(&mut bytes).unwrap();
-    bytes
-}
-
 /// The files, sorted by name.
 fn unpack(kind: Kind, bytes: &[u8]) -> Files {
     let text = |name: &[u8]| String::from_utf8(name.to_vec()).unwrap();
@@ -142,7 +138,7 @@ fn unpack(kind: Kind, bytes: &[u8]) -> Files {
             let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).unwrap();
             let read = |index| {
                 let file = archive.by_index(index).unwrap();
-                (text(file.name_raw()), all(file))
+                (text(file.name_raw()), read_all(file))
             };
             (0..zip::ZipArchive::new(Cursor::new(bytes)).unwrap().len()).map(read).collect()
         }
@@ -152,12 +148,204 @@ fn unpack(kind: Kind, bytes: &[u8]) -> Files {
             members.map(|member| (text(member.name()), member.data(bytes).unwrap().to_vec())).collect()
         }
         _ => {
-            let plain = all(crate::formats::confined::decompress(bytes).unwrap());
+            let plain = read_all(decompress(bytes).unwrap());
             let mut archive = tar::Archive::new(&plain[..]);
             let entries = archive.entries().unwrap().map(Result::unwrap);
-            entries.map(|entry| (text(&entry.path_bytes()), all(entry))).collect()
+            entries.map(|entry| (text(&entry.path_bytes()), read_all(entry))).collect()
         }
     };
     files.sort();
     files
+}
+
+/// Text with matches near and far, long enough for each compressor to search and to slide its window.
+fn prose() -> Vec<u8> {
+    let words: Vec<String> =
+        (0..900u32).map(|n| format!("{:x}", n.wrapping_mul(2_654_435_761) >> (n % 24))).collect();
+    let picks =
+        std::iter::successors(Some(1u32), |n| Some(n.wrapping_mul(1_664_525).wrapping_add(1_013_904_223)));
+    picks.take(50_000).flat_map(|n| [&words[(n >> 16) as usize % 900], " "]).collect::<String>().into()
+}
+
+/// If these bytes change, old receipts no longer rebuild: add a version instead.
+#[test]
+fn version_1_writes_these_bytes() {
+    let pyc = [&b"\xcb\r\r\n\0\0\0\0TIME\x05\0\0\0\xe3"[..], &prose()[..5000]].concat();
+    let files: Files = vec![
+        ("a/prose.txt".into(), prose()),
+        (format!("a/{}/é", "long".repeat(30)), b"x".to_vec()),
+        ("b.pyc".into(), pyc),
+        ("c.gz".into(), NOISE.gzip(b"")),
+        ("nested".into(), NOISE.pack(Kind::GnuTar, &vec![("prose".into(), prose())])),
+        ("x.dist-info/RECORD".into(), b"x.dist-info/RECORD,,\nb.pyc,sha256=old,1\n".to_vec()),
+    ];
+    let kinds =
+        [Kind::Zip, Kind::GnuTar, Kind::PaxTar, Kind::Gzip, Kind::Bzip2, Kind::Xz, Kind::Zstd, Kind::Ar];
+    let found = kinds.map(|kind| {
+        let (after, report) = normalize("out", &NOISE.pack(kind, &files));
+        format!("{} {}", report.rewrites[0].format, Digest::of(after).short())
+    });
+    assert_eq!(
+        found,
+        [
+            "zip 49437e2e9460",
+            "tar b2f2c1f919e7",
+            "tar 121ff0d9454e",
+            "tar.gz df289e150086",
+            "tar.bz2 b56dec03879d",
+            "tar.xz cb804498fdb2",
+            "tar.zst b15418acfb79",
+            "ar 22b62aec6d90"
+        ]
+    );
+}
+
+#[test]
+fn what_lies_too_deep_is_left_and_the_rest_is_normalised() {
+    let nest =
+        |levels| (0..levels).fold(Vec::new(), |inner, _| NOISE.pack(Kind::Ar, &vec![("n".into(), inner)]));
+    assert_eq!(normalize("out", &nest(16)).1.notices, [""; 0]);
+    let (_, report) = normalize("out", &nest(17));
+    assert_eq!(report.rewrites.len(), 1);
+    let deepest =
+        format!("`out{}` was left as it is, because it lies more than 16 archives deep", "!/n".repeat(16));
+    assert_eq!(report.notices, [deepest]);
+}
+
+#[test]
+fn a_file_that_expands_too_far_is_left_whole() {
+    capped(200, 600, |_| {
+        let gzipped_zeros = NOISE.gzip(&vec![0; 16 << 20]).repeat(4);
+        let packed = zstd::encode_all(&gzipped_zeros[..], 19).unwrap();
+        let bomb = NOISE.pack(Kind::Gzip, &(0..20).map(|n| (n.to_string(), packed.clone())).collect());
+        let (after, report) = normalize("out", &bomb);
+        assert!(after == bomb);
+        assert!(report.notices.concat().contains("`out` was left as it is, because it expands to more than"));
+    });
+}
+
+#[test]
+fn a_zip_with_more_members_than_its_count_field_holds_is_rewritten() {
+    let files = (0..66_000).map(|n| (format!("{n:05}"), Vec::new())).collect();
+    let (after, report) = normalize("out", &NOISE.pack(Kind::Zip, &files));
+    assert_eq!(report.rewrites.len(), 1);
+    assert_eq!(zip::ZipArchive::new(std::io::Cursor::new(after)).unwrap().len(), 66_000);
+}
+
+#[test]
+fn a_failure_of_the_cache_is_not_taken_for_a_damaged_archive() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::quiet(dir.path());
+    let bytes = NOISE.pack(Kind::Gzip, &vec![("big".into(), vec![0; 2 << 20])]);
+    let blob = store.put_bytes(&bytes).unwrap();
+    let mut files = BTreeMap::from([(RelPath::new("out").unwrap(), blob)]);
+    let mut exit_code = || super::outputs(&store, &mut files).unwrap_err().exit_code();
+
+    let mut altered = bytes.clone();
+    altered[4] ^= 1;
+    std::fs::write(store.blob_path(blob.digest), altered).unwrap();
+    assert_eq!(exit_code(), 3);
+
+    store.put_bytes(&bytes).unwrap();
+    std::fs::remove_dir_all(store.area(Area::Temporary)).unwrap();
+    assert_eq!(exit_code(), 4);
+}
+
+fn kind() -> impl Strategy<Value = Kind> {
+    use Kind::*;
+    prop::sample::select(&[Zip, Zip, GnuTar, PaxTar, Gzip, Bzip2, Xz, Zstd, Ar][..])
+}
+
+/// Folders start with `d` and files with `f`, so no path goes through a file.
+fn files() -> impl Strategy<Value = Files> {
+    let name = "(d[a-c é-]{0,60}/){0,4}f[a-c .é]{0,70}x";
+    let content = prop::collection::vec(any::<u8>(), 0..700);
+    prop::collection::btree_map(name, content, 1..6).prop_map(|files| files.into_iter().collect())
+}
+
+prop_compose! {
+    fn noise()(
+        time: u32,
+        owner: u16,
+        umask in prop::sample::select(&[0, 0o002, 0o022, 0o027, 0o077][..]),
+        rotation in 0..6usize,
+        level in 1..=9u32,
+    ) -> Noise {
+        Noise { time, owner, umask, rotation, level }
+    }
+}
+
+fn nest(noise: Noise, (outer, inner): (Kind, Kind), files: &Files) -> Vec<u8> {
+    let mut members = files.clone();
+    members.push(("nested".into(), noise.pack(inner, files)));
+    noise.pack(outer, &members)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 96,
+        rng_seed: RngSeed::Fixed(5),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn content_survives(kinds in (kind(), kind()), files in files(), noise in noise()) {
+        let (after, report) = normalize("out", &nest(noise, kinds, &files));
+        prop_assert_eq!(report.notices, Vec::<String>::new());
+        let mut members = unpack(kinds.0, &after);
+        let (_, nested) = members.pop().unwrap();
+        prop_assert_eq!(&members, &files);
+        prop_assert_eq!(&unpack(kinds.1, &nested), &files);
+    }
+
+    #[test]
+    fn noise_does_not_show(kinds in (kind(), kind()), files in files(), one in noise(), other in noise()) {
+        let [one, other] = [one, other].map(|noise| normalize("out", &nest(noise, kinds, &files)).0);
+        prop_assert!(one == other);
+    }
+
+    #[test]
+    fn a_second_pass_changes_nothing(kinds in (kind(), kind()), files in files(), noise in noise()) {
+        let (once, _) = normalize("out", &nest(noise, kinds, &files));
+        let (twice, report) = normalize("out", &once);
+        prop_assert!(once == twice);
+        prop_assert_eq!(report, Default::default());
+    }
+
+    /// Some bytes, such as a name in `ar`, can change and leave a valid archive.
+    #[test]
+    fn damage_never_fails_the_job_or_gives_an_unstable_result(
+        kinds in (kind(), kind()),
+        files in files(),
+        noise in noise(),
+        flips in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
+    ) {
+        let mut bytes = nest(noise, kinds, &files);
+        for (at, value) in flips {
+            *at.get_mut(&mut bytes) = value;
+        }
+        let (once, _) = normalize("out", &bytes);
+        prop_assert!(normalize("out", &once).0 == once);
+    }
+
+    #[test]
+    fn a_file_that_is_cut_short_is_left_with_a_notice(
+        kind in kind(),
+        files in files(),
+        noise in noise(),
+        cut: prop::sample::Index,
+    ) {
+        let mut bytes = noise.pack(kind, &files);
+        // Past the magic, and before a tar's padding or the end of the first member of an `ar`.
+        let range = match kind {
+            Kind::GnuTar | Kind::PaxTar => 512..bytes.len() - 512,
+            Kind::Ar => 9..68,
+            _ => 10..bytes.len(),
+        };
+        bytes.truncate(range.start + cut.index(range.len()));
+        let (after, report) = normalize("out", &bytes);
+        prop_assert!(after == bytes);
+        prop_assert_eq!(report.notices.len(), 1);
+    }
 }
