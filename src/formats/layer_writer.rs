@@ -16,7 +16,7 @@ use crate::model::contract::{EPOCH, GID, UID};
 const LINK_BYTES: u64 = 32 << 10;
 
 /// Entries are sorted by name and belong to the step's user, as in the native sandbox. Files keep
-/// their mtime, which compiled Python depends on; folders and symlinks get the fixed one.
+/// their mtime, which compiled Python depends on; folders and symlinks get `EPOCH`.
 pub fn write_layer(dir: &Path, writer: impl Write) -> Result<()> {
     let mut tar = Builder::new(BufWriter::with_capacity(256 << 10, writer));
     let mut duplicates = Duplicates::default();

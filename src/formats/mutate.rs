@@ -50,7 +50,7 @@ impl Dice {
     }
 }
 
-/// A damaged `sample`, and `sample`. One time in four both are compressed, before or after the damage.
+/// Returns a damaged and an intact copy. One time in four both are compressed, before or after the damage.
 pub fn pair(dice: &mut Dice, sample: &[u8]) -> [Vec<u8>; 2] {
     let codec = match dice.below(32) {
         0..4 => Some((Codec::Gzip, 1)),

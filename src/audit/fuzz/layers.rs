@@ -4,7 +4,7 @@ use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
-use super::{MEBIBYTES, samples, unpack};
+use super::{MEBIBYTES, assert_balanced, samples, unpack};
 use crate::base::capped::capped;
 use crate::base::remove_tree;
 use crate::formats::mutate::{Dice, pair};
@@ -46,10 +46,7 @@ fn fuzz(cases: Range<u64>) {
         }
         let all = cases.count();
         println!("{refused} of {all} refused");
-        assert!(
-            refused.min(all - refused) > all / 10,
-            "the damage is too light or too heavy to tell anything"
-        );
+        assert_balanced([refused, all - refused], all);
     });
 }
 

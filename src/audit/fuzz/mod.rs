@@ -33,6 +33,12 @@ fn samples(folder: &Path) -> Vec<(String, Vec<u8>)> {
     samples
 }
 
+/// Fails unless each of two outcomes came up in over a tenth of the cases.
+fn assert_balanced(outcomes: [usize; 2], cases: usize) {
+    let is_common = |count: &usize| *count > cases / 10;
+    assert!(outcomes.iter().all(is_common), "the damage is too light or too heavy to tell anything");
+}
+
 /// Unpacks an image of `layers` into the empty folder `dest`.
 fn unpack(store: &Store, layers: &[&[u8]], dest: &Path) -> Result<()> {
     let stored = |kind: &str, bytes: &[u8]| {
@@ -49,10 +55,6 @@ fn unpack(store: &Store, layers: &[&[u8]], dest: &Path) -> Result<()> {
     let config = stored("config.v1+json", config.to_string().as_bytes());
     let manifest = serde_json::json!({ "schemaVersion": 2, "config": config, "layers": layers });
     let digest = store.put_bytes(manifest.to_string().as_bytes()).unwrap().digest;
-    crate::toolchain::image::unpack(
-        &Context::quiet(store, true),
-        &ImagePin { reference: "oci:image".parse().unwrap(), digest, platform },
-        dest,
-        dest,
-    )
+    let pin = ImagePin { reference: "oci:image".parse().unwrap(), digest, platform };
+    crate::toolchain::image::unpack(&Context::quiet(store, true), &pin, dest, dest)
 }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{MEBIBYTES, samples};
+use super::{MEBIBYTES, assert_balanced, samples};
 use crate::base::capped::capped;
 use crate::formats::diff;
 use crate::formats::mutate::{Dice, normalize_blob, pair};
@@ -31,10 +31,7 @@ fn fuzz(cases: Range<u64>) {
             diff::walk(store, &a, name, &mut |_, _| Ok(())).unwrap();
         }
         println!("{rewritten} rewritten, {left} left");
-        assert!(
-            rewritten.min(left) > cases.count() / 10,
-            "the damage is too light or too heavy to tell anything"
-        );
+        assert_balanced([rewritten, left], cases.count());
     });
 }
 

@@ -6,7 +6,7 @@
 use std::io::{self, Write};
 use std::ops::Range;
 
-use super::container::{Compression, Container, Field, Member, Unreadable};
+use super::container::{Compression, Container, Field, Member};
 use super::error::{check_index, damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
 use super::members::{Siblings, without_umask};
@@ -30,7 +30,7 @@ impl Handler for Ar {
         head.starts_with(b"!<arch>\n") || head.starts_with(THIN)
     }
 
-    fn describe(&self, input: &Span) -> Result<Container, Unreadable> {
+    fn describe(&self, input: &Span) -> io::Result<Container> {
         let mut container = Container::default();
         for member in read(input)? {
             let number = |field, radix| number(&member.header[field], radix).ok();
@@ -43,12 +43,8 @@ impl Handler for Ar {
                 let mut fields = Vec::from_iter(time.map(|time| Field::time(Field::MTIME, time)));
                 fields.extend(number(MODE, 8).map(Field::mode));
                 fields.extend(Field::owner(number(OWNER, 10), number(GROUP, 10)));
-                container.members.push(Member::new(
-                    &member.name,
-                    member.content,
-                    Compression::Stored,
-                    fields,
-                ));
+                let Entry { name, content, .. } = member;
+                container.members.push(Member::new(&name, content, Compression::Stored, fields));
             }
         }
         Ok(container)
@@ -57,7 +53,7 @@ impl Handler for Ar {
     fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {
         let (input, members) = (file.content, read(file.content)?);
         if members.iter().any(|member| member.name.starts_with(b"_gpg")) {
-            return unsupported("it is signed");
+            return Err(unsupported("it is signed"));
         }
         if is_thin(input)? || members.iter().any(Entry::is_symbol_table) {
             patch_headers(pass, input, &members)
@@ -89,7 +85,7 @@ impl Entry {
 
 fn number(field: &[u8], radix: u32) -> io::Result<u64> {
     let parsed = str::from_utf8(field).ok().and_then(|text| u64::from_str_radix(text.trim(), radix).ok());
-    parsed.map_or_else(|| damaged("a header holds a bad number"), Ok)
+    parsed.ok_or_else(|| damaged("a header holds a bad number"))
 }
 
 /// A thin archive holds only the names of its members.
@@ -104,7 +100,7 @@ fn read(input: &Span) -> io::Result<Vec<Entry>> {
     while at < input.len() {
         let header = input.bytes(at, HEADER)?;
         if !header.ends_with(b"`\n") {
-            return damaged("a header has no end mark");
+            return Err(damaged("a header has no end mark"));
         }
         let mut name = header[..TIME.start].trim_ascii_end().to_vec();
         let is_table = matches!(&name[..], b"/" | b"//" | b"/SYM64/");
@@ -126,13 +122,8 @@ fn read(input: &Span) -> io::Result<Vec<Entry>> {
         } else if !name.starts_with(b"/") && name.ends_with(b"/") {
             name.pop();
         }
-        members.push(Entry {
-            at,
-            header,
-            name,
-            content: body.from(name_len)?,
-            content_at: HEADER + name_len,
-        });
+        let content = body.from(name_len)?;
+        members.push(Entry { at, header, name, content, content_at: HEADER + name_len });
         at += HEADER + size + size % 2;
     }
     Ok(members)
@@ -162,6 +153,7 @@ fn clean_header(pass: &mut dyn Pass, member: &Entry) -> io::Result<Vec<u8>> {
     Ok(header)
 }
 
+/// Normalises the headers and moves no byte.
 fn patch_headers(pass: &mut dyn Pass, input: &Span, members: &[Entry]) -> io::Result<Span> {
     let mut patches = Vec::new();
     for member in members {
@@ -183,6 +175,7 @@ fn patch_headers(pass: &mut dyn Pass, input: &Span, members: &[Entry]) -> io::Re
     pass.budget().patched(input, &patches)
 }
 
+/// Normalises the members as well, which may change their sizes.
 fn rebuild(pass: &mut dyn Pass, input: &Span, members: &[Entry]) -> io::Result<Span> {
     let siblings = Siblings::new(members.iter().map(|member| (&member.name[..], None)));
     let mut out = pass.budget().spool();
@@ -194,7 +187,7 @@ fn rebuild(pass: &mut dyn Pass, input: &Span, members: &[Entry]) -> io::Result<S
         let bsd_name = input.slice(member.at + HEADER, member.content_at - HEADER)?;
         let size = bsd_name.len() + content.len();
         if size.to_string().len() > SIZE.len() {
-            return unsupported("a member would grow too large for it");
+            return Err(unsupported("a member would grow too large for it"));
         }
         let mut header = clean_header(pass, member)?;
         set(&mut header[SIZE], &size.to_string());

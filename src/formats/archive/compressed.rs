@@ -9,7 +9,7 @@ use flate2::bufread::GzDecoder;
 use flate2::write::DeflateEncoder;
 use liblzma::stream::{Check, Stream};
 
-use super::container::{Compression, Container, Field, Kind, Member, Unreadable, bounded_name};
+use super::container::{Compression, Container, Field, Kind, Member, bounded_name};
 use super::error::{check_index, damaged};
 use super::handler::{Content, Handler, Input, Pass, Visit};
 use super::{Codec, ExpansionBudget, Span, Spool};
@@ -32,11 +32,11 @@ impl Handler for Codec {
         Self::of_head(head) == Some(*self)
     }
 
-    fn describe(&self, input: &Span) -> Result<Container, Unreadable> {
+    fn describe(&self, input: &Span) -> io::Result<Container> {
         let mut fields = Vec::new();
         if *self == Self::Gzip {
             let decoder = flate2::read::GzDecoder::new(input.reader());
-            let header = decoder.header().ok_or("its gzip header is damaged")?;
+            let header = decoder.header().ok_or_else(|| damaged("its gzip header is damaged"))?;
             fields.push(Field::time("time in the gzip header", header.mtime().into()));
             let name = bounded_name(header.filename().unwrap_or_default());
             fields.push(Field::new("file name in the gzip header", Kind::Path, name));
@@ -54,37 +54,44 @@ impl Handler for Codec {
         let archive =
             pass.extract_if_known(b"", &mut pass.budget().metered(self.decoder(input.buffered())?))?;
         let Some(archive) = archive else { return Ok(input.clone()) };
-        let (content, mut out) = (pass.payload(&archive)?, pass.budget().spool());
-        match self {
-            Self::Gzip => unreachable!("gzip was handled above"),
-            Self::Bzip2 => {
-                let mut encoder =
-                    bzip2::write::BzEncoder::new(&mut out, bzip2::Compression::new(BZIP2_LEVEL));
-                content.copy_to(&mut encoder)?;
-                encoder.finish()?;
-            }
-            Self::Xz => {
-                // Small decoders, the kernel's among them, know no check but CRC-32.
-                let check = if input.bytes(7, 1)?[0] <= 1 { Check::Crc32 } else { Check::Crc64 };
-                let stream = Stream::new_easy_encoder(XZ_PRESET, check)?;
-                let mut encoder = liblzma::write::XzEncoder::new_stream(&mut out, stream);
-                content.copy_to(&mut encoder)?;
-                encoder.finish()?;
-            }
-            Self::Zstd => {
-                let mut encoder = zstd::Encoder::new(&mut out, ZSTD_LEVEL)?;
-                encoder.include_checksum(true)?;
-                encoder.set_pledged_src_size(Some(content.len()))?;
-                content.copy_to(&mut encoder)?;
-                encoder.finish()?;
-            }
-        }
-        out.finish()
+        compress(*self, &pass.payload(&archive)?, input, pass.budget().spool())
     }
 
     fn search(&self, input: &Span, budget: &ExpansionBudget, visit: &mut Visit) -> io::Result<()> {
         visit(Content::Payload(Box::new(budget.metered(self.decoder(input.buffered())?))))
     }
+}
+
+/// Appends `content` to `out`, compressed. For gzip, `out` must already hold the header.
+fn compress(codec: Codec, content: &Span, original: &Span, mut out: Spool) -> io::Result<Span> {
+    match codec {
+        Codec::Gzip => {
+            deflate(content, &mut out)?;
+            out.write_all(&crc32(content)?.to_le_bytes())?;
+            out.write_all(&(content.len() as u32).to_le_bytes())?;
+        }
+        Codec::Bzip2 => {
+            let mut encoder = bzip2::write::BzEncoder::new(&mut out, bzip2::Compression::new(BZIP2_LEVEL));
+            content.copy_to(&mut encoder)?;
+            encoder.finish()?;
+        }
+        Codec::Xz => {
+            // Small decoders, the kernel's among them, know no check but CRC-32.
+            let check = if original.bytes(7, 1)?[0] <= 1 { Check::Crc32 } else { Check::Crc64 };
+            let stream = Stream::new_easy_encoder(XZ_PRESET, check)?;
+            let mut encoder = liblzma::write::XzEncoder::new_stream(&mut out, stream);
+            content.copy_to(&mut encoder)?;
+            encoder.finish()?;
+        }
+        Codec::Zstd => {
+            let mut encoder = zstd::Encoder::new(&mut out, ZSTD_LEVEL)?;
+            encoder.include_checksum(true)?;
+            encoder.set_pledged_src_size(Some(content.len()))?;
+            content.copy_to(&mut encoder)?;
+            encoder.finish()?;
+        }
+    }
+    out.finish()
 }
 
 pub fn deflate(content: &Span, out: &mut Spool) -> io::Result<()> {
@@ -120,7 +127,7 @@ fn normalize_gzip(pass: &mut dyn Pass, input: &Span) -> io::Result<Span> {
     }
     // Some tars pad their output to a whole block.
     if !input.from(reader.stream_position()?)?.is_zeros()? {
-        return damaged("other data follows it");
+        return Err(damaged("other data follows it"));
     }
     pass.note(Change::Times, headers.iter().any(|(_, header)| header[TIME] != [0; 4]));
 
@@ -134,10 +141,7 @@ fn normalize_gzip(pass: &mut dyn Pass, input: &Span) -> io::Result<Span> {
         clear_time(header);
         let mut out = pass.budget().spool();
         out.write_all(header)?;
-        deflate(&content, &mut out)?;
-        out.write_all(&crc32(&content)?.to_le_bytes())?;
-        out.write_all(&(content.len() as u32).to_le_bytes())?;
-        return out.finish();
+        return compress(Codec::Gzip, &content, input, out);
     }
     headers.retain(|(_, header)| header[TIME] != [0; 4]);
     headers.iter_mut().for_each(|(_, header)| clear_time(header));

@@ -84,9 +84,6 @@ impl fmt::Display for Kind {
     }
 }
 
-/// Why a file cannot be read as the format that it looks like.
-pub type Unreadable = Box<dyn std::error::Error + Send + Sync>;
-
 impl Container {
     /// The members, each keyed by its name and by how many earlier members have that name.
     pub fn keyed(&self) -> indexmap::IndexMap<(&str, usize), &Member> {

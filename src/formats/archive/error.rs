@@ -4,7 +4,6 @@
 //! treats the file as plain bytes. It must not do so after one that carries an `Abort`, or a full disk
 //! would put an archive in the cache that was not normalised.
 
-use std::fmt::Display;
 use std::io;
 
 use crate::base::Error;
@@ -37,18 +36,18 @@ pub fn fatal(error: Error) -> io::Error {
 }
 
 /// For a file that may be valid, but cannot be handled. `reason` ends "it was left as it is, because ...".
-pub fn unsupported<T>(reason: impl Into<String>) -> io::Result<T> {
-    Err(io::Error::new(io::ErrorKind::Unsupported, reason.into()))
+pub fn unsupported(reason: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, reason.into())
 }
 
-pub fn damaged<T>(problem: impl Display) -> io::Result<T> {
-    Err(io::Error::new(io::ErrorKind::InvalidData, problem.to_string()))
+pub fn damaged(problem: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, problem)
 }
 
 pub fn check_index(members: usize, bytes: u64) -> io::Result<()> {
     if members > MAX_MEMBERS || bytes > MAX_INDEX_BYTES {
-        let megabytes = MAX_INDEX_BYTES >> 20;
-        return unsupported(format!("it has more than {MAX_MEMBERS} members or {megabytes} MiB of headers"));
+        let mib = MAX_INDEX_BYTES >> 20;
+        return Err(unsupported(format!("it has more than {MAX_MEMBERS} members or {mib} MiB of headers")));
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use super::container::{Container, Unreadable};
+use super::container::Container;
 use super::members::Siblings;
 use super::{ExpansionBudget, Span};
 use crate::model::normalized::Change;
@@ -12,7 +12,7 @@ pub trait Handler: Sync {
     fn recognizes(&self, name: &[u8], head: &[u8]) -> bool;
 
     /// The header fields and the members, for `diff` and `check`.
-    fn describe(&self, input: &Span) -> Result<Container, Unreadable>;
+    fn describe(&self, input: &Span) -> io::Result<Container>;
 
     /// The file in normal form. After `unsupported` or `damaged` the file is kept as it is, with a notice.
     fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span>;

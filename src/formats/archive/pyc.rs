@@ -5,7 +5,7 @@
 
 use std::io;
 
-use super::container::{Compression, Container, Field, Kind, Member, Unreadable};
+use super::container::{Compression, Container, Field, Kind, Member};
 use super::error::damaged;
 use super::handler::{Content, Handler, Input, Pass, Visit};
 use super::{ExpansionBudget, Span, le_number};
@@ -22,11 +22,11 @@ impl Handler for Pyc {
         (name.ends_with(b".pyc") || name.ends_with(b".pyo")) && layout(head).is_some()
     }
 
-    fn describe(&self, input: &Span) -> Result<Container, Unreadable> {
+    fn describe(&self, input: &Span) -> io::Result<Container> {
         let head = input.read(0, 16)?;
-        let word = |at| le_number(&head, at, 4).ok_or("its header is cut short");
+        let word = |at| le_number(&head, at, 4).ok_or_else(|| damaged("its header is cut short"));
         let magic = word(0)? & 0xffff;
-        let (time_at, len) = layout(&head).ok_or("its version is unknown")?;
+        let (time_at, len) = layout(&head).ok_or_else(|| damaged("its version is unknown"))?;
         let time_at = time_at as usize;
         let mut fields = vec![Field::new("Python's magic number", Kind::Content, magic)];
         if len == 16 && word(4)? & 1 == 1 {
@@ -43,19 +43,19 @@ impl Handler for Pyc {
 
     fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {
         let input = file.content;
-        let Some((at, code)) = layout(&input.bytes(0, 4)?) else { return damaged("its version is unknown") };
+        let (at, code) = layout(&input.bytes(0, 4)?).ok_or_else(|| damaged("its version is unknown"))?;
         let header = input.bytes(0, code + 1)?;
         // `c` starts a code object. Its top bit only marks an object that is referred to later.
         if header[code as usize] & 0x7f != b'c' {
-            return damaged("it holds no code");
+            return Err(damaged("it holds no code"));
         }
         let holds_hash = at == 8 && header[4..8] != [0; 4];
         if holds_hash {
             return Ok(input.clone());
         }
         let time = u32::from_le_bytes(header[at as usize..][..4].try_into().expect("it is four bytes"));
-        // Zip keeps only even seconds, and Python's zip importer allows for that.
         let source_time = file.siblings.time_of(&source_of(file.name));
+        // Zip keeps only even seconds, and Python's zip importer allows for that.
         let stale = source_time.is_some_and(|source| source.abs_diff(time.into()) > 1);
         let wanted = if stale { STALE } else { EPOCH as u32 };
         if time == wanted {

@@ -71,7 +71,7 @@ impl Span {
 
     pub fn slice(&self, start: u64, len: u64) -> io::Result<Self> {
         if start.checked_add(len).is_none_or(|end| end > self.len) {
-            return damaged("it is cut short");
+            return Err(damaged("it is cut short"));
         }
         Ok(self.clipped(start, len))
     }

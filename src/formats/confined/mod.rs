@@ -84,12 +84,12 @@ impl Confined {
         self.folder(path.as_ref(), Missing::Create).map(drop).cannot("create", self.shown(path.as_ref()))
     }
 
-    /// A folder that is already at `path` keeps its content.
+    /// Makes a folder. One that is already at `path` keeps its content.
     pub fn create_dir(&self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
         self.in_parent(path.as_ref(), |folder, name| self.create_dir_in(folder, name, mode))
     }
 
-    /// An empty file, open for writing.
+    /// Makes an empty file, and opens it for writing.
     pub fn create_file(&self, path: impl AsRef<Path>, mode: u32) -> Result<File> {
         self.in_parent(path.as_ref(), |folder, name| self.create_file_in(folder, name, mode))
     }

@@ -26,7 +26,7 @@ pub trait UnpackHooks {
         Ok(true)
     }
 
-    /// An entry now lies at `real`, a path from the root with no symlink before its last name.
+    /// Called after an entry is written to `real`, a path from the root with no symlink in its folders.
     fn made(&mut self, _real: &Path) {}
 }
 
@@ -181,7 +181,7 @@ fn relative_path(path: &Path) -> Result<PathBuf> {
 }
 
 fn damaged(cause: io::Error) -> Error {
-    // The tar reader quotes the bytes that it could not parse.
+    // Escaped, since the tar reader's message quotes the bytes that it could not parse.
     Error::input(format!("cannot read the archive: {}", cause.to_string().escape_debug()))
 }
 

@@ -58,10 +58,8 @@ pub fn compare(a: &Span, b: &Span, section: &Section) -> io::Result<Vec<Differen
         let (left, right) = (dump(&a.read(first, 32)?), dump(&b.read(first, 32)?));
         found = vec![Difference::changed(Kind::Content, what, left, right)];
     } else if !whole {
-        found.push(Difference::remark(format!(
-            "only {} MiB from the first difference were compared",
-            WINDOW >> 20
-        )));
+        let mib = WINDOW >> 20;
+        found.push(Difference::remark(format!("only {mib} MiB from the first difference were compared")));
     }
     if found.len() > MAX_PLACES {
         found.truncate(MAX_PLACES);

@@ -41,7 +41,7 @@ pub fn text(a: &str, b: &str) -> Kind {
     let (mut left, mut right) = (a.as_bytes().to_vec(), b.as_bytes().to_vec());
     let mut first = None;
     for (kind, pattern) in &*PATTERNS {
-        // A list of paths in another order is not another path.
+        // Checked before paths are blanked: the same paths in another order differ in order.
         if *kind == Kind::Path && first.is_none() && words(a) != words(b) && rearranged(words(a), words(b)) {
             return Kind::Order;
         }

@@ -15,22 +15,23 @@ use crate::formats::archive::error::MAX_DEPTH;
 use crate::formats::archive::{ExpansionBudget, Span};
 use crate::store::Store;
 
+/// The state of a comparison at one level of nesting.
+#[derive(Clone, Copy)]
+struct Level<'a> {
+    budget: &'a ExpansionBudget<'a>,
+    depth: usize,
+}
+
 /// How the bytes of two files differ; empty only if they are the same. `name` starts each location.
 pub fn files(store: &Store, a: &Path, b: &Path, name: &str) -> Result<Vec<Difference>> {
     let (a, b) = (Span::open(a).cannot_input("read", a)?, Span::open(b).cannot_input("read", b)?);
     let budget = ExpansionBudget::for_comparing(store, a.len() + b.len());
-    let found = spans(&budget, &a, &b, name, 0).cannot("compare", name)?;
+    let found = spans(Level { budget: &budget, depth: 0 }, &a, &b, name).cannot("compare", name)?;
     Ok(found.into_iter().map(|difference| difference.inside(name)).collect())
 }
 
 /// The list is empty only if the bytes are the same; else at least one difference is not secondary.
-fn spans(
-    budget: &ExpansionBudget,
-    a: &Span,
-    b: &Span,
-    name: &str,
-    depth: usize,
-) -> io::Result<Vec<Difference>> {
+fn spans(level: Level, a: &Span, b: &Span, name: &str) -> io::Result<Vec<Difference>> {
     if a.same(b)? {
         return Ok(Vec::new());
     }
@@ -38,12 +39,9 @@ fn spans(
     let Some(file_type) = file_type.filter(|_| file_type == other) else {
         return bytes::compare(a, b, &Section::default());
     };
-    if depth == MAX_DEPTH {
-        return bytes::compare_unreadable(
-            a,
-            b,
-            &format!("it is nested deeper than the limit of {MAX_DEPTH}"),
-        );
+    if level.depth == MAX_DEPTH {
+        let reason = format!("it is nested deeper than the limit of {MAX_DEPTH}");
+        return bytes::compare_unreadable(a, b, &reason);
     }
     let (left, right) = match (file_type.describe(a), file_type.describe(b)) {
         (Ok(left), Ok(right)) => (left, right),
@@ -51,12 +49,12 @@ fn spans(
     };
     let mut found = fields(&left.fields, &right.fields);
     if matches!(file_type, FileType::Elf | FileType::Pe) {
-        found.extend(program::compare(budget, [(a, &left), (b, &right)])?);
+        found.extend(program::compare(level.budget, [(a, &left), (b, &right)])?);
         program::rank(&mut found);
     } else {
-        // A gzip header is part of the compressed bytes. If it differs, they are no sign of another compressor.
+        // A gzip header is part of the compressed bytes, so a difference in it explains why those differ.
         let headers_differ = !found.is_empty();
-        found.extend(members(budget, &left, &right, depth, headers_differ)?);
+        found.extend(members(Level { depth: level.depth + 1, ..level }, &left, &right, headers_differ)?);
     }
     if found.iter().all(|difference| difference.secondary) {
         let outside = bytes::compare(a, b, &Section::default())?;
@@ -83,14 +81,8 @@ fn fields(a: &[Field], b: &[Field]) -> Vec<Difference> {
     differing.collect()
 }
 
-fn members(
-    budget: &ExpansionBudget,
-    left: &Container,
-    right: &Container,
-    depth: usize,
-    headers_differ: bool,
-) -> io::Result<Vec<Difference>> {
-    let (a, b) = (left.keyed(), right.keyed());
+fn members(level: Level, a: &Container, b: &Container, headers_differ: bool) -> io::Result<Vec<Difference>> {
+    let (a, b) = (a.keyed(), b.keyed());
     let mut pairs: Vec<_> = a.iter().map(|(key, member)| (Some(*member), b.get(key).copied())).collect();
     pairs.extend(b.iter().filter(|(key, _)| !a.contains_key(*key)).map(|(_, member)| (None, Some(*member))));
     let shared = || pairs.iter().filter_map(|(a, b)| a.zip(*b));
@@ -100,7 +92,7 @@ fn members(
     });
     let mut found = Vec::from_iter(bytes::order("order of the members", &in_order[0], &in_order[1]));
 
-    // A clock or a umask touches every member alike, so one of them stands for all.
+    // A clock or a umask affects every member alike, so each field is reported once, with a count.
     let mut by_field: IndexMap<String, (Difference, usize)> = IndexMap::new();
     for (a, b) in shared() {
         for difference in fields(&a.fields, &b.fields) {
@@ -115,7 +107,7 @@ fn members(
 
     let mut inner = gather(&pairs, |pair| -> io::Result<_> {
         let (name, found) = match *pair {
-            (Some(a), Some(b)) => (&a.name, contents(budget, a, b, depth, headers_differ)?),
+            (Some(a), Some(b)) => (&a.name, contents(level, a, b, headers_differ)?),
             (Some(a), None) => (&a.name, vec![Difference::only_in(true)]),
             (None, Some(b)) => (&b.name, vec![Difference::only_in(false)]),
             (None, None) => unreachable!("a pair is made from a member"),
@@ -132,22 +124,16 @@ fn members(
     Ok(found)
 }
 
-fn contents(
-    budget: &ExpansionBudget,
-    a: &Member,
-    b: &Member,
-    depth: usize,
-    headers_differ: bool,
-) -> io::Result<Vec<Difference>> {
+fn contents(level: Level, a: &Member, b: &Member, headers_differ: bool) -> io::Result<Vec<Difference>> {
     if a.compression == Compression::Stored && b.compression == Compression::Stored {
-        return spans(budget, &a.raw, &b.raw, &a.name, depth + 1);
+        return spans(level, &a.raw, &b.raw, &a.name);
     }
     if a.compression == b.compression && a.raw.same(&b.raw)? {
         return Ok(Vec::new());
     }
-    let expanded = rayon::join(|| a.decompress(budget), || b.decompress(budget));
+    let expanded = rayon::join(|| a.decompress(level.budget), || b.decompress(level.budget));
     let mut found = match (expanded.0?, expanded.1?) {
-        (Ok(left), Ok(right)) => spans(budget, &left, &right, &a.name, depth + 1)?,
+        (Ok(left), Ok(right)) => spans(level, &left, &right, &a.name)?,
         (Err(reason), _) | (_, Err(reason)) => return bytes::compare_unreadable(&a.raw, &b.raw, &reason),
     };
     if found.is_empty() && !headers_differ {

@@ -1,5 +1,7 @@
 //! The sections, symbols and timestamps of ELF and PE programs.
 
+use std::io;
+
 use object::read::elf::{ElfFile, FileHeader};
 use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, PeFile};
 use object::{
@@ -7,9 +9,7 @@ use object::{
     SymbolKind, elf, pe,
 };
 
-use crate::formats::archive::container::{
-    Compression, Container, Field, Kind, Member, Unreadable, bounded_name,
-};
+use crate::formats::archive::container::{Compression, Container, Field, Kind, Member, bounded_name};
 use crate::formats::archive::error::{MAX_MEMBERS, check_index};
 use crate::formats::archive::{Codec, Program, Span, le_number};
 
@@ -26,15 +26,15 @@ pub struct Symbol {
     pub size: u64,
 }
 
-pub fn describe(span: &Span) -> Result<Container, Unreadable> {
+pub fn describe(span: &Span) -> io::Result<Container> {
     let program = Program::new(span);
     let container = sections(&program, span);
     program.check()?;
     container
 }
 
-fn sections(program: &Program, span: &Span) -> Result<Container, Unreadable> {
-    let file = File::parse(program)?;
+fn sections(program: &Program, span: &Span) -> io::Result<Container> {
+    let file = File::parse(program).map_err(io::Error::other)?;
     let mut container = Container::default();
     container.fields.push(Field::new("processor", Kind::Content, format!("{:?}", file.architecture())));
     let mut timestamps = match &file {
@@ -43,7 +43,7 @@ fn sections(program: &Program, span: &Span) -> Result<Container, Unreadable> {
         _ => Vec::new(),
     };
     for section in file.sections() {
-        let range = section.compressed_file_range()?;
+        let range = section.compressed_file_range().map_err(io::Error::other)?;
         let compression = match range.format {
             CompressionFormat::None => Compression::Stored,
             CompressionFormat::Zlib => Compression::Zlib,
@@ -60,7 +60,8 @@ fn sections(program: &Program, span: &Span) -> Result<Container, Unreadable> {
             timestamps.into_iter().for_each(|at| bytes[at as usize..][..4].fill(0));
             raw = Span::of_bytes(bytes);
         }
-        let member = Member::new(program.counted(section.name_bytes()?)?, raw, compression, Vec::new());
+        let name = program.counted(section.name_bytes().map_err(io::Error::other)?)?;
+        let member = Member::new(name, raw, compression, Vec::new());
         container.members.push(Member { code: section.kind() == SectionKind::Text, ..member });
         check_index(container.members.len(), 0)?;
     }
@@ -72,17 +73,12 @@ fn pe_timestamps<'a, Pe: ImageNtHeaders>(
     file: &PeFile<'a, Pe, impl ReadRef<'a>>,
     span: &Span,
     fields: &mut Vec<Field>,
-) -> Result<Vec<u64>, Unreadable> {
+) -> io::Result<Vec<u64>> {
     let headers = file.nt_headers();
-    fields.push(Field::time(
-        "time in the PE header",
-        headers.file_header().time_date_stamp.get(LittleEndian).into(),
-    ));
-    fields.push(Field::new(
-        "PE checksum",
-        Kind::BuildId,
-        format!("{:08x}", headers.optional_header().check_sum()),
-    ));
+    let time = headers.file_header().time_date_stamp.get(LittleEndian);
+    let checksum = headers.optional_header().check_sum();
+    fields.push(Field::time("time in the PE header", time.into()));
+    fields.push(Field::new("PE checksum", Kind::BuildId, format!("{checksum:08x}")));
     let mut offsets = Vec::new();
     for (table, name) in [
         (pe::IMAGE_DIRECTORY_ENTRY_EXPORT, "time in the export table"),
@@ -91,7 +87,7 @@ fn pe_timestamps<'a, Pe: ImageNtHeaders>(
     ] {
         let Some(table) = file.data_directory(table) else { continue };
         // Each of these tables has its time in its second word.
-        let at = u64::from(table.file_range(&file.section_table())?.0) + 4;
+        let at = u64::from(table.file_range(&file.section_table()).map_err(io::Error::other)?.0) + 4;
         fields.extend(le_number(&span.read(at, 4)?, 0, 4).map(|time| Field::time(name, time)));
         offsets.push(at);
     }
@@ -129,11 +125,8 @@ pub fn library_paths(span: &Span) -> Vec<String> {
         let Ok(table) = file.elf_dynamic_table() else { return Vec::new() };
         let entries = table.iter().filter(|entry| matches!(entry.tag, elf::DT_RPATH | elf::DT_RUNPATH));
         let lists = entries.map_while(|entry| table.string(entry).ok());
-        lists
-            .flat_map(|list| list.split(|byte| *byte == b':'))
-            .take(MAX_LIBRARY_PATHS)
-            .map(bounded_name)
-            .collect()
+        let folders = lists.flat_map(|list| list.split(|byte| *byte == b':'));
+        folders.take(MAX_LIBRARY_PATHS).map(bounded_name).collect()
     }
     let program = Program::new(span);
     match File::parse(&program) {

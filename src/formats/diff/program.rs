@@ -109,7 +109,7 @@ fn symbols(a: &[Symbol], b: &[Symbol]) -> Vec<Difference> {
     }
     let resized = left.iter().filter_map(|(name, a)| {
         let b = right.get(name).filter(|b| *b != a)?;
-        // The section's own bytes say what made it grow.
+        // Secondary, since the comparison of its section shows what changed the size.
         Some(Difference::changed(Kind::Content, format!("size of `{name}`"), a, b).into_secondary())
     });
     found.extend(resized.take(MAX_SYMBOLS));
@@ -127,10 +127,8 @@ fn symbols(a: &[Symbol], b: &[Symbol]) -> Vec<Difference> {
 pub fn rank(found: &mut Vec<Difference>) {
     let cause = |found: &Difference| !found.secondary && found.kind != Kind::BuildId;
     if !found.iter().any(cause) {
-        found
-            .iter_mut()
-            .filter(|found| found.a.is_some() || found.b.is_some())
-            .for_each(|found| found.secondary = false);
+        let with_sides = found.iter_mut().filter(|found| found.a.is_some() || found.b.is_some());
+        with_sides.for_each(|found| found.secondary = false);
     }
     if !found.iter().any(cause) {
         return;
@@ -147,9 +145,7 @@ pub fn rank(found: &mut Vec<Difference>) {
         names.push(format!("and {more} more"));
     }
     if !names.is_empty() {
-        found.push(Difference::remark(format!(
-            "sections that may only follow from that: {}",
-            names.join(", ")
-        )));
+        let names = names.join(", ");
+        found.push(Difference::remark(format!("sections that may only follow from that: {names}")));
     }
 }

@@ -112,10 +112,8 @@ pub fn trees(store: &Store, a: &Tree, b: &Tree, folders: &[Option<PathBuf>; 2]) 
             (Some(old), Some(new)) => match (intact(0, old), intact(1, new)) {
                 (Some(a), Some(b)) => files(store, &a, &b, name)?,
                 (a, _) => {
-                    let what = format!(
-                        "digest (no intact copy of {} is at hand)",
-                        if a.is_none() { "A" } else { "B" }
-                    );
+                    let side = if a.is_none() { "A" } else { "B" };
+                    let what = format!("digest (no intact copy of {side} is at hand)");
                     vec![Difference::changed(Kind::Content, what, old.digest, new.digest).inside(name)]
                 }
             },

@@ -53,7 +53,7 @@ pub fn read_folder(root: &Path) -> Result<Listing> {
 }
 
 pub fn listings(store: &Store, a: &Listing, b: &Listing) -> Result<Vec<Difference>> {
-    // What lies in a folder that one side lacks needs no mention of its own.
+    // If one side lacks a folder, only the folder is reported, and not its content.
     let shared_parent = |name: &&PathBuf| {
         let parent = name.parent().unwrap_or(name);
         (a.get(parent) == Some(&Entry::Folder)) == (b.get(parent) == Some(&Entry::Folder))

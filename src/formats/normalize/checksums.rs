@@ -24,7 +24,7 @@ pub struct Checksums<'a> {
 /// A place that holds a file's checksum.
 pub struct Reference<'a> {
     pub output: &'a RelPath,
-    /// The output, or the file inside it.
+    /// The label of the file that holds the checksum: the output, or a file inside it.
     pub holder: &'a str,
     pub algorithm: Algorithm,
 }

@@ -13,7 +13,7 @@ pub use signers::{Signers, Trusted, parse_time};
 use ssh_key::HashAlg;
 use ssh_key::public::KeyData;
 
-/// As `ssh-keygen -l` prints it.
+/// The key's fingerprint, as `ssh-keygen -l` prints it.
 fn fingerprint(key: &KeyData) -> String {
     key.fingerprint(HashAlg::Sha256).to_string()
 }

@@ -13,7 +13,7 @@ use self::read::{
 #[cfg(test)]
 pub use self::read::{KIND, is_header, set_checksum};
 use self::write::{Dialect, Header, NewEntry, Writer, set_text};
-use super::container::{Compression, Container, Field, Kind, Member, Unreadable, bounded_name};
+use super::container::{Compression, Container, Field, Kind, Member, bounded_name};
 use super::error::{damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
 use super::members::{Siblings, by_path, components, paths_interfere, runs_as_owner, without_umask};
@@ -39,7 +39,7 @@ impl Handler for Tar {
         read::is_header(head)
     }
 
-    fn describe(&self, input: &Span) -> Result<Container, Unreadable> {
+    fn describe(&self, input: &Span) -> io::Result<Container> {
         let members = list(input)?.entries.into_iter().map(|entry| {
             let header = entry.blocks.bytes(0, BLOCK)?;
             let [user, group] = [USER, GROUP].map(|name| bounded_name(text(&header[name])));
@@ -59,17 +59,17 @@ impl Handler for Tar {
             }
             Ok(Member::new(&entry.name, entry.content, Compression::Stored, fields))
         });
-        Ok(Container { fields: Vec::new(), members: members.collect::<Result<_, Unreadable>>()? })
+        Ok(Container { fields: Vec::new(), members: members.collect::<io::Result<_>>()? })
     }
 
     fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {
         let archive = read(file.content)?;
         // Alpine's packages are signed in this way.
         if archive.entries.iter().any(|entry| entry.name.starts_with(b".SIGN.")) {
-            return unsupported("it is signed");
+            return Err(unsupported("it is signed"));
         }
         if archive.global.iter().any(|record| has_key(record, &LAYOUT_KEYS)) {
-            return unsupported("its global header names a path or a size");
+            return Err(unsupported("its global header names a path or a size"));
         }
         let order = arrange(&archive.entries);
         pass.note(Change::Order, order.iter().zip(&archive.entries).any(|(new, old)| new.name != old.name));
@@ -111,9 +111,9 @@ impl Handler for Tar {
 
 fn cleaned<'a>(pass: &mut dyn Pass, entry: &'a Entry, is_pax: bool) -> io::Result<NewEntry<'a>> {
     let old = entry.blocks.bytes(0, BLOCK)?;
-    let Some(old_mode) = number(&old[MODE]).map(|mode| mode as u32 & 0o7777) else {
-        return damaged("a header holds a bad number");
-    };
+    let old_mode = number(&old[MODE])
+        .map(|mode| mode as u32 & 0o7777)
+        .ok_or_else(|| damaged("a header holds a bad number"))?;
     let mode = match entry.kind {
         FILE | SPARSE | FOLDER | HARD_LINK => without_umask(old_mode),
         SYMLINK => 0o777,

@@ -40,7 +40,7 @@ const RECORD_BYTES: u64 = 128;
 pub type Record = (Vec<u8>, Vec<u8>);
 
 pub struct Archive {
-    /// From the global header at the start, where `git archive` names its commit.
+    /// The records of the global header at the start, where `git archive` names its commit.
     pub global: Vec<Record>,
     pub entries: Vec<Entry>,
     /// All that follows the last member.
@@ -89,7 +89,7 @@ fn checksum_matches(header: &[u8]) -> bool {
     number(&header[CHECKSUM]).is_some_and(|stated| stated > 0 && stated == checksum(header))
 }
 
-/// A V7 header has no magic, only its checksum.
+/// A V7 header has no magic, so it is recognised by its checksum.
 pub fn is_header(head: &[u8]) -> bool {
     head.len() == BLOCK as usize && (is_posix(head) || &head[MAGIC] == b"ustar  \0" || checksum_matches(head))
 }
@@ -132,7 +132,7 @@ struct Preamble {
 pub fn read(input: &Span) -> io::Result<Archive> {
     let archive = list(input)?;
     if !archive.end.is_zeros()? {
-        return unsupported("other data follows its last member");
+        return Err(unsupported("other data follows its last member"));
     }
     archive.end.slice(0, BLOCK).map(|_| archive)
 }
@@ -145,9 +145,9 @@ pub fn list(input: &Span) -> io::Result<Archive> {
         if header == [0; BLOCK as usize] {
             break;
         }
-        let Some(size) = number(&header[SIZE]).filter(|_| checksum_matches(&header)) else {
-            return damaged("a header does not match its checksum");
-        };
+        let size = number(&header[SIZE])
+            .filter(|_| checksum_matches(&header))
+            .ok_or_else(|| damaged("a header does not match its checksum"))?;
         if !matches!(header[KIND], b'L' | b'K' | b'x' | b'g') {
             let entry = read_entry(input, at, &header, size, std::mem::take(&mut preamble))?;
             at += entry.blocks.len() + entry.content.len().next_multiple_of(BLOCK);
@@ -156,23 +156,23 @@ pub fn list(input: &Span) -> io::Result<Archive> {
             continue;
         }
         if size > MAX_HEADER_BYTES {
-            return unsupported(format!("a header is past the limit of {} MiB", MAX_HEADER_BYTES >> 20));
+            return Err(unsupported(format!("a header is past the limit of {} MiB", MAX_HEADER_BYTES >> 20)));
         }
         let bytes = input.bytes(at + BLOCK, size)?;
         index_bytes += size + RECORD_BYTES * memchr::memchr_iter(b'\n', &bytes).count() as u64;
         check_index(0, index_bytes)?;
-        let records = || parse_records(&bytes).map_or_else(|| damaged("a pax header is garbled"), Ok);
+        let records = || parse_records(&bytes).ok_or_else(|| damaged("a pax header is garbled"));
         match header[KIND] {
             b'L' => preamble.name = Some(text(&bytes).to_vec()),
             b'K' => preamble.target = Some(text(&bytes).to_vec()),
             b'x' => preamble.records.extend(records()?),
             _ if entries.is_empty() => global.extend(records()?),
-            _ => return unsupported("it has a global header between its members"),
+            _ => return Err(unsupported("it has a global header between its members")),
         }
         at += BLOCK + size.next_multiple_of(BLOCK);
     }
     if preamble != Preamble::default() {
-        return damaged("it ends within a member's headers");
+        return Err(damaged("it ends within a member's headers"));
     }
     Ok(Archive { global, entries, end: input.clipped(at, u64::MAX) })
 }
@@ -187,18 +187,23 @@ fn read_entry(input: &Span, at: u64, header: &[u8], size: u64, preamble: Preambl
     let name = in_pax.map(<[u8]>::to_vec).or(name).unwrap_or_else(in_header);
     let target = value(&records, "linkpath").map(<[u8]>::to_vec).or(target);
     if name.contains(&0) || target.as_ref().is_some_and(|target| target.contains(&0)) {
-        return damaged("a name holds a NUL");
+        return Err(damaged("a name holds a NUL"));
     }
-    let Some(size) = value(&records, "size").map_or(Some(size), decimal) else {
-        return damaged("a pax header is garbled");
-    };
+    let size = value(&records, "size")
+        .map_or(Some(size), decimal)
+        .ok_or_else(|| damaged("a pax header is garbled"))?;
     let (kind, size) = match header[KIND] {
         0 | FILE if name.ends_with(b"/") && size == 0 => (FOLDER, 0),
         0 | FILE => (FILE, size),
         FOLDER => (FOLDER, 0),
         SPARSE if !is_posix(header) => (SPARSE, size),
         kind @ b'1'..=b'6' if size == 0 => (kind, 0),
-        kind => return unsupported(format!("it has a member of the unusual type `{}`", kind.escape_ascii())),
+        kind => {
+            return Err(unsupported(format!(
+                "it has a member of the unusual type `{}`",
+                kind.escape_ascii()
+            )));
+        }
     };
     let mut blocks = BLOCK;
     let mut is_extended = kind == SPARSE && header[MAP_IS_EXTENDED] != 0;

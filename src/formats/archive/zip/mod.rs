@@ -18,7 +18,7 @@ use self::record::is_record;
 pub use self::write::pack;
 use self::write::{Writer, ZIP64_VERSION};
 use super::compressed::{crc32, deflate};
-use super::container::{Compression, Container, Field, Kind, Member, Unreadable, bounded_name};
+use super::container::{Compression, Container, Field, Kind, Member, bounded_name};
 use super::error::{check_index, damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
 use super::members::{Siblings, by_path, paths_interfere, runs_as_owner, without_umask};
@@ -44,16 +44,13 @@ impl Handler for Zip {
         head.starts_with(read::LOCAL) || head.starts_with(read::END)
     }
 
-    fn describe(&self, input: &Span) -> Result<Container, Unreadable> {
+    fn describe(&self, input: &Span) -> io::Result<Container> {
         let archive = list(input)?;
         let comment = |text: &[u8]| Field::new("comment", Kind::Content, bounded_name(text));
         let members = archive.entries.into_iter().map(|entry| {
             let mut fields = vec![comment(&entry.comment)];
-            fields.extend(
-                entry
-                    .local_time()
-                    .map(|time| Field::new(Field::MTIME, Kind::Timestamp, time.strftime("%F %T"))),
-            );
+            let time = entry.local_time().map(|time| time.strftime("%F %T"));
+            fields.extend(time.map(|time| Field::new(Field::MTIME, Kind::Timestamp, time)));
             fields.extend(entry.mode().map(|mode| Field::mode(mode & 0o7777)));
             fields.extend(describe_extra(&entry.local_extra));
             let compression = match entry.method {
@@ -133,16 +130,16 @@ fn describe_extra(extra: &[u8]) -> Vec<Field> {
 
 fn check_rewritable(archive: &Archive) -> io::Result<()> {
     if archive.entries.iter().any(|entry| is_signature(&entry.name)) {
-        return unsupported("it is signed");
+        return Err(unsupported("it is signed"));
     }
     if archive.comment.contains(&0) {
-        return unsupported("its comment is not text, and may be a signature");
+        return Err(unsupported("its comment is not text, and may be a signature"));
     }
     if archive.entries.iter().any(Entry::is_encrypted) {
-        return unsupported("it is encrypted");
+        return Err(unsupported("it is encrypted"));
     }
     if !is_self_contained(&archive.prefix)? {
-        return unsupported("what comes before its first member may depend on its length");
+        return Err(unsupported("what comes before its first member may depend on its length"));
     }
     Ok(())
 }
@@ -198,17 +195,15 @@ fn ordered(entries: &[Entry]) -> Vec<&Entry> {
     let is_fixed = entries.iter().all(|entry| entry.name.ends_with(b".npy"))
         || paths_interfere(entries.iter().map(|entry| (&entry.name[..], entry.name.ends_with(b"/"))));
     if !is_fixed {
-        order.sort_by(|one, other| {
-            rank(&one.name)
-                .cmp(&rank(&other.name))
-                .then_with(|| by_path(sort_name(&one.name), sort_name(&other.name)))
-        });
+        let by_name = |one: &[u8], other: &[u8]| by_path(sort_name(one), sort_name(other));
+        order.sort_by(|a, b| rank(&a.name).cmp(&rank(&b.name)).then_with(|| by_name(&a.name, &b.name)));
     }
     // A RECORD always goes last, since it needs the new checksums of the other members.
     order.sort_by_key(|entry| is_record(&entry.name));
     order
 }
 
+/// Members that readers expect at the start get a low rank, and a wheel's metadata the highest.
 fn rank(name: &[u8]) -> u8 {
     match name {
         b"mimetype" | b"[Content_Types].xml" => 0,
@@ -266,14 +261,13 @@ fn normal_content(
     let is_record = is_record(&entry.name);
     let Some(mut stream) = entry.open(pass.budget()) else {
         let is_stale = is_record && !rewritten.is_empty();
-        return if is_stale { unsupported("its RECORD cannot be read") } else { Ok(None) };
+        return if is_stale { Err(unsupported("its RECORD cannot be read")) } else { Ok(None) };
     };
     if is_record {
         check_index(0, entry.size)?;
         let content = pass.budget().read_all(stream)?;
-        let Some((record, moved)) = record::update(&content.bytes(0, content.len())?, rewritten) else {
-            return damaged("its RECORD has an open quote");
-        };
+        let (record, moved) = record::update(&content.bytes(0, content.len())?, rewritten)
+            .ok_or_else(|| damaged("its RECORD has an open quote"))?;
         pass.note(Change::Order, moved);
         return Ok(Some(Span::of_bytes(record)));
     }

@@ -90,7 +90,7 @@ pub fn read(input: &Span) -> io::Result<Archive> {
 }
 
 pub fn list(input: &Span) -> io::Result<Archive> {
-    let Some(end_at) = find_end(input, 0xffff)? else { return damaged("its directory is missing") };
+    let end_at = find_end(input, 0xffff)?.ok_or_else(|| damaged("its directory is missing"))?;
     let end = input.bytes(end_at, input.len() - end_at)?;
     let (mut directory_end, mut disk) = (end_at, number(&end, 4, 4));
     let (mut count, mut size, mut offset) = (number(&end, 10, 2), number(&end, 12, 4), number(&end, 16, 4));
@@ -103,12 +103,13 @@ pub fn list(input: &Span) -> io::Result<Archive> {
         (count, size, offset) = (number(&record, 32, 8), number(&record, 40, 8), number(&record, 48, 8));
     }
     if disk != 0 {
-        return unsupported("it is one part of a split zip");
+        return Err(unsupported("it is one part of a split zip"));
     }
     check_index(count as usize, size)?;
-    let Some(origin) = directory_end.checked_sub(size).and_then(|start| start.checked_sub(offset)) else {
-        return damaged("its directory is misplaced");
-    };
+    let origin = directory_end
+        .checked_sub(size)
+        .and_then(|start| start.checked_sub(offset))
+        .ok_or_else(|| damaged("its directory is misplaced"))?;
 
     let (directory_at, mut at) = (origin + offset, origin + offset);
     let (mut entries, mut index_bytes) = (Vec::new(), size);
@@ -120,9 +121,9 @@ pub fn list(input: &Span) -> io::Result<Archive> {
         entries.push(entry);
         check_index(entries.len(), index_bytes)?;
     }
-    // Writers that lack zip64 let the count wrap.
+    // Compared in 16 bits, since writers that lack zip64 let the count overflow.
     if entries.len() as u16 != count as u16 && count != 0xffff {
-        return damaged("its directory is incomplete");
+        return Err(damaged("its directory is incomplete"));
     }
     let prefix = input.slice(0, entries.iter().map(|entry| entry.local_at).min().unwrap_or(directory_at))?;
     Ok(Archive { prefix, origin, entries, comment: end[END_LEN as usize..].to_vec(), directory_at })
@@ -135,7 +136,7 @@ fn read_entry(input: &Span, directory: &mut impl Read, central_at: u64, origin: 
     };
     let header = next(46)?;
     if !header.starts_with(CENTRAL) {
-        return damaged("its directory is garbled");
+        return Err(damaged("its directory is garbled"));
     }
     let short = |at| number(&header, at, 2) as u16;
     let long = |at| number(&header, at, 4) as u32;
@@ -157,7 +158,7 @@ fn read_entry(input: &Span, directory: &mut impl Read, central_at: u64, origin: 
         || number(&local, 26, 2) != name.len() as u64
         || local[30..] != name
     {
-        return damaged("a member does not match the directory");
+        return Err(damaged("a member does not match the directory"));
     }
     let extra_at = local_at + local.len() as u64;
     let local_extra = input.bytes(extra_at, number(&local, 28, 2))?;
@@ -193,13 +194,13 @@ fn check_no_gaps(input: &Span, archive: &Archive) -> io::Result<()> {
     let nexts = extents.iter().skip(1).map(|extent| extent.0).chain([archive.directory_at]);
     for (&(_, end, has_descriptor), next) in extents.iter().zip(nexts) {
         match next.checked_sub(end) {
-            None => return damaged("its members overlap"),
+            None => return Err(damaged("its members overlap")),
             Some(0) => {}
             Some(12 | 16 | 20 | 24) if has_descriptor => {}
             Some(16..) if input.bytes(next - 16, 16)? == b"APK Sig Block 42" => {
-                return unsupported("it is signed");
+                return Err(unsupported("it is signed"));
             }
-            Some(_) => return unsupported("it holds data outside its members"),
+            Some(_) => return Err(unsupported("it holds data outside its members")),
         }
     }
     Ok(())
@@ -254,7 +255,7 @@ impl Read for Checked {
         let ended = count == 0 && !buffer.is_empty();
         if self.size > self.expected.1 || (ended && (self.crc.clone().finalize(), self.size) != self.expected)
         {
-            return damaged("a member does not match its checksum");
+            return Err(damaged("a member does not match its checksum"));
         }
         Ok(count)
     }

@@ -32,7 +32,7 @@ fn widened(extra: &[u8], wide: &[u64]) -> io::Result<Vec<u8>> {
     }
     field.extend(extra);
     if field.len() > 0xffff {
-        return unsupported("a member's extra field would grow too large");
+        return Err(unsupported("a member's extra field would grow too large"));
     }
     Ok(field)
 }
@@ -93,14 +93,8 @@ impl<'a> Writer<'a> {
             self.out.write_all(&[END_64, &record, LOCATOR_64, &locator].concat())?;
         }
         let count = (count.min(0xffff), 2);
-        let end = pack(&[
-            (0, 4),
-            count,
-            count,
-            (size.min(WIDE), 4),
-            (offset.min(WIDE), 4),
-            (comment.len() as u64, 2),
-        ]);
+        let (size, offset) = (size.min(WIDE), offset.min(WIDE));
+        let end = pack(&[(0, 4), count, count, (size, 4), (offset, 4), (comment.len() as u64, 2)]);
         self.out.write_all(&[END, &end, comment].concat())?;
         self.out.finish()
     }

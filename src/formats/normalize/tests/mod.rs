@@ -136,11 +136,12 @@ fn unpack(kind: Kind, bytes: &[u8]) -> Files {
     let mut files: Files = match kind {
         Kind::Zip => {
             let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).unwrap();
+            let count = archive.len();
             let read = |index| {
                 let file = archive.by_index(index).unwrap();
                 (text(file.name_raw()), read_all(file))
             };
-            (0..zip::ZipArchive::new(Cursor::new(bytes)).unwrap().len()).map(read).collect()
+            (0..count).map(read).collect()
         }
         Kind::Ar => {
             let archive = object::read::archive::ArchiveFile::parse(bytes).unwrap();
