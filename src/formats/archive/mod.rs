@@ -9,7 +9,7 @@ pub mod container;
 pub mod error;
 pub mod handler;
 pub mod members;
-mod program;
+mod object_reader;
 mod registry;
 mod span;
 
@@ -22,6 +22,6 @@ pub mod zip;
 
 pub use budget::{ExpansionBudget, Spool};
 pub use codec::{Codec, decompress};
-pub use program::Program;
+pub use object_reader::Program;
 pub use registry::Format;
 pub use span::{CHUNK, Span, le_number};

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::bytes::{self, Section};
 use super::difference::{Difference, gather};
 use super::file_type::FileType;
-use super::{classify, program};
+use super::{classify, sections};
 use crate::base::{IoContext, Result};
 use crate::formats::archive::container::{Compression, Container, Field, Kind, Member};
 use crate::formats::archive::error::MAX_DEPTH;
@@ -49,8 +49,8 @@ fn spans(level: Level, a: &Span, b: &Span, name: &str) -> io::Result<Vec<Differe
     };
     let mut found = fields(&left.fields, &right.fields);
     if matches!(file_type, FileType::Elf | FileType::Pe) {
-        found.extend(program::compare(level.budget, [(a, &left), (b, &right)])?);
-        program::rank(&mut found);
+        found.extend(sections::compare(level.budget, [(a, &left), (b, &right)])?);
+        sections::rank(&mut found);
     } else {
         // A gzip header is part of the compressed bytes, so a difference in it explains why those differ.
         let headers_differ = !found.is_empty();

@@ -10,8 +10,8 @@ mod difference;
 mod executable;
 mod file_type;
 pub mod html;
-mod program;
 mod receipts;
+mod sections;
 mod tree;
 mod walk;
 
