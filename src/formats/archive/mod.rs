@@ -22,6 +22,6 @@ pub mod zip;
 
 pub use budget::{ExpansionBudget, Spool};
 pub use codec::{Codec, decompress};
-pub use object_reader::Program;
+pub use object_reader::ObjectReader;
 pub use registry::Format;
 pub use span::{CHUNK, Span, le_number};

@@ -12,12 +12,12 @@ use super::span::{Reader, Span};
 const LONGEST_NAME: u64 = 4096;
 
 /// The bytes that the parser reads and the names that the caller copies count against `MAX_INDEX_BYTES`.
-pub struct Program {
+pub struct ObjectReader {
     cache: ReadCache<Reader>,
     taken: Cell<u64>,
 }
 
-impl Program {
+impl ObjectReader {
     pub fn new(span: &Span) -> Self {
         Self { cache: ReadCache::new(span.reader()), taken: Cell::new(0) }
     }
@@ -38,7 +38,7 @@ impl Program {
     }
 }
 
-impl<'a> ReadRef<'a> for &'a Program {
+impl<'a> ReadRef<'a> for &'a ObjectReader {
     fn len(self) -> Result<u64, ()> {
         self.cache.len()
     }

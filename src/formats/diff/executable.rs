@@ -11,7 +11,7 @@ use object::{
 
 use crate::formats::archive::container::{Compression, Container, Field, Kind, Member, bounded_name};
 use crate::formats::archive::error::{MAX_MEMBERS, check_index};
-use crate::formats::archive::{Codec, Program, Span, le_number};
+use crate::formats::archive::{Codec, ObjectReader, Span, le_number};
 
 /// A PE section up to this size is copied to zero its timestamps, which are compared as fields instead.
 const MAX_BLANKED: u64 = 64 << 20;
@@ -27,13 +27,13 @@ pub struct Symbol {
 }
 
 pub fn describe(span: &Span) -> io::Result<Container> {
-    let program = Program::new(span);
+    let program = ObjectReader::new(span);
     let container = sections(&program, span);
     program.check()?;
     container
 }
 
-fn sections(program: &Program, span: &Span) -> io::Result<Container> {
+fn sections(program: &ObjectReader, span: &Span) -> io::Result<Container> {
     let file = File::parse(program).map_err(io::Error::other)?;
     let mut container = Container::default();
     container.fields.push(Field::new("processor", Kind::Content, format!("{:?}", file.architecture())));
@@ -97,7 +97,7 @@ fn pe_timestamps<'a, Pe: ImageNtHeaders>(
 /// The named symbols, by section and then by address. A stripped program has only its exports,
 /// and one whose names are past the limit on memory has none.
 pub fn symbols(span: &Span) -> Vec<Symbol> {
-    let program = Program::new(span);
+    let program = ObjectReader::new(span);
     let Ok(file) = File::parse(&program) else { return Vec::new() };
     let table = if file.symbols().next().is_some() { file.symbols() } else { file.dynamic_symbols() };
     let copy = |name: object::Result<&[u8]>| program.counted(name.ok()?).ok().map(bounded_name);
@@ -128,7 +128,7 @@ pub fn library_paths(span: &Span) -> Vec<String> {
         let folders = lists.flat_map(|list| list.split(|byte| *byte == b':'));
         folders.take(MAX_LIBRARY_PATHS).map(bounded_name).collect()
     }
-    let program = Program::new(span);
+    let program = ObjectReader::new(span);
     match File::parse(&program) {
         Ok(File::Elf32(file)) => read(&file),
         Ok(File::Elf64(file)) => read(&file),

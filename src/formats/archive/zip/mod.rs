@@ -22,7 +22,7 @@ use super::container::{Compression, Container, Field, Kind, Member, bounded_name
 use super::error::{check_index, damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
 use super::members::{Siblings, by_path, paths_interfere, runs_as_owner, without_umask};
-use super::{Codec, ExpansionBudget, Program, Span, le_number};
+use super::{Codec, ExpansionBudget, ObjectReader, Span, le_number};
 use crate::base::Blob;
 use crate::model::normalized::Change;
 
@@ -149,7 +149,7 @@ fn is_self_contained(prefix: &Span) -> io::Result<bool> {
     if prefix.len() == 0 || prefix.read(0, 2)? == b"#!" {
         return Ok(true);
     }
-    let bytes = Program::new(prefix);
+    let bytes = ObjectReader::new(prefix);
     Ok(object::File::parse(&bytes).is_ok_and(|program| {
         let segments = program.segments().map(|segment| segment.file_range());
         let sections = program.sections().filter_map(|section| section.file_range());
