@@ -1,10 +1,12 @@
 //! What a step gets at `/src`: the project's checkout and its pinned sources.
 
 pub mod definition_file;
+pub mod git;
 pub mod pinned;
 pub mod project;
 pub mod snapshot;
 pub mod sniff;
 pub mod stamps;
+pub mod work_tree;
 
 pub use project::Project;

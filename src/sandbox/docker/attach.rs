@@ -12,10 +12,10 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::io::SyncIoBridge;
 
 use super::init::Streams;
-use super::{ApiError, Engine, raw, terminal, transfer};
+use super::{ApiError, Engine, raw, transfer};
 use crate::base::{Error, IoContext, Result};
 use crate::net::tokio;
-use crate::sandbox::{Console, Exit};
+use crate::sandbox::{Console, Exit, terminal};
 use crate::store::Context;
 
 /// Engines hold back a key that may begin this sequence. Their default takes Ctrl-P from the shell.

@@ -4,7 +4,7 @@ use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigL
 
 use super::gpu::Passthrough;
 use super::init::{self, Streams};
-use super::stage::Stage;
+use super::volume::Stage;
 use crate::model::contract::{GID, HOST_NAME, SOURCE_DIR, UID};
 use crate::sandbox::{Process, Root};
 

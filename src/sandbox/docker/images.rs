@@ -9,7 +9,7 @@ use futures_util::TryStreamExt;
 use serde_json::json;
 
 use super::archive::Packer;
-use super::connect::architecture;
+use super::engine::architecture;
 use super::lease::{Lease, Role};
 use super::{Engine, found};
 use crate::base::{Blob, Digest, Error, Hashing, Result};

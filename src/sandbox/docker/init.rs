@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::terminal::Size;
 use crate::base::{Error, RelPath, Result};
+use crate::sandbox::terminal::Size;
 use crate::sandbox::{Limits, Process, Root};
 
 pub const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine-init"));

@@ -8,17 +8,16 @@
 
 mod archive;
 mod attach;
-mod connect;
 mod container;
 mod draft;
+mod engine;
 mod gpu;
 mod images;
 mod init;
 mod lease;
 mod raw;
-mod stage;
-mod terminal;
 mod transfer;
+mod volume;
 
 use std::io::Write;
 use std::sync::Once;
@@ -26,7 +25,7 @@ use std::sync::Once;
 pub use lease::reenter;
 
 use self::lease::{Lease, Role};
-use self::stage::Stage;
+use self::volume::Stage;
 use super::{Console, Exit, Finished, Process, Root, Runtime, Variation, Workspace};
 use crate::base::{Digest, Error, Result};
 use crate::net::tokio;

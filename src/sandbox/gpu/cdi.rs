@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::libraries::{self, Link};
+use super::files::{self, Link};
 use super::spec::{self, Device, Edits, Hook, Node, Spec};
 use super::{Files, Gpus, mounts, no_such_gpu};
 use crate::base::{Error, RelPath, Result};
@@ -55,7 +55,7 @@ pub fn find(folders: &OsStr, request: &[String]) -> Result<Option<Gpus>> {
         }
         chosen.into_iter().try_for_each(|found| sum.add_device(found))?;
     }
-    libraries::link_and_cache(&mut sum.files, &sum.links, &sum.library_folders);
+    files::link_and_cache(&mut sum.files, &sum.links, &sum.library_folders);
     let (nodes, files): (Files, Files) = sum.files.into_iter().partition(|(at, _)| at.starts_with("/dev"));
     if nodes.is_empty() {
         return Err(Error::machine(format!(

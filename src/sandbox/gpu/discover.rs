@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::driver::{self, Driver};
-use super::libraries::{file_name, list, soname};
+use super::files::{file_name, list, soname};
+use super::nvidia::{self, Driver};
 use super::{Files, Gpus, LIBRARY_DIR, PROGRAM_DIR, mounts, no_such_gpu};
 use crate::base::{Error, Result};
 
@@ -24,7 +24,7 @@ const LIBRARY_PREFIXES: [&str; 5] =
 
 pub fn find(root: &Path, driver: Option<&Driver>, request: &[String]) -> Result<Gpus> {
     let dev = root.join("dev");
-    let present: Vec<u32> = list(&dev).iter().filter_map(|node| driver::minor(node)).collect();
+    let present: Vec<u32> = list(&dev).iter().filter_map(|node| nvidia::minor(node)).collect();
     if present.is_empty() {
         return Err(Error::machine(format!(
             "no GPU was found: no CDI file describes one, and {} holds no NVIDIA device",

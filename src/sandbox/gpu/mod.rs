@@ -2,8 +2,8 @@
 
 mod cdi;
 mod discover;
-mod driver;
-mod libraries;
+mod files;
+mod nvidia;
 mod spec;
 #[cfg(test)]
 mod tests;
@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use rustix::fs::{Access, access};
 
-use self::driver::Driver;
+use self::nvidia::Driver;
 use super::Mount;
 use crate::base::{Digest, Error, IoContext, Result};
 use crate::model::Env;
@@ -62,7 +62,7 @@ pub fn find(request: &[String]) -> Result<Gpus> {
     match driver {
         Some(driver) => {
             let cards = driver.behind(&gpus.devices)?;
-            gpus.facts = driver::facts(&cards);
+            gpus.facts = nvidia::facts(&cards);
             gpus.uuids = cards.into_iter().map(|card| card.uuid.clone()).collect();
         }
         None => gpus.facts = gpus.facts_without_driver()?,

@@ -13,15 +13,15 @@
 
 #![allow(unsafe_code)]
 
-mod advice;
 mod cgroup;
 mod channel;
 mod confine;
 mod devices;
-mod graft;
+mod extra_mounts;
+mod failure;
 mod init;
-mod keeper;
 mod kernel_files;
+mod monitor;
 mod mounts;
 mod namespaces;
 mod order;
@@ -40,14 +40,14 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Once, OnceLock};
 use std::time::Duration;
 
-pub use keeper::reenter;
+pub use monitor::reenter;
 pub use plan::{Failure, SourceMode, source_mode};
 
 use parking_lot::Mutex;
 
-use self::advice::Symptoms;
 use self::cgroup::Cgroups;
 use self::channel::Channel;
+use self::failure::Symptoms;
 use self::plan::{Plan, Report, Streams};
 use self::terminal::Terminal;
 use super::{Console, Exit, Finished, Limits, Process, Root, Runtime, Variation, View, Workspace};
@@ -227,7 +227,7 @@ impl Keeper {
     fn start() -> Result<Self> {
         let (channel, far_end) = Channel::pair().cannot("start", "the sandbox")?;
         let child = Command::new("/proc/self/exe")
-            .arg0(keeper::NAME)
+            .arg0(monitor::NAME)
             .env_clear()
             .stdin(far_end)
             .stdout(Stdio::null())

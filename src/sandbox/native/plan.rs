@@ -125,7 +125,7 @@ impl Bind {
 impl Failure {
     pub fn into_error(self) -> Error {
         match self {
-            Self::Denied(reason) => super::advice::denial(&reason),
+            Self::Denied(reason) => super::failure::denial(&reason),
             Self::Other(error) => error,
         }
     }

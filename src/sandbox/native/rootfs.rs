@@ -11,7 +11,7 @@ use rustix::process::pivot_root;
 use super::mounts::{self, resolve};
 use super::order::Sorter;
 use super::plan::{Bind, Failure, OrDenied, Plan};
-use super::{devices, graft, kernel_files, source};
+use super::{devices, extra_mounts, kernel_files, source};
 use crate::base::{IoContext, Result, remove_tree};
 use crate::model::contract::{HOME_DIR, NEEDS_DIR, SOURCE_DIR};
 use crate::sandbox::View;
@@ -38,7 +38,7 @@ pub fn enter(plan: &Plan) -> Result<View, Failure> {
     let mut binds: Vec<&Bind> = plan.mounts.iter().collect();
     let [needs, own, temporary, home]: [Vec<_>; 4] = [NEEDS_DIR, OWN_DIR, "/tmp", HOME_DIR]
         .map(|folder| binds.extract_if(.., |bind| Path::new(&bind.at).starts_with(folder)).collect());
-    graft::add(root, &binds)?;
+    extra_mounts::add(root, &binds)?;
     if !plan.draft {
         mounts::seal(root)?;
     }

@@ -9,15 +9,15 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use super::silence::{self, Ended};
 use crate::base::path::from_disk;
 use crate::base::{Error, Fault, IoContext, RelPath, Result};
 use crate::model::plan::Source;
 use crate::model::project_lock::SourcePin;
 use crate::model::{Leaf, Listing, Tree};
 use crate::net::fetch;
-use crate::source::snapshot::git::{DESCRIBE, REPOSITORY_VARIABLES};
+use crate::source::git::{self as silence, Ended};
 use crate::source::sniff;
+use crate::source::work_tree::{DESCRIBE, REPOSITORY_VARIABLES};
 use crate::store::{Context, Scratch};
 
 const MAX_NESTING: usize = 16;

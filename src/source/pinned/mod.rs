@@ -2,7 +2,6 @@
 
 mod archive;
 mod git;
-mod silence;
 
 use std::path::Path;
 use std::sync::Arc;

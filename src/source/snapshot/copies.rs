@@ -15,7 +15,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::mirror::{Origin, Stop, TreeCopy, mirror};
+use super::materialize::{Origin, Stop, TreeCopy, mirror};
 use crate::base::{Digest, IoContext, remove_tree};
 use crate::model::{Tree, TreeId};
 use crate::store::{Area, Depth, Store, lock_file};

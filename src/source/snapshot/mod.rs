@@ -1,10 +1,9 @@
 //! The source as a tree of digests, and the private copies of it that steps run on.
 
 mod copies;
-pub mod git;
 mod links;
-mod mirror;
-mod own;
+mod materialize;
+mod own_folder;
 mod walk;
 
 use std::collections::{BTreeSet, HashSet};
@@ -12,10 +11,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use copies::{Copies, CopyRequest};
-pub use mirror::{Origin, Stop, TreeCopy, create, mirror};
+pub use materialize::{Origin, Stop, TreeCopy, create, mirror};
 
-use self::git::Lookup;
+pub use super::work_tree as git;
+
 use super::stamps::Stamps;
+use super::work_tree::Lookup;
 use crate::base::{Error, Pattern, Patterns, RelPath, Result, printable};
 use crate::model::{Listing, Node, Tree, explain};
 

@@ -12,8 +12,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use rustix::fs::{AtFlags, FileType, statat};
 
-use super::git::WorkTree;
-use super::own::OwnFolder;
+use super::own_folder::OwnFolder;
 use super::{Flaw, Scope, links};
 use crate::base::gitignore::Rules;
 use crate::base::{Cursor, Error, IoContext, RelPath, Result, path};
@@ -21,6 +20,7 @@ use crate::model::tree::{self, MAX_DEPTH};
 use crate::model::{Leaf, Node, Tree, output_names};
 use crate::source::sniff::Nature;
 use crate::source::stamps::{FolderStamps, Stamps};
+use crate::source::work_tree::WorkTree;
 
 type Flaws = Vec<(String, Flaw)>;
 

@@ -6,9 +6,6 @@
 //!
 //! The file of stamps is a header, sorted records and a CRC-32, and is searched as it was read.
 
-#[cfg(target_os = "linux")]
-mod writers;
-
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -164,7 +161,7 @@ impl FolderStamps<'_> {
 
 fn writes_will_show(_file: &File) -> bool {
     #[cfg(target_os = "linux")]
-    return writers::will_show(_file);
+    return crate::sandbox::writers::will_show(_file);
     #[cfg(not(target_os = "linux"))]
     false
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::libraries::file_name;
+use super::files::file_name;
 use crate::base::{Error, IoContext, Result};
 use crate::sandbox::Mount;
 
