@@ -10,7 +10,7 @@ use super::scan::Scanned;
 use crate::base::Result;
 use crate::model::receipt::ReceiptJob;
 use crate::model::{JobId, Receipt, TreeId};
-use crate::source::snapshot::git::WorkTree;
+use crate::source::work_tree::WorkTree;
 
 impl Succeeded<'_> {
     /// The receipt of the selected jobs alone.

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::snapshot::git::{Lookup, WorkTree};
+use super::work_tree::{Lookup, WorkTree};
 use crate::base::{Digest, Document, Error, IoContext, Pattern, Patterns, RelPath, Result, secret};
 use crate::model::manifest::{self, GitInfo};
 use crate::model::plan::Source;

@@ -12,7 +12,7 @@ use crate::base::{Blob, Document, Error, IoContext, RelPath, Result, json, print
 use crate::model::image_ref::Reference;
 use crate::model::{Leaf, Listing, Lock, explain, manifest, output_names, project_lock};
 use crate::sandbox::RuntimeChoice;
-use crate::source::snapshot::git::WorkTree;
+use crate::source::work_tree::WorkTree;
 use crate::source::sniff::Nature;
 use crate::source::{Project, pinned};
 use crate::store::Context;

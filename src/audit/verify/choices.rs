@@ -16,7 +16,7 @@ use crate::model::contract::Versions;
 use crate::model::manifest::GitInfo;
 use crate::model::receipt::ReceiptJob;
 use crate::model::{Action, JobId, Lock, project_lock};
-use crate::source::snapshot::git::WorkTree;
+use crate::source::work_tree::WorkTree;
 use crate::source::{Project, project};
 
 /// Where the source is.

@@ -18,7 +18,7 @@ use crate::cli::render::streams::{self, print_json};
 use crate::cli::render::{folds, report, summary, table};
 use crate::model::{ActionId, Artifact, JobId, ResultKey, output_names};
 use crate::source::project;
-use crate::source::snapshot::git::Lookup;
+use crate::source::work_tree::Lookup;
 
 #[derive(clap::Args)]
 #[command(

@@ -13,8 +13,6 @@ use std::sync::Arc;
 pub use copies::{Copies, CopyRequest};
 pub use materialize::{Origin, Stop, TreeCopy, create, mirror};
 
-pub use super::work_tree as git;
-
 use super::stamps::Stamps;
 use super::work_tree::Lookup;
 use crate::base::{Error, Pattern, Patterns, RelPath, Result, printable};
