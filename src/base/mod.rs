@@ -14,6 +14,7 @@ pub mod json;
 pub mod parallel;
 pub mod path;
 pub mod pattern;
+pub mod search;
 pub mod secret;
 pub mod size;
 

@@ -9,6 +9,8 @@ use base64::Engine;
 use memchr::memmem;
 use regex::Regex;
 
+use super::search::StreamSearch;
+
 const MASK: &str = "***";
 /// In lower case; each may be set in upper case too.
 pub const PROXY_VARIABLES: [&str; 3] = ["http_proxy", "https_proxy", "all_proxy"];
@@ -85,7 +87,7 @@ pub fn blank(text: &str) -> Cow<'_, str> {
 /// The logins in proxy addresses, in the forms in which programs print them.
 #[derive(Default)]
 pub struct ProxyLogins {
-    /// Name and password together, which are never met by chance.
+    /// Name and password together, which do not occur in a file by chance.
     whole: Vec<String>,
     passwords: Vec<String>,
 }
@@ -106,16 +108,12 @@ impl ProxyLogins {
             let Some((written, _)) = rest.rsplit_once('@') else { continue };
             let decoded = percent_encoding::percent_decode_str(written).decode_utf8_lossy();
             for login in [written, &decoded] {
-                match login.split_once(':') {
-                    Some((_, password)) => {
-                        logins.whole.push(login.to_owned());
-                        logins.passwords.push(password.to_owned());
-                    }
-                    None => {
-                        logins.whole.push(format!("{login}@"));
-                        logins.passwords.push(login.to_owned());
-                    }
-                }
+                let (whole, password) = match login.split_once(':') {
+                    Some((_, password)) => (login.to_owned(), password),
+                    None => (format!("{login}@"), login),
+                };
+                logins.whole.push(whole);
+                logins.passwords.push(password.to_owned());
             }
             let basic = if decoded.contains(':') { decoded.into_owned() } else { format!("{decoded}:") };
             logins.whole.push(base64::engine::general_purpose::STANDARD_NO_PAD.encode(basic));
@@ -127,22 +125,20 @@ impl ProxyLogins {
 
     /// Whether a whole login is anywhere in what `reader` yields.
     pub fn occur_in(&self, mut reader: impl Read) -> io::Result<bool> {
-        let Some(longest) = self.whole.iter().map(String::len).max() else { return Ok(false) };
-        let mut window = Vec::new();
-        while reader.by_ref().take(1 << 20).read_to_end(&mut window)? > 0 {
-            if self.whole.iter().any(|login| memmem::find(&window, login.as_bytes()).is_some()) {
-                return Ok(true);
-            }
-            window.drain(..window.len().saturating_sub(longest));
+        if self.whole.is_empty() {
+            return Ok(false);
         }
-        Ok(false)
+        let (mut search, mut piece) = (StreamSearch::new(self.whole.iter().map(String::as_str)), Vec::new());
+        while !search.found && reader.by_ref().take(1 << 20).read_to_end(&mut piece)? > 0 {
+            search.read(&piece);
+            piece.clear();
+        }
+        Ok(search.found)
     }
 
     pub fn filter(&self) -> Filter<'_> {
-        Filter {
-            secrets: self.whole.iter().chain(&self.passwords).map(String::as_bytes).collect(),
-            held: Vec::new(),
-        }
+        let secrets = self.whole.iter().chain(&self.passwords).map(String::as_bytes).collect();
+        Filter { secrets, held: Vec::new() }
     }
 }
 

@@ -7,19 +7,21 @@ use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use crate::base::search::StreamSearch;
 use crate::base::{Error, Result};
 
 /// With less than this free, a write may have been refused.
 const FULL: u64 = 256 << 10;
-/// With less than this free, a complaint in the log is about this disk.
+/// With less than this free, a "no space" error in the log is taken to be about this disk.
 const LOW: u64 = 1 << 30;
 /// Bytes a nanosecond: more than any step writes.
 const FASTEST_WRITER: u64 = 16;
 /// What a free inode counts as, so that running out of them looks like running out of bytes.
 const BYTES_PER_INODE: u64 = FULL;
+/// The shortest and the longest time between two samples.
 const PAUSES: (Duration, Duration) = (Duration::from_micros(100), Duration::from_millis(250));
 
-/// What the samples showed.
+/// What sampling the free space has shown.
 pub struct Space {
     lowest: u64,
     last: Option<(Instant, u64)>,
@@ -51,7 +53,7 @@ impl Space {
         self.lowest = self.lowest.min(free);
         if let Some((then, before)) = self.last.replace((now, free)) {
             let gap = (now - then).as_secs_f64();
-            // Space was freed unseen, at a time when the fall before it could have reached the bottom.
+            // Space was freed between two samples. At the earlier rate, the disk could have filled up first.
             if free > before && before < LOW && self.rate * gap >= before as f64 {
                 self.lowest = 0;
             }
@@ -59,7 +61,7 @@ impl Space {
         }
     }
 
-    /// Fails if the step met a full disk. `complained` is what `Complaints` found.
+    /// Fails if the step met a full disk. `complained` says whether its log told of one.
     pub fn check(&self, folder: &Path, complained: bool) -> Result<()> {
         if self.lowest >= if complained { LOW } else { FULL } {
             return Ok(());
@@ -70,21 +72,8 @@ impl Space {
 }
 
 /// Searches a log, as it arrives, for what programs print when a write is refused for lack of space.
-#[derive(Default)]
-pub struct Complaints {
-    pub found: bool,
-    tail: Vec<u8>,
-}
-
-impl Complaints {
-    const SIGNS: [&[u8]; 4] =
-        [b"o space left on device", b"isk quota exceeded", b"Quota exceeded", b"ENOSPC: no space"];
-
-    pub fn read(&mut self, piece: &[u8]) {
-        self.tail.extend_from_slice(piece);
-        self.found |= Self::SIGNS.iter().any(|sign| memchr::memmem::find(&self.tail, sign).is_some());
-        self.tail.drain(..self.tail.len().saturating_sub(32));
-    }
+pub fn search_for_complaints() -> StreamSearch<'static> {
+    StreamSearch::new(["o space left on device", "isk quota exceeded", "Quota exceeded", "ENOSPC: no space"])
 }
 
 #[cfg(test)]
@@ -110,7 +99,7 @@ mod tests {
 
     #[test]
     fn a_complaint_is_found_across_pieces() {
-        let mut complaints = Complaints::default();
+        let mut complaints = search_for_complaints();
         complaints.read(b"head: write error: No space le");
         assert!(!complaints.found);
         complaints.read(b"ft on device\n");

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 
 use tempfile::NamedTempFile;
 
-use super::Attempt;
-use super::disk::Complaints;
+use super::{Attempt, disk};
+use crate::base::search::StreamSearch;
 use crate::base::secret::{Filter, ProxyLogins};
 use crate::base::{Blob, Event, Hashing, IoContext, Result};
 use crate::store::Context;
@@ -17,7 +17,8 @@ pub struct Log<'a> {
     file: Hashing<NamedTempFile>,
     written: io::Result<()>,
     filter: Filter<'static>,
-    pub complaints: Complaints,
+    /// Whether the log tells of a full disk.
+    pub complaints: StreamSearch<'static>,
 }
 
 impl<'a> Log<'a> {
@@ -26,18 +27,12 @@ impl<'a> Log<'a> {
         let file = cx.store.temp_file()?;
         if let Some(path) = attempt.live_log {
             let link = file.path().with_extension("live");
-            // Without hard links, the empty file that is there stays.
+            // On a file system without hard links, the live log stays empty.
             drop(fs::hard_link(file.path(), &link).and_then(|()| fs::rename(&link, path)));
         }
         let filter = if has_network { ProxyLogins::of_this_process().filter() } else { Filter::default() };
-        Ok(Self {
-            cx,
-            job: attempt.job,
-            file: Hashing::new(file),
-            written: Ok(()),
-            filter,
-            complaints: Complaints::default(),
-        })
+        let (file, complaints) = (Hashing::new(file), disk::search_for_complaints());
+        Ok(Self { cx, job: attempt.job, file, written: Ok(()), filter, complaints })
     }
 
     pub fn add(&mut self, piece: &[u8]) {
@@ -45,7 +40,7 @@ impl<'a> Log<'a> {
         self.pass_on(&piece);
     }
 
-    /// For the end of the stream.
+    /// At the end of the stream, passes on what the filter has held back.
     pub fn flush(&mut self) {
         let rest = std::mem::take(&mut self.filter).finish();
         self.pass_on(&rest);
