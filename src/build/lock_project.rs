@@ -4,15 +4,14 @@ use super::exec::{Local, Roots};
 use super::network;
 use super::scan::scan;
 use super::settings::{Reuse, Settings};
-use crate::base::{Fault, Result, parallel};
+use crate::base::{Cause, Result, parallel};
 use crate::model::JobId;
 use crate::model::plan::Source;
 use crate::model::project_lock::{JobPin, ProjectLock};
 use crate::sandbox::RuntimeKind;
-use crate::source::{Project, pinned};
+use crate::source::Project;
+use crate::source::pinned::{self, PARALLEL_FETCHES};
 use crate::store::Context;
-
-const FETCHES: usize = 8;
 
 /// Replaces `project.pins` with pins that fit the manifest. Those that still fit are kept.
 pub fn pin(cx: &Context, project: &mut Project, runtime: Option<RuntimeKind>) -> Result<()> {
@@ -22,20 +21,18 @@ pub fn pin(cx: &Context, project: &mut Project, runtime: Option<RuntimeKind>) ->
         let describe = plan.describes(&source.name);
         let pin = match old.source.get(&source.name).filter(|pin| pin.request == source.request) {
             Some(pin) if pin.describe.is_some() || !describe => pin.clone(),
-            kept => pinned::pin(
-                cx,
-                &project.root,
-                source,
-                kept.filter(|pin| pin.other_hash().is_none()).and_then(|pin| pin.commit.as_deref()),
-                describe,
-            )?,
+            kept => {
+                let commit =
+                    kept.filter(|pin| pin.other_hash().is_none()).and_then(|pin| pin.commit.as_deref());
+                pinned::pin(cx, &project.root, source, commit, describe)?
+            }
         };
         Ok((source.name.clone(), pin))
     };
-    project.pins.source = parallel::map(&plan.sources, FETCHES, pin_source)?.into_iter().collect();
+    project.pins.source = parallel::map(&plan.sources, PARALLEL_FETCHES, pin_source)?.into_iter().collect();
     // A kept pin may be wrong. One that cannot be checked now is checked by the build that uses it.
-    parallel::map(&plan.sources, FETCHES, |source| match pinned::tree(cx, project, source) {
-        Err(error) if error.fault != Fault::Machine => Err(error),
+    parallel::map(&plan.sources, PARALLEL_FETCHES, |source| match pinned::tree(cx, project, source) {
+        Err(error) if error.cause != Cause::Unavailable => Err(error),
         _ => Ok(()),
     })?;
 
@@ -45,22 +42,20 @@ pub fn pin(cx: &Context, project: &mut Project, runtime: Option<RuntimeKind>) ->
     let settings = Settings { pinning: true, ..Settings::new(Reuse::Results, runtime) };
     let all = plan.with_needs(online.iter().copied());
     let cached = scan(cx, project, &all, &settings)?;
-    let mut unsure = Vec::new();
+    let mut unpinned = Vec::new();
     for &id in &online {
         let pinned = cached.action(id)?.and_then(|action| network::pinned_outputs(project, id, &action));
-        unsure.extend(pinned.is_none().then_some(id));
+        unpinned.extend(pinned.is_none().then_some(id));
     }
 
-    let selected = plan.with_needs(unsure.iter().copied());
+    let selected = plan.with_needs(unpinned.iter().copied());
     let ran =
         scan(cx, project, &selected, &settings)?.stage(&[])?.run(&Local::new(runtime, Roots::Cached))?;
-    let made = ran.succeeded()?.jobs.into_iter().filter(|(id, _)| unsure.contains(id)).map(|(id, done)| {
-        (
-            plan.jobs[id].name.clone(),
-            JobPin { inputs: done.action.unlabelled().id(), outputs: done.outputs.id() },
-        )
-    });
-    let made: Vec<_> = made.collect();
+    let mut made = Vec::new();
+    for (id, done) in ran.succeeded()?.jobs.into_iter().filter(|(id, _)| unpinned.contains(id)) {
+        let pin = JobPin { inputs: done.action.unlabelled().id(), outputs: done.outputs.id() };
+        made.push((plan.jobs[id].name.clone(), pin));
+    }
     project.pins.job.extend(made);
     Ok(())
 }

@@ -3,27 +3,13 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::Command;
 use std::sync::OnceLock;
 use std::thread::JoinHandle;
 
+use super::git::{self, Config, DESCRIBE, Failure};
 use crate::base::gitignore::Rules;
 use crate::base::{Error, RelPath, Result};
-
-/// The length is fixed because git's own choice grows with the number of objects in a clone.
-pub const DESCRIBE: [&str; 4] = ["describe", "--tags", "--always", "--abbrev=12"];
-
-/// What a git hook inherits, which would point a git command at the hook's repository.
-pub const REPOSITORY_VARIABLES: [&str; 8] = [
-    "GIT_CONFIG",
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_COMMON_DIR",
-    "GIT_NAMESPACE",
-    "GIT_SHALLOW_FILE",
-];
 
 /// The filters that `git lfs install --local` sets.
 const LFS_FILTERS: [&str; 3] =
@@ -41,23 +27,16 @@ struct Index {
     /// Sorted.
     tracked: Vec<Vec<u8>>,
     submodules: Vec<PathBuf>,
-    /// The files that git has been told not to look at.
+    /// The files marked `assume-unchanged` or `skip-worktree`, which `git status` does not look at.
     unwatched: Vec<Unwatched>,
 }
 
 struct Unwatched {
     path: PathBuf,
-    /// `None` unless it is a regular file.
+    /// The id of its content in the index; `None` unless it is a regular file.
     object: Option<String>,
     /// A sparse checkout leaves it out.
     is_skipped: bool,
-}
-
-/// Whose git settings a command runs under, besides the repository's own.
-#[derive(Clone, Copy, PartialEq)]
-enum Settings {
-    Nobodys,
-    Users,
 }
 
 /// `WorkTree::owning`, running in a thread of its own, since it waits for git.
@@ -82,8 +61,8 @@ impl WorkTree {
         folder.ancestors().find(|dir| dir.join(".git").exists()).map(Self::at)
     }
 
-    /// The work tree that `folder` belongs to, with the rules of the folders above it, and whether those
-    /// ignore it. `None` also if they ignore it and nothing in it is tracked: it only happens to lie there.
+    /// The work tree that `folder` belongs to, the ignore rules of the folders above `folder`, and whether
+    /// they ignore it. An ignored folder with no tracked file belongs to no work tree.
     pub fn owning(folder: &Path) -> Result<Option<(Self, Rules, bool)>> {
         let Some(tree) = Self::around(folder) else { return Ok(None) };
         let mut way: Vec<&Path> = folder.ancestors().take_while(|dir| *dir != tree.top).collect();
@@ -95,59 +74,40 @@ impl WorkTree {
         Ok((!ignored || tree.tracks(folder)?).then_some((tree, rules, ignored)))
     }
 
-    fn start(&self, settings: Settings, args: &[impl AsRef<OsStr>]) -> std::io::Result<Output> {
-        let mut git = Command::new("git");
-        // Naming the repository skips git's check of its owner, which fails in most CI containers.
-        // What that check guards against here is the repository's file system monitor, a program.
-        git.args(["--git-dir=.git", "--work-tree=.", "-c", "core.fsmonitor="])
-            .args(args)
-            .current_dir(&self.top);
-        match settings {
-            Settings::Nobodys => {
-                git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-                git.env("GIT_CONFIG_NOSYSTEM", "1");
+    fn explain(&self, failure: Failure) -> Error {
+        let top = self.top.display();
+        match failure {
+            Failure::NotStarted(cause) => {
+                Error::machine(format!("cannot run git to read the work tree {top}: {cause}"))
+                    .hint("install git")
             }
-            Settings::Users => REPOSITORY_VARIABLES.iter().for_each(|name| _ = git.env_remove(name)),
+            Failure::Exited { stderr, .. } => {
+                Error::input(format!("git cannot read the work tree {top}: {stderr}"))
+            }
         }
-        git.env("GIT_OPTIONAL_LOCKS", "0").stdin(Stdio::null()).output()
     }
 
-    /// What git printed, if it succeeded.
-    fn finish(&self, output: std::io::Result<Output>) -> Result<Vec<u8>> {
-        let output = output.map_err(|cause| {
-            Error::machine(format!("cannot run git to read the work tree {}: {cause}", self.top.display()))
-                .hint("install git")
-        })?;
-        if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr);
-            return Err(Error::input(format!(
-                "git cannot read the work tree {}: {}",
-                self.top.display(),
-                said.trim()
-            )));
-        }
-        Ok(output.stdout)
+    fn run(&self, git: &mut Command) -> Result<Vec<u8>> {
+        git::run(git).map_err(|failure| self.explain(failure))
     }
 
     fn git(&self, args: &[&str]) -> Result<Vec<u8>> {
-        self.finish(self.start(Settings::Nobodys, args))
+        self.run(git::in_work_tree(&self.top, Config::Repository).args(args))
     }
 
-    /// The settings whose names match, with their values, the weakest first. `options` are those of `git config`.
-    fn config(&self, settings: Settings, options: &[&str], names: &str) -> Result<Vec<(String, Vec<u8>)>> {
-        let listed =
-            match self.start(settings, &[&["config", "-z"], options, &["--get-regexp", names]].concat()) {
-                Ok(output) if output.status.code() == Some(1) => Vec::new(),
-                // A machine without git has no git settings.
-                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Vec::new(),
-                output => self.finish(output)?,
-            };
+    /// The settings whose names match, with their values, the weakest first. `options` go to `git config`.
+    fn config(&self, config: Config, options: &[&str], names: &str) -> Result<Vec<(String, Vec<u8>)>> {
+        let mut git = git::in_work_tree(&self.top, config);
+        let listed = match git::run(git.args(["config", "-z"]).args(options).args(["--get-regexp", names])) {
+            Err(Failure::Exited { code: Some(1), .. }) => Vec::new(),
+            // A machine without git has no git settings.
+            Err(Failure::NotStarted(cause)) if cause.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+            listed => listed.map_err(|failure| self.explain(failure))?,
+        };
         let setting = |record: &[u8]| {
             let mut parts = record.splitn(2, |&byte| byte == b'\n');
-            (
-                String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned(),
-                parts.next().unwrap_or(b"true").to_vec(),
-            )
+            let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
+            (name, parts.next().unwrap_or(b"true").to_vec())
         };
         Ok(listed.split(|&byte| byte == 0).filter(|record| !record.is_empty()).map(setting).collect())
     }
@@ -187,43 +147,34 @@ impl WorkTree {
     /// Whether a tracked file, of a submodule too, is not as the commit has it. The user's settings count,
     /// since they decide what a checkout looks like.
     fn is_edited(&self) -> Result<bool> {
-        // A repository can come from a stranger, and its own filters are programs.
-        let mut options = vec!["-c".to_owned(), "status.renames=false".to_owned()];
-        for (name, value) in self.config(Settings::Nobodys, &[], r"^filter\..*\.(clean|process)$")? {
+        // A repository can come from a stranger, and its own filters are programs, so they are turned off.
+        let mut overrides = vec!["status.renames=false".to_owned()];
+        for (name, value) in self.config(Config::Repository, &[], r"^filter\..*\.(clean|process)$")? {
             if name.contains(['=', char::REPLACEMENT_CHARACTER]) {
                 return Ok(true);
             }
             if !LFS_FILTERS.iter().any(|known| known.as_bytes() == value) {
                 let filter = name.rsplit_once('.').unwrap_or_default().0;
-                options.extend([
-                    "-c".into(),
-                    format!("{name}="),
-                    "-c".into(),
-                    format!("{filter}.required=false"),
-                ]);
+                overrides.extend([format!("{name}="), format!("{filter}.required=false")]);
             }
         }
-        let git = |args: &[&OsStr]| {
-            let args: Vec<&OsStr> = options.iter().map(OsStr::new).chain(args.iter().copied()).collect();
-            self.finish(self.start(Settings::Users, &args))
+        let git = || {
+            let mut git = git::in_work_tree(&self.top, Config::User);
+            git.args(overrides.iter().flat_map(|setting| ["-c", setting]));
+            git
         };
         let status = ["status", "--porcelain", "--untracked-files=no", "--ignore-submodules=dirty"];
-        if !git(&status.map(OsStr::new))?.is_empty() {
+        if !self.run(git().args(status))?.is_empty() {
             return Ok(true);
         }
-        let index = self.index()?;
-        let (present, absent): (Vec<_>, Vec<_>) = index
-            .unwatched
-            .iter()
-            .filter(|file| file.object.is_some())
-            .partition(|file| self.top.join(&file.path).is_file());
+        let unwatched = self.index()?.unwatched.iter().filter(|file| file.object.is_some());
+        let (present, absent): (Vec<_>, Vec<_>) =
+            unwatched.partition(|file| self.top.join(&file.path).is_file());
         for files in present.chunks(200) {
-            let paths = files.iter().map(|file| file.path.as_os_str());
-            let found = git(&Vec::from_iter(["hash-object", "--"].map(OsStr::new).into_iter().chain(paths)))?;
-            if !String::from_utf8_lossy(&found)
-                .lines()
-                .eq(files.iter().filter_map(|file| file.object.as_deref()))
-            {
+            let found =
+                self.run(git().args(["hash-object", "--"]).args(files.iter().map(|file| &file.path)))?;
+            let committed = files.iter().filter_map(|file| file.object.as_deref());
+            if !String::from_utf8_lossy(&found).lines().eq(committed) {
                 return Ok(true);
             }
         }
@@ -257,12 +208,11 @@ impl WorkTree {
         self.index.get_or_init(read).as_ref().map_err(Error::clone)
     }
 
-    /// Those that are checked out.
+    /// The submodules that are checked out.
     fn submodules(&self) -> Result<impl Iterator<Item = Self>> {
         let folders = self.index()?.submodules.iter().map(|path| self.top.join(path));
-        Ok(folders
-            .filter(|folder| !folder.is_symlink() && folder.join(".git").exists())
-            .map(|folder| Self::at(&folder)))
+        let present = folders.filter(|folder| !folder.is_symlink() && folder.join(".git").exists());
+        Ok(present.map(|folder| Self::at(&folder)))
     }
 
     /// Those of `files` that neither this repository nor one of its submodules tracks.
@@ -290,9 +240,8 @@ impl WorkTree {
             return Ok(true);
         }
         path.push(b'/');
-        Ok(tracked
-            .get(tracked.partition_point(|other| *other < path))
-            .is_some_and(|next| next.starts_with(&path)))
+        let next = tracked.get(tracked.partition_point(|other| *other < path));
+        Ok(next.is_some_and(|next| next.starts_with(&path)))
     }
 
     pub fn missing_submodules(&self) -> Result<Vec<PathBuf>> {
@@ -312,10 +261,8 @@ impl WorkTree {
             return Ok(Vec::new());
         }
         let skipped = self.index()?.unwatched.iter().filter(|file| file.is_skipped);
-        Ok(skipped
-            .map(|file| self.top.join(&file.path))
-            .filter(|path| path.symlink_metadata().is_err())
-            .collect())
+        let paths = skipped.map(|file| self.top.join(&file.path));
+        Ok(paths.filter(|path| path.symlink_metadata().is_err()).collect())
     }
 
     /// In a submodule or a linked work tree, `.git` is a file that names the folder.
@@ -325,7 +272,7 @@ impl WorkTree {
 
     /// The rules that hold in the whole work tree: the user's global file, and `info/exclude`.
     pub fn excludes(&self) -> Result<Rules> {
-        let settings = self.config(Settings::Users, &["--path"], r"^core\.(excludesfile|ignorecase)$")?;
+        let settings = self.config(Config::User, &["--path"], r"^core\.(excludesfile|ignorecase)$")?;
         let setting =
             |name: &str| settings.iter().rev().find(|(key, _)| key == name).map(|(_, value)| &value[..]);
         let is_on = |value: &[u8]| {
@@ -349,25 +296,4 @@ impl WorkTree {
 fn follow(folder: &Path, name: &str, prefix: &[u8]) -> Option<PathBuf> {
     let text = std::fs::read(folder.join(name)).ok()?;
     Some(folder.join(OsStr::from_bytes(text.strip_prefix(prefix)?.trim_ascii_end())))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_commit_is_gits_own_however_it_is_stored() {
-        let temp = tempfile::tempdir().unwrap();
-        let tree = WorkTree::at(temp.path());
-        tree.git(&["init"]).unwrap();
-        assert!(tree.commit().is_err());
-        let commit = "-c user.name=a -c user.email=a@example.org commit --allow-empty -m text";
-        for (change, loose) in
-            [(commit, true), ("pack-refs --all", false), (commit, true), ("checkout --detach HEAD~", true)]
-        {
-            tree.git(&Vec::from_iter(change.split(' '))).unwrap();
-            assert_eq!(tree.commit().unwrap(), tree.line(&["rev-parse", "HEAD"]).unwrap(), "{change}");
-            assert_eq!(tree.loose_commit().is_some(), loose, "{change}");
-        }
-    }
 }

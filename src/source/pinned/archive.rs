@@ -3,18 +3,20 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::LONE_FILE;
 use crate::base::path::from_disk;
 use crate::base::{Blob, Error, IoContext, RelPath, Result};
 use crate::formats::confined::{Confined, decompress};
 use crate::model::project_lock::Request;
 use crate::model::{Leaf, Listing, Node, Tree};
 use crate::store::Context;
+
+/// The name that a download which is not unpacked has in its tree.
+pub const LONE_FILE: &str = "file";
 
 /// The same limits as for a tar archive.
 const MAX_ENTRIES: usize = 5_000_000;
@@ -28,7 +30,7 @@ pub fn unpack(cx: &Context, file: Blob, request: &Request) -> Result<Arc<Tree>> 
             let scratch = cx.store.scratch()?;
             extract(&cx.store.blob_path(file.digest), &Confined::open(scratch.path())?)
                 .map_err(|error| error.hint("`unpack = false` takes the file as it is"))?;
-            Tree::from_listing(&take(cx, scratch.path(), strip_components)?)?
+            Tree::from_listing(&store_files(cx, scratch.path(), strip_components)?)?
         }
         _ => Tree::new(vec![(LONE_FILE.to_owned(), Node::Leaf(Leaf::file(file, false)))]),
     };
@@ -65,10 +67,10 @@ fn unzip(file: File, into: &Confined) -> Result<()> {
             (entry.is_symlink(), entry.size(), entry.unix_mode().unwrap_or(0) & 0o100 | 0o644);
         if is_link {
             into.symlink(&path, io::read_to_string(entry.take(4096)).cannot_input("unpack", &path)?)?;
-        } else if io::copy(&mut entry.take(size.saturating_add(1)), &mut into.create_file(&path, mode)?)
-            .cannot_input("unpack", &path)?
-            != size
-        {
+            continue;
+        }
+        let copied = io::copy(&mut entry.take(size.saturating_add(1)), &mut into.create_file(&path, mode)?);
+        if copied.cannot_input("unpack", &path)? != size {
             return Err(Error::input(format!("the archive misstates the size of {name:?}")));
         }
     }
@@ -76,30 +78,27 @@ fn unzip(file: File, into: &Confined) -> Result<()> {
 }
 
 /// Stores the files under `folder`, each without its first `strip` names.
-fn take(cx: &Context, folder: &Path, strip: usize) -> Result<Listing> {
+fn store_files(cx: &Context, folder: &Path, strip: usize) -> Result<Listing> {
     let entries =
         walkdir::WalkDir::new(folder).into_iter().collect::<Result<Vec<_>, _>>().cannot("list", folder)?;
     let store = |entry: &walkdir::DirEntry| {
         let path = entry.path();
         let metadata = fs::symlink_metadata(path).cannot("read", path)?;
-        let kept: std::path::PathBuf = path.strip_prefix(folder).unwrap_or(path).iter().skip(strip).collect();
+        let kept: PathBuf = path.strip_prefix(folder).unwrap_or(path).iter().skip(strip).collect();
         if metadata.is_dir() || kept.as_os_str().is_empty() {
             return Ok(None);
         }
         let text = |path: &Path| from_disk(path.as_os_str().as_encoded_bytes());
+        let executable = metadata.mode() & 0o100 != 0;
         let leaf = match metadata.is_symlink() {
             true => Leaf::Link { link: text(&fs::read_link(path).cannot("read", path)?) },
-            false => Leaf::file(
-                cx.store.put(File::open(path).cannot("read", path)?)?,
-                metadata.mode() & 0o100 != 0,
-            ),
+            false => Leaf::file(cx.store.put(File::open(path).cannot("read", path)?)?, executable),
         };
         Ok(Some((RelPath::new(&text(&kept)).expect("a folder's entry is a plain name"), leaf)))
     };
     let mut listing = Listing::new();
-    for (path, leaf) in
-        entries.par_iter().filter_map(|entry| store(entry).transpose()).collect::<Result<Vec<_>>>()?
-    {
+    let stored = entries.par_iter().filter_map(|entry| store(entry).transpose());
+    for (path, leaf) in stored.collect::<Result<Vec<_>>>()? {
         if listing.insert(path.clone(), leaf).is_some() {
             return Err(Error::input(format!(
                 "with `strip-components = {strip}`, two files of the archive are both {:?}",

@@ -1,7 +1,6 @@
-//! Reading a commit, with its submodules, through the git program.
+//! Fetching a commit, with its submodules, into the store.
 //!
-//! The user's git settings apply to fetching, which needs their logins and proxies. Files are read
-//! from git's objects and never checked out, so no setting, filter or hook can change them.
+//! Files are read from git's objects and never checked out, so no setting, filter or hook can change them.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -10,36 +9,36 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::base::path::from_disk;
-use crate::base::{Error, Fault, IoContext, RelPath, Result};
+use crate::base::{Cause, Error, IoContext, RelPath, Result, printable};
 use crate::model::plan::Source;
 use crate::model::project_lock::SourcePin;
 use crate::model::{Leaf, Listing, Tree};
 use crate::net::fetch;
-use crate::source::git::{self as silence, Ended};
+use crate::source::git::{self, DESCRIBE, Ended, Failure};
 use crate::source::sniff;
-use crate::source::work_tree::{DESCRIBE, REPOSITORY_VARIABLES};
 use crate::store::{Context, Scratch};
 
 const MAX_NESTING: usize = 16;
 const MAX_SUBMODULES: usize = 2000;
-/// As for a download.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+/// The same as for a download.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Wanted<'a> {
     pub rev: &'a str,
     pub submodules: bool,
-    /// Needs the whole history.
+    /// Whether to run `git describe`, which needs the whole history.
     pub describe: bool,
 }
 
 #[derive(Default)]
-struct Gathered {
+struct Contents {
     files: Listing,
+    /// The commit at each submodule's path.
     submodules: BTreeMap<RelPath, String>,
 }
 
-/// A bare repository that holds `commit`.
-struct Fetched<'a> {
+/// A temporary bare repository that holds `commit`.
+struct Repository<'a> {
     cx: &'a Context,
     folder: Scratch,
     url: String,
@@ -50,7 +49,7 @@ pub fn is_commit(text: &str) -> bool {
     text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// Leaves the tree and its files in the store.
+/// Tries each of the source's addresses, and leaves the tree and its files in the store.
 pub fn fetch(cx: &Context, root: &Path, source: &Source, wanted: &Wanted<'_>) -> Result<SourcePin> {
     let _task = cx.events.task(format!("fetching {}", source.name), None);
     let mut failures = Vec::new();
@@ -61,7 +60,9 @@ pub fn fetch(cx: &Context, root: &Path, source: &Source, wanted: &Wanted<'_>) ->
             address.clone()
         };
         match fetch_from(cx, source, url, wanted) {
-            Err(error) if error.fault == Fault::Machine && source.addresses.len() > 1 => failures.push(error),
+            Err(error) if error.cause == Cause::Unavailable && source.addresses.len() > 1 => {
+                failures.push(error)
+            }
             done => return done,
         }
     }
@@ -69,21 +70,19 @@ pub fn fetch(cx: &Context, root: &Path, source: &Source, wanted: &Wanted<'_>) ->
 }
 
 fn fetch_from(cx: &Context, source: &Source, url: String, wanted: &Wanted<'_>) -> Result<SourcePin> {
-    let clone = Fetched::fetch(cx, url, wanted.rev, wanted.describe)?;
-    let mut gathered = Gathered::default();
-    clone.gather("", wanted.submodules.then_some(0), &mut gathered)?;
-    let tree = Tree::from_listing(&gathered.files)?;
+    let clone = Repository::fetch(cx, url, wanted.rev, wanted.describe)?;
+    let mut contents = Contents::default();
+    clone.read_into("", wanted.submodules.then_some(0), &mut contents)?;
+    let tree = Tree::from_listing(&contents.files)?;
     cx.store.put_tree(&tree)?;
+    let describe = || clone.text(&[&DESCRIBE[..], &[&clone.commit]].concat());
     Ok(SourcePin {
-        describe: wanted
-            .describe
-            .then(|| clone.text(&[&DESCRIBE[..], &[&clone.commit]].concat()))
-            .transpose()?,
+        describe: wanted.describe.then(describe).transpose()?,
         commit: Some(clone.commit),
         tree: tree.id(),
         file: None,
         request: source.request.clone(),
-        submodules: gathered.submodules,
+        submodules: contents.submodules,
     })
 }
 
@@ -96,28 +95,31 @@ fn is_local(address: &str) -> bool {
     is_path(address) || address.starts_with("file:")
 }
 
-fn cannot_run(cause: io::Error) -> Error {
-    Error::machine(format!("cannot run git: {cause}")).hint("install git")
+/// This address did not give the commit, though another address or a later try might.
+fn unavailable(message: impl Into<String>) -> Error {
+    Error::machine(message).because(Cause::Unavailable)
 }
 
-fn shown(address: &str) -> String {
+fn cannot_run(cause: io::Error) -> Error {
+    unavailable(format!("cannot run git: {cause}")).hint("install git")
+}
+
+fn redacted(address: &str) -> String {
     url::Url::parse(address).map_or_else(|_| address.to_owned(), |url| fetch::redacted(&url).to_string())
 }
 
-impl<'a> Fetched<'a> {
+impl<'a> Repository<'a> {
     fn fetch(cx: &'a Context, url: String, rev: &str, with_history: bool) -> Result<Self> {
         if cx.offline && !is_local(&url) {
-            return Err(Error::machine(format!(
-                "{} is not in the cache, and --offline forbids fetching it",
-                shown(&url)
-            ))
-            .hint("run `hermetic fetch` while online"));
+            let message =
+                format!("{} is not in the cache, and --offline forbids fetching it", redacted(&url));
+            return Err(unavailable(message).hint("run `hermetic fetch` while online"));
         }
         let mut clone = Self { cx, folder: cx.store.scratch()?, url, commit: String::new() };
         clone.run(&["init", "--quiet", "--bare", "--template="])?;
-        // Not every server hands out a commit by its name, and none does by a shortened one.
-        let alone = !with_history && clone.transfer(&["--depth=1"], &[rev])?.is_ok();
-        if !alone {
+        // Not every server lets a commit be fetched by its hash, and none by a shortened hash.
+        let is_shallow = !with_history && clone.transfer(&["--depth=1"], &[rev])?.is_ok();
+        if !is_shallow {
             clone.transfer(&[], &["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"])??;
         }
         let find = |name: &str| {
@@ -125,71 +127,50 @@ impl<'a> Fetched<'a> {
         };
         let found = match is_commit(rev).then(|| find(rev)).flatten() {
             Some(found) => Some(found),
-            None if alone || clone.transfer(&[], &[rev])?.is_ok() => find("FETCH_HEAD"),
+            None if is_shallow || clone.transfer(&[], &[rev])?.is_ok() => find("FETCH_HEAD"),
             None => find(rev),
         };
-        let missing = format!("{} has no branch, tag or commit `{rev}`", shown(&clone.url));
-        clone.commit = found
-            .ok_or_else(|| if is_commit(rev) { Error::machine(missing) } else { Error::input(missing) })?;
+        let missing = format!("{} has no branch, tag or commit `{rev}`", redacted(&clone.url));
+        clone.commit =
+            found.ok_or_else(|| if is_commit(rev) { unavailable(missing) } else { Error::input(missing) })?;
         Ok(clone)
     }
 
-    /// Runs `git fetch`. The inner error is the server's refusal; after the outer one, no other request is
-    /// worth trying.
+    /// Runs `git fetch`. The inner error means that git failed, and another request may still succeed.
+    /// After the outer one, none is worth trying.
     fn transfer(&self, options: &[&str], refs: &[&str]) -> Result<Result<()>> {
         // Git reports progress only while it keeps a pack, and not while it unpacks one.
         let fetch = ["-c", "fetch.unpackLimit=1", "fetch", "--progress", "--no-tags"];
         let mut git = self.command(&[&fetch, options, &["--", &self.url], refs].concat());
-        let failed =
-            |cause: &str| Error::machine(cause).within(format_args!("cannot fetch {}", shown(&self.url)));
-        match silence::run(&mut git, self.folder.path(), SILENCE_TIMEOUT, &self.cx.cancel)
-            .map_err(cannot_run)?
-        {
+        let url = redacted(&self.url);
+        let failed = |cause: &str| unavailable(cause).within(format_args!("cannot fetch {url}"));
+        let ended = git::run_until_idle(&mut git, self.folder.path(), IDLE_TIMEOUT, &self.cx.cancel);
+        match ended.map_err(cannot_run)? {
             Ended::Exited(status, _) if status.success() => Ok(Ok(())),
-            Ended::Exited(_, said) => {
-                let said = String::from_utf8_lossy(&said).replace(&self.url, &shown(&self.url));
-                let lines = said.lines().filter_map(|line| line.rsplit('\r').next());
+            Ended::Exited(_, stderr) => {
+                let stderr = String::from_utf8_lossy(&stderr).replace(&self.url, &url);
+                let lines = stderr.lines().filter_map(|line| line.rsplit('\r').next());
                 let causes =
                     lines.filter(|line| !line.contains(" objects: ") && !line.starts_with("remote: Total "));
                 Ok(Err(failed(Vec::from_iter(causes).join("\n").trim())))
             }
-            Ended::Silent => Err(failed("the server has stopped answering")),
+            Ended::TimedOut => Err(failed("the server has stopped answering")),
             Ended::Cancelled => Err(Error::cancelled()),
         }
     }
 
     fn command(&self, args: &[&str]) -> Command {
-        let mut git = Command::new("git");
-        git.args([
-            "--git-dir=.",
-            "--no-replace-objects",
-            "-c",
-            "core.hooksPath=/dev/null",
-            "-c",
-            "gc.auto=0",
-            "-c",
-            "maintenance.auto=false",
-        ]);
+        let mut git = git::in_bare_repository(self.folder.path());
         git.args(args);
-        for name in REPOSITORY_VARIABLES {
-            git.env_remove(name);
-        }
-        // Other transports, such as `ext::`, run commands.
-        git.env("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file")
-            .current_dir(self.folder.path())
-            .stdin(Stdio::null());
         git
     }
 
     fn run(&self, args: &[&str]) -> Result<Vec<u8>> {
         self.cx.cancel.check()?;
-        let output = self.command(args).output().map_err(cannot_run)?;
-        match output.status.success() {
-            true => Ok(output.stdout),
-            false => Err(Error::machine(
-                String::from_utf8_lossy(&output.stderr).trim().replace(&self.url, &shown(&self.url)),
-            )),
-        }
+        git::run(&mut self.command(args)).map_err(|failure| match failure {
+            Failure::NotStarted(cause) => cannot_run(cause),
+            Failure::Exited { stderr, .. } => unavailable(stderr.replace(&self.url, &redacted(&self.url))),
+        })
     }
 
     fn text(&self, args: &[&str]) -> Result<String> {
@@ -197,41 +178,38 @@ impl<'a> Fetched<'a> {
     }
 
     /// Adds the commit's files under `prefix`. `nesting` is `None` where submodules are not wanted.
-    fn gather(&self, prefix: &str, nesting: Option<usize>, gathered: &mut Gathered) -> Result<()> {
+    fn read_into(&self, prefix: &str, nesting: Option<usize>, contents: &mut Contents) -> Result<()> {
         let listing = from_disk(&self.run(&["ls-tree", "-r", "-z", &self.commit])?);
-        let (mut files, mut links) = (Vec::new(), Vec::new());
+        let (mut files, mut gitlinks) = (Vec::new(), Vec::new());
         for line in listing.split_terminator('\0') {
             let (about, name) = line.split_once('\t').unwrap_or_default();
             let path =
                 RelPath::new(&format!("{prefix}{name}")).map_err(|cause| Error::input(cause.to_string()))?;
             match about.split(' ').collect::<Vec<_>>()[..] {
-                [_, "commit", id] => links.push((name, path, id)),
+                [_, "commit", id] => gitlinks.push((name, path, id)),
                 [mode, _, id] => files.push((path, mode, id)),
-                _ => return Err(Error::machine(format!("git printed {about:?}, which is no tree entry"))),
+                _ => return Err(unavailable(format!("git printed {about:?}, which is no tree entry"))),
             }
         }
-        self.store_files(&files, &mut gathered.files)?;
-        let Some(nesting) = nesting.filter(|_| !links.is_empty()) else { return Ok(()) };
+        self.store_files(&files, &mut contents.files)?;
+        let Some(nesting) = nesting.filter(|_| !gitlinks.is_empty()) else { return Ok(()) };
         let addresses = self.submodule_addresses();
-        for (name, path, commit) in links {
-            if nesting == MAX_NESTING || gathered.submodules.len() == MAX_SUBMODULES {
+        for (name, path, commit) in gitlinks {
+            if nesting == MAX_NESTING || contents.submodules.len() == MAX_SUBMODULES {
                 return Err(Error::input(format!(
                     "it has more submodules than the limit of {MAX_SUBMODULES}, {MAX_NESTING} deep"
                 )));
             }
             let within = |error: Error| error.within(format_args!("submodule `{path}`"));
             let url = self.resolve(addresses.get(name).map(String::as_str)).map_err(within)?;
-            gathered.submodules.insert(path.clone(), commit.to_owned());
-            Self::fetch(self.cx, url, commit, false).map_err(within)?.gather(
-                &format!("{path}/"),
-                Some(nesting + 1),
-                gathered,
-            )?;
+            contents.submodules.insert(path.clone(), commit.to_owned());
+            let submodule = Self::fetch(self.cx, url, commit, false).map_err(within)?;
+            submodule.read_into(&format!("{path}/"), Some(nesting + 1), contents)?;
         }
         Ok(())
     }
 
-    /// `files` holds each one's path, mode and object.
+    /// `files` holds the path, the mode and the object id of each.
     fn store_files(&self, files: &[(RelPath, &str, &str)], listing: &mut Listing) -> Result<()> {
         let git = self.command(&["cat-file", "--batch"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut git = git.cannot("run", "git")?;
@@ -243,9 +221,8 @@ impl<'a> Fetched<'a> {
                 .and_then(|()| answers.read_line(&mut header))
                 .cannot("read", path)?;
             let size = header.trim_end().rsplit(' ').next().and_then(|size| size.parse::<u64>().ok());
-            let mut content = answers
-                .by_ref()
-                .take(size.ok_or_else(|| Error::machine(format!("git cannot read `{path}`")))?);
+            let size = size.ok_or_else(|| unavailable(format!("git cannot read `{path}`")))?;
+            let mut content = answers.by_ref().take(size);
             let mut start = Vec::new();
             content.by_ref().take(4096).read_to_end(&mut start).cannot("read", path)?;
             let leaf = match *mode {
@@ -254,11 +231,9 @@ impl<'a> Fetched<'a> {
                     Leaf::Link { link: from_disk(&start) }
                 }
                 _ if sniff::is_lfs_pointer(&start) => {
-                    return Err(Error::input(format!(
-                        "`{}` is a Git LFS pointer, not its content",
-                        crate::base::printable(path.as_str())
-                    ))
-                    .hint("pin an archive that holds the content, with `url`"));
+                    let path = printable(path.as_str());
+                    return Err(Error::input(format!("`{path}` is a Git LFS pointer, not its content"))
+                        .hint("pin an archive that holds the content, with `url`"));
                 }
                 _ => Leaf::file(self.cx.store.put(start.chain(content))?, *mode == "100755"),
             };
@@ -272,25 +247,18 @@ impl<'a> Fetched<'a> {
 
     /// The address that `.gitmodules` gives for each path.
     fn submodule_addresses(&self) -> BTreeMap<String, String> {
-        let text = self
-            .text(&[
-                "config",
-                "--no-includes",
-                "-z",
-                "--list",
-                "--blob",
-                &format!("{}:.gitmodules", self.commit),
-            ])
-            .unwrap_or_default();
+        let blob = format!("{}:.gitmodules", self.commit);
+        let text =
+            self.text(&["config", "--no-includes", "-z", "--list", "--blob", &blob]).unwrap_or_default();
         let settings: BTreeMap<&str, &str> =
             text.split('\0').filter_map(|setting| setting.split_once('\n')).collect();
         let address = |key: &str| settings.get(format!("{}.url", key.strip_suffix(".path")?).as_str());
-        settings
-            .iter()
-            .filter_map(|(key, path)| {
-                Some((path.trim_end_matches('/').to_owned(), (*address(key)?).to_owned()))
-            })
-            .collect()
+        let mut addresses = BTreeMap::new();
+        for (key, path) in &settings {
+            addresses
+                .extend(address(key).map(|url| (path.trim_end_matches('/').to_owned(), url.to_string())));
+        }
+        addresses
     }
 
     /// A submodule's address, which may be relative to this repository's.
@@ -301,7 +269,7 @@ impl<'a> Fetched<'a> {
         };
         let mut rest = address.ok_or_else(unlisted)?;
         if !rest.starts_with("./") && !rest.starts_with("../") {
-            // A repository from elsewhere must not be able to pull in one from this machine.
+            // A remote repository must not be able to pull in one from this machine.
             if rest.starts_with('-') || is_local(rest) && !is_local(&self.url) {
                 return Err(Error::input(format!("its address {rest:?} is not allowed")));
             }
@@ -312,10 +280,8 @@ impl<'a> Fetched<'a> {
             if step == ".." {
                 let cut =
                     base[..base.len() - 1].rfind(['/', ':']).filter(|&cut| !base[..=cut].ends_with("//"));
-                base.truncate(
-                    cut.ok_or_else(|| Error::input(format!("its address {rest:?} leads above its server")))?
-                        + 1,
-                );
+                let above = || Error::input(format!("its address {rest:?} leads above its server"));
+                base.truncate(cut.ok_or_else(above)? + 1);
             }
             rest = after;
         }

@@ -1,26 +1,29 @@
-//! Sources from elsewhere: pinning one, and bringing exactly what was pinned into the store.
+//! Git and download sources: pinning one, and bringing exactly what was pinned into the store.
 
 mod archive;
 mod git;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use url::Url;
 
+pub use archive::LONE_FILE;
+
 use super::project::Project;
-use crate::base::{Error, Fault, Result};
+use crate::base::{Cause, Digest, Error, Result};
 use crate::model::Tree;
 use crate::model::plan::Source;
 use crate::model::project_lock::{self, Request, SourcePin};
 use crate::net::fetch::{self, Download, Fetcher, NetrcLogin};
 use crate::store::{Context, confirmed_pins as confirmed};
 
-/// The name under which a download that is not unpacked stands in its tree.
-pub const LONE_FILE: &str = "file";
+/// How many sources are fetched at once.
+pub const PARALLEL_FETCHES: usize = 8;
 
-/// Asks what `source` stands for today, unless `commit` says which commit to keep. `root` is the
-/// manifest's folder, which relative addresses start from.
+/// Fetches `source` and returns its pin. `commit`, if given, is used in place of the manifest's `rev`.
+/// `root` is the manifest's folder, which relative addresses start from.
 pub fn pin(
     cx: &Context,
     root: &Path,
@@ -29,12 +32,9 @@ pub fn pin(
     describe: bool,
 ) -> Result<SourcePin> {
     let pinned = match &source.request {
-        Request::Git { rev, submodules, .. } => git::fetch(
-            cx,
-            root,
-            source,
-            &git::Wanted { rev: commit.unwrap_or(rev), submodules: *submodules, describe },
-        ),
+        &Request::Git { ref rev, submodules, .. } => {
+            git::fetch(cx, root, source, &git::Wanted { rev: commit.unwrap_or(rev), submodules, describe })
+        }
         Request::File { sha256, .. } => pin_file(cx, root, source, *sha256),
     };
     let pinned = pinned.and_then(|pin| confirmed::add(&cx.store, &pin).map(|()| pin));
@@ -45,12 +45,7 @@ fn fetcher(cx: &Context) -> Fetcher {
     Fetcher::new(cx).with_login(Arc::new(NetrcLogin::read(&cx.events)))
 }
 
-fn pin_file(
-    cx: &Context,
-    root: &Path,
-    source: &Source,
-    expected: Option<crate::base::Digest>,
-) -> Result<SourcePin> {
+fn pin_file(cx: &Context, root: &Path, source: &Source, expected: Option<Digest>) -> Result<SourcePin> {
     let mut failures = Vec::new();
     for url in urls(root, source)? {
         let file = fetcher(cx).download(&url).and_then(|file| match expected {
@@ -62,14 +57,14 @@ fn pin_file(
         match file {
             Ok(file) => {
                 let tree = archive::unpack(cx, file, &source.request)?.id();
-                let request = source.request.clone();
+                let (request, submodules) = (source.request.clone(), BTreeMap::new());
                 return Ok(SourcePin {
                     commit: None,
                     describe: None,
                     tree,
                     file: Some(file),
                     request,
-                    submodules: Default::default(),
+                    submodules,
                 });
             }
             Err(error) => failures.push(error),
@@ -83,14 +78,14 @@ pub fn tree(cx: &Context, project: &Project, source: &Source) -> Result<Arc<Tree
     obtain(cx, project, source, |_| true)
 }
 
-/// The source's tree, with all of its files in the store. Whoever reads those hashes them.
+/// The source's tree, with all of its files in the store. They are verified only when they are read.
 pub fn fetch(cx: &Context, project: &Project, source: &Source) -> Result<Arc<Tree>> {
     obtain(cx, project, source, |tree| {
         tree.listing().values().filter_map(|leaf| leaf.blob()).all(|blob| cx.store.has(blob))
     })
 }
 
-/// The stored tree serves if it `suffices`, and if the pin is known to give it.
+/// Uses the stored tree if it `suffices` and the pin is known to give it. Otherwise fetches the source.
 fn obtain(
     cx: &Context,
     project: &Project,
@@ -98,28 +93,24 @@ fn obtain(
     suffices: impl Fn(&Tree) -> bool,
 ) -> Result<Arc<Tree>> {
     let (pin, name) = (&project.pins.source[&source.name], &source.name);
-    let _turn =
+    let _file_lock =
         cx.store.file_lock(&format!("source-{}", pin.tree.0.hex()), &format!("the source `{name}`"))?;
     let stored = cx.store.read_tree(pin.tree, None).ok().filter(|tree| suffices(tree));
     let is_settled = project.settled_pins().contains(name);
     let is_confirmed = if is_settled { Some(true) } else { confirmed::look_up(&cx.store, pin) };
+    // A cache that an earlier release filled has no records, and may be all that is left of a source.
+    let may_go_unchecked = is_confirmed.is_none() && !project.is_audited && pin.other_hash().is_none();
     let tree = match stored {
         Some(tree) if is_confirmed == Some(true) => Ok(tree),
-        stored => match (derive(cx, &project.root, source, pin), stored) {
-            // A cache that an earlier release filled has no records, and may be all that is left of a source.
-            (Err(error), Some(tree))
-                if error.fault == Fault::Machine
-                    && is_confirmed.is_none()
-                    && !project.is_audited
-                    && pin.other_hash().is_none() =>
-            {
+        stored => match (fetch_and_check(cx, &project.root, source, pin), stored) {
+            (Err(error), Some(tree)) if error.cause == Cause::Unavailable && may_go_unchecked => {
                 let what = format!(
                     "using the cached files of the source `{name}`, though they cannot be checked against its pin"
                 );
                 cx.events.warning(format!("{what}: {error}"));
                 Ok(tree)
             }
-            (derived, _) => derived,
+            (fetched, _) => fetched,
         },
     };
     tree.inspect(|_| _ = project.settled_pins().insert(name.clone()))
@@ -127,7 +118,7 @@ fn obtain(
 }
 
 /// Fetches the pinned commit or file, and fails unless it gives the pinned tree.
-fn derive(cx: &Context, root: &Path, source: &Source, pin: &SourcePin) -> Result<Arc<Tree>> {
+fn fetch_and_check(cx: &Context, root: &Path, source: &Source, pin: &SourcePin) -> Result<Arc<Tree>> {
     pin.check()?;
     let found = match (&source.request, &pin.commit, pin.file) {
         (Request::Git { submodules, .. }, Some(commit), _) if git::is_commit(commit) => {

@@ -235,3 +235,29 @@ fn the_users_own_filter_runs_in_the_users_locale() {
     crate::fixture::run(build.env("LC_ALL", "C.UTF-8").env("GIT_CONFIG_GLOBAL", settings)).succeeds();
     assert_eq!(project.read("hermetic-out/main/made"), "v1\n");
 }
+
+#[apply(test!)]
+fn the_commit_is_gits_own_however_it_is_stored() {
+    need(&["git"]);
+    let project = tiny::project("run = 'touch made'");
+    let recorded_commit = |path: &str| {
+        project.sh("rm -rf hermetic-out");
+        run(project.command(&["build"]).env("PATH", path)).succeeds();
+        let observations: serde_json::Value =
+            serde_json::from_str(&project.read("hermetic-out/observations.json")).unwrap();
+        observations["commit"].as_str().map(|commit| format!("{commit}\n"))
+    };
+    let with_git = std::env::var("PATH").unwrap();
+    project.sh("git init -q");
+    assert_eq!(recorded_commit(&with_git), None);
+    let commit = "commit --allow-empty -m text";
+    for (change, is_loose) in
+        [(commit, true), ("pack-refs --all", false), (commit, true), ("checkout --detach HEAD~", true)]
+    {
+        project.sh(&format!("git {change}"));
+        let head = project.sh("git rev-parse HEAD").stdout;
+        assert_eq!(recorded_commit(&with_git).as_ref(), Some(&head), "{change}");
+        // A loose ref is read without running git.
+        assert_eq!(recorded_commit("/nowhere"), is_loose.then_some(head), "{change}");
+    }
+}
