@@ -4,22 +4,20 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use super::settings::{Reuse, Settings};
-use crate::base::{Digest, Error, Pattern, Patterns, RelPath, Result};
+use crate::base::{Digest, Error, Pattern, Patterns, RelPath, Result, parallel, printable};
 use crate::model::plan::Source;
 use crate::model::project_lock::Request;
 use crate::model::{JobId, Node, Tree, output_names};
+use crate::sandbox::writers;
 use crate::source::snapshot::{Copies, CopyRequest, Origin, Scope, Snapshot, Stop};
 use crate::source::stamps::Stamps;
 use crate::source::{Project, pinned};
 use crate::store::Context;
 
-/// How many pinned sources are fetched at once.
-const FETCHES: usize = 8;
-
 pub struct Sources<'a> {
     cx: &'a Context,
     project: &'a Project,
-    beyond: Vec<RelPath>,
+    unlisted: Vec<RelPath>,
     /// Jobs with the same `inputs` share one.
     views: HashMap<&'a [String], View>,
     /// One for each of the plan's sources.
@@ -28,6 +26,7 @@ pub struct Sources<'a> {
     snapshot: Snapshot,
 }
 
+/// What one list of `inputs` selects: from the checkout, and with the pinned sources added.
 struct View {
     patterns: Patterns,
     checkout: OnceLock<Result<Arc<Tree>>>,
@@ -48,59 +47,43 @@ impl<'a> Sources<'a> {
         let git = project.work_tree();
         let stamps = match settings.reuse {
             Reuse::Nothing => Stamps::none(),
-            _ if trust_stamps => Stamps::load(store, root),
-            _ => Stamps::afresh(store, root),
+            _ if trust_stamps => Stamps::load(store, root, writers::will_show),
+            _ => Stamps::afresh(store, root, writers::will_show),
         };
         let inputs = project.inputs()?;
         // A file that this command's own output is sent to changes while it runs.
-        let streams = ["/proc/self/fd/1", "/proc/self/fd/2"]
-            .into_iter()
-            .filter_map(|link| std::fs::read_link(link).ok());
+        let streams = ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().flat_map(std::fs::read_link);
         let skip = settings.skip.iter().cloned().chain(cx.config.private_files()).chain(streams);
+        let outs = settings.out.clone().into_iter().chain([root.join(output_names::DEFAULT_FOLDER)]);
         let scope = Scope {
             root,
             inputs: &Vec::from_iter(inputs.values()),
             skip: &Vec::from_iter(skip.chain([store.dir().to_owned()])),
-            outs: &Vec::from_iter(
-                settings.out.clone().into_iter().chain([root.join(output_names::DEFAULT_FOLDER)]),
-            ),
+            outs: &Vec::from_iter(outs),
             listed: settings.listed.as_ref(),
         };
         let mut snapshot = Snapshot::scan(&scope, git, &stamps)?;
         stamps.save(&cx.store)?;
-        let beyond = settings
-            .listed
-            .as_ref()
-            .map(|listed| snapshot.keep_only(listed))
-            .transpose()?
-            .unwrap_or_default();
-        for source in &project.plan.sources {
-            if let Some(file) = snapshot.occupant(&source.at) {
-                let error = Error::input(format!(
-                    "the source `{}` would land on `{}`, which is a file of the project",
-                    source.name,
-                    crate::base::printable(&file)
-                ));
-                return Err(error
-                    .at(source.place.clone())
+        let unlisted =
+            settings.listed.as_ref().map_or(Ok(Vec::new()), |listed| snapshot.keep_only(listed))?;
+        for Source { name, at, place, .. } in &project.plan.sources {
+            if let Some(file) = snapshot.conflict_with(at).as_deref().map(printable) {
+                let message =
+                    format!("the source `{name}` would land on `{file}`, which is a file of the project");
+                return Err(Error::input(message)
+                    .at(place.clone())
                     .hint("give it an `at` where the project has nothing"));
             }
         }
         let view = |patterns| View { patterns, checkout: OnceLock::new(), whole: OnceLock::new() };
         let views = inputs.into_iter().map(|(texts, patterns)| (texts, view(patterns))).collect();
-        Ok(Self {
-            cx,
-            project,
-            snapshot,
-            beyond,
-            views,
-            pinned: project.plan.sources.iter().map(|_| OnceLock::new()).collect(),
-        })
+        let pinned = project.plan.sources.iter().map(|_| OnceLock::new()).collect();
+        Ok(Self { cx, project, snapshot, unlisted, views, pinned })
     }
 
     /// The checkout's files that were left out because `Settings::listed` does not have them.
     pub fn beyond(&self) -> &[RelPath] {
-        &self.beyond
+        &self.unlisted
     }
 
     fn view(&self, id: JobId) -> &View {
@@ -116,7 +99,7 @@ impl<'a> Sources<'a> {
     /// All that the job has at `/src`.
     pub fn tree(&self, id: JobId) -> Result<Arc<Tree>> {
         let view = self.view(id);
-        let graft = |tree: Arc<Tree>, (index, source): (usize, &Source)| {
+        let add_source = |tree: Arc<Tree>, (index, source): (usize, &Source)| {
             let Some(cursor) = view.patterns.at(source.at.as_str()) else { return Ok(tree) };
             let files = self.pinned_tree(index)?;
             Ok(match (&source.request, files.get(pinned::LONE_FILE)) {
@@ -128,7 +111,9 @@ impl<'a> Sources<'a> {
             })
         };
         view.whole
-            .get_or_init(|| self.project.plan.sources.iter().enumerate().try_fold(self.checkout(id)?, graft))
+            .get_or_init(|| {
+                self.project.plan.sources.iter().enumerate().try_fold(self.checkout(id)?, add_source)
+            })
             .clone()
     }
 
@@ -139,10 +124,6 @@ impl<'a> Sources<'a> {
             .clone()
     }
 
-    fn fetch_one(&self, index: usize) -> Result<Arc<Tree>> {
-        pinned::fetch(self.cx, self.project, &self.project.plan.sources[index])
-    }
-
     /// Calls `work`, in parallel, on each pinned source that the inputs of `jobs` reach.
     fn for_pinned(&self, jobs: &[JobId], work: impl Fn(usize) -> Result<Arc<Tree>> + Sync) -> Result<()> {
         let sources = &self.project.plan.sources;
@@ -150,17 +131,17 @@ impl<'a> Sources<'a> {
             jobs.iter().any(|&id| self.view(id).patterns.at(sources[index].at.as_str()).is_some())
         };
         let indexes: Vec<usize> = (0..sources.len()).filter(reached).collect();
-        crate::base::parallel::map(&indexes, FETCHES, |&index| work(index)).map(drop)
+        parallel::map(&indexes, pinned::PARALLEL_FETCHES, |&index| work(index)).map(drop)
     }
 
-    /// Gets what `tree` needs for `jobs` all at once, and not one source after another.
+    /// Gets the trees of the jobs' pinned sources in parallel; `tree` would get them one by one.
     pub fn prefetch(&self, jobs: &[JobId]) -> Result<()> {
         self.for_pinned(jobs, |index| self.pinned_tree(index))
     }
 
     /// Brings every file of the jobs' pinned sources into the store.
     pub fn fetch(&self, jobs: &[JobId]) -> Result<()> {
-        self.for_pinned(jobs, |index| self.fetch_one(index))
+        self.for_pinned(jobs, |index| pinned::fetch(self.cx, self.project, &self.project.plan.sources[index]))
     }
 
     pub fn copy(&self, jobs: &[JobId], reuse: Reuse) -> Result<Copies, Stop> {
@@ -173,19 +154,14 @@ impl<'a> Sources<'a> {
             Ok(CopyRequest { inputs: name(&self.project.plan.jobs[id].inputs), tree: self.tree(id)? })
         };
         let requests = jobs.iter().map(request).collect::<Result<Vec<_>>>()?;
-        let (store, stored) =
-            (&self.cx.store, self.project.plan.sources.iter().map(|source| &source.at).collect::<Vec<_>>());
+        let stored = Vec::from_iter(self.project.plan.sources.iter().map(|source| &source.at));
+        let store = &self.cx.store;
         let origin = Origin::Checkout { root: &self.project.root, stored: &stored, store };
-        match reuse {
-            Reuse::Nothing => Copies::fresh(store, origin, &requests),
-            _ => Copies::kept(
-                store,
-                self.project.id(),
-                origin,
-                &requests,
-                &self.views.keys().map(|inputs| name(inputs)).collect(),
-            ),
+        if matches!(reuse, Reuse::Nothing) {
+            return Copies::fresh(store, origin, &requests);
         }
+        let in_use = self.views.keys().map(|inputs| name(inputs)).collect();
+        Copies::kept(store, self.project.id(), origin, &requests, &in_use)
     }
 
     /// Whether `path` is a file of the checkout that the job does not get.

@@ -1,4 +1,4 @@
-//! Making sure that the next write to a file will change its ctime.
+//! Making sure that the next write to a file will change its ctime, which `source::stamps` relies on.
 //!
 //! A write through a shared mapping changes the ctime only if the page was write-protected: on the first
 //! write through that mapping, or after the page was written to disk. On tmpfs it never does. On a network
@@ -11,12 +11,12 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 /// ext4, XFS, Btrfs, F2FS and bcachefs: local, and they date a mapped write when its page faults.
-const SOUND_FILE_SYSTEMS: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0xca45_1a4e];
+const RELIABLE_FILE_SYSTEMS: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0xca45_1a4e];
 const F_SETSIG: libc::c_int = 10;
 
 /// Whether every write to `file` after this call will show in its ctime.
 pub fn will_show(file: &File) -> bool {
-    if !rustix::fs::fstatfs(file).is_ok_and(|found| SOUND_FILE_SYSTEMS.contains(&(found.f_type as u32))) {
+    if !is_on_reliable_file_system(file) {
         return false;
     }
     match try_lease(file) {
@@ -25,6 +25,10 @@ pub fn will_show(file: &File) -> bool {
         // Only a file's owner gets a lease.
         Err(_) => write_back(file).is_ok(),
     }
+}
+
+fn is_on_reliable_file_system(file: &File) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|found| RELIABLE_FILE_SYSTEMS.contains(&(found.f_type as u32)))
 }
 
 /// The kernel refuses a read lease while any process has the file open or mapped for writing.
@@ -46,4 +50,17 @@ fn write_back(file: &File) -> io::Result<()> {
 
 fn checked(result: libc::c_int) -> io::Result<()> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writes_show_unless_the_file_is_open_for_writing() {
+        let program = File::open(std::env::current_exe().unwrap()).unwrap();
+        assert_eq!(will_show(&program), is_on_reliable_file_system(&program));
+        let written = tempfile::NamedTempFile::new().unwrap();
+        assert!(!will_show(&File::open(written.path()).unwrap()));
+    }
 }

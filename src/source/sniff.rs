@@ -7,6 +7,8 @@ use std::os::unix::fs::FileExt;
 use base64::Engine;
 use memchr::memmem;
 
+pub use self::FileKind as Nature;
+
 /// How much of a file's start is looked at.
 const START: usize = 1024;
 
@@ -24,7 +26,7 @@ const SBOM_TOOL: &[u8] =
     b"\"tools\": {\n      \"components\": [\n        {\n          \"name\": \"hermetic\",";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Nature {
+pub enum FileKind {
     Ordinary,
     /// It stands in for a file that Git LFS has not fetched.
     LfsPointer,
@@ -33,15 +35,15 @@ pub enum Nature {
     PrivateKey,
 }
 
-impl Nature {
-    /// Each at the index that `as u8` gives it.
+impl FileKind {
+    /// In the order of their discriminants, which stamps store.
     pub const ALL: [Self; 4] = [Self::Ordinary, Self::LfsPointer, Self::Evidence, Self::PrivateKey];
 
-    /// Also gives the bytes that it has read from `file`, whose `size` is known.
+    /// The kind of `file`, which has `size` bytes, and the bytes that were read to tell.
     pub fn of(file: &File, size: u64) -> io::Result<(Self, Vec<u8>)> {
         let mut start = Vec::with_capacity(START);
         file.take(START as u64).read_to_end(&mut start)?;
-        let nature = if size < START as u64 && is_lfs_pointer(&start) {
+        let kind = if size < START as u64 && is_lfs_pointer(&start) {
             Self::LfsPointer
         } else if is_private_key(&start) {
             Self::PrivateKey
@@ -50,7 +52,7 @@ impl Nature {
         } else {
             Self::Ordinary
         };
-        Ok((nature, start))
+        Ok((kind, start))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Remembered digests of files that have not changed, so that they are not read again.
 //!
 //! A stamp is the hash of a file's device, inode, size, mode, mtime and ctime. No program can set a
-//! ctime, so a file is remembered if its next edit is sure to change that: `writers` vouches for the file,
+//! ctime, so a file is remembered if its next edit is sure to change that: no process can write to it unseen,
 //! and its ctime is precise and already in the past. Any other file is read each time.
 //!
 //! The file of stamps is a header, sorted records and a CRC-32, and is searched as it was read.
@@ -17,7 +17,7 @@ use rustix::fs::{Stat, fstat};
 use rustix::time::{ClockId, clock_gettime};
 use sha2::{Digest as _, Sha256};
 
-use super::sniff::Nature;
+use super::sniff::FileKind;
 use crate::base::{Blob, Digest, Result};
 use crate::store::{Area, Store};
 
@@ -27,23 +27,27 @@ const RECORD: usize = STAMP + 32 + 1;
 /// Far longer than a tick of the clock that dates files.
 const SETTLING: Duration = Duration::from_millis(250);
 
-/// It opens with a checksum of the file's folder, so that a walk finds a folder's records together.
+/// It starts with a checksum of the file's folder, so that a walk finds a folder's records together.
 type Stamp = [u8; STAMP];
-/// The stamp, the digest, and the file's nature.
+/// The stamp, the digest, and the `FileKind`.
 type Record = [u8; RECORD];
+
+/// Says whether every later write to the file is sure to change its ctime.
+type WritesWillShow = fn(&File) -> bool;
 
 #[derive(Clone, Copy)]
 pub struct Content {
     pub blob: Blob,
-    pub nature: Nature,
+    pub kind: FileKind,
 }
 
 pub struct Stamps {
     file: Option<PathBuf>,
+    writes_will_show: WritesWillShow,
     started: Duration,
-    /// The file's bytes if it was whole, and else none.
+    /// The bytes of the file of stamps; empty if it was missing or damaged.
     stored: Vec<u8>,
-    /// One for each stored record.
+    /// For each stored record, whether this scan has used it.
     used: Vec<AtomicBool>,
     learned: Mutex<Vec<Record>>,
 }
@@ -58,19 +62,30 @@ pub struct FolderStamps<'a> {
 impl Stamps {
     /// Reads every file and remembers nothing.
     pub fn none() -> Self {
+        Self::new(None, |_| false)
+    }
+
+    fn new(file: Option<PathBuf>, writes_will_show: WritesWillShow) -> Self {
         // From the kernel, which dates the files, and not from the C library, which can be made to lie.
         let started = clock_gettime(ClockId::Realtime).try_into().unwrap_or_default();
-        Self { file: None, started, stored: Vec::new(), used: Vec::new(), learned: Mutex::default() }
+        Self {
+            file,
+            writes_will_show,
+            started,
+            stored: Vec::new(),
+            used: Vec::new(),
+            learned: Mutex::default(),
+        }
     }
 
     /// Reads every file, and replaces what was remembered about `folder`.
-    pub fn afresh(store: &Store, folder: &Path) -> Self {
+    pub fn afresh(store: &Store, folder: &Path, writes_will_show: WritesWillShow) -> Self {
         let name = Digest::of(folder.as_os_str().as_encoded_bytes()).hex();
-        Self { file: Some(store.area(Area::Stamps).join(name)), ..Self::none() }
+        Self::new(Some(store.area(Area::Stamps).join(name)), writes_will_show)
     }
 
-    pub fn load(store: &Store, folder: &Path) -> Self {
-        let mut stamps = Self::afresh(store, folder);
+    pub fn load(store: &Store, folder: &Path, writes_will_show: WritesWillShow) -> Self {
+        let mut stamps = Self::afresh(store, folder, writes_will_show);
         let bytes = stamps.file.as_ref().and_then(|file| fs::read(file).ok()).unwrap_or_default();
         if bytes.split_last_chunk().is_some_and(|(body, sum)| crc32fast::hash(body).to_le_bytes() == *sum) {
             stamps.stored = bytes;
@@ -92,7 +107,7 @@ impl Stamps {
         FolderStamps { all: self, checksum, records: &records[range.clone()], used: &self.used[range] }
     }
 
-    /// A time with no fraction comes from a file system that keeps none.
+    /// Whether the ctime is safely in the past. One with no fraction of a second is too coarse to trust.
     fn has_settled(&self, found: &Stat) -> bool {
         let changed = Duration::new(found.st_ctime.max(0) as u64, found.st_ctime_nsec as u32);
         changed.subsec_nanos() != 0 && changed + SETTLING < self.started
@@ -107,7 +122,7 @@ impl Stamps {
         let used = self.records().iter().zip(&self.used).filter(|(_, used)| used.load(Ordering::Relaxed));
         used.map(|(record, _)| record).chain(&*learned).for_each(|record| bytes.extend_from_slice(record));
         // A stable sort merges runs, so a few new records cost one pass.
-        bytes[HEADER.len()..].as_chunks_mut::<RECORD>().0.sort_by_key(|record| rank(record));
+        bytes[HEADER.len()..].as_chunks_mut::<RECORD>().0.sort_by_key(|record| sort_key(record));
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         store.write(file, &bytes)
     }
@@ -130,28 +145,28 @@ impl FolderStamps<'_> {
     }
 
     fn recall(&self, stamp: &Stamp, size: u64) -> Option<Content> {
-        let index = self.records.binary_search_by_key(&rank(stamp), |record| rank(record)).ok()?;
-        let [digest @ .., nature] = self.records[index].strip_prefix(stamp)? else { return None };
+        let index = self.records.binary_search_by_key(&sort_key(stamp), |record| sort_key(record)).ok()?;
+        let [digest @ .., kind] = self.records[index].strip_prefix(stamp)? else { return None };
         self.used[index].store(true, Ordering::Relaxed);
         let digest = Digest::from_bytes(digest.try_into().ok()?);
-        Some(Content { blob: Blob { digest, size }, nature: *Nature::ALL.get(usize::from(*nature))? })
+        Some(Content { blob: Blob { digest, size }, kind: *FileKind::ALL.get(usize::from(*kind))? })
     }
 
-    /// The content of the regular file at `path`, which was `found` so before this call.
+    /// The content of the regular file at `path`, for which `stat` has just given `found`.
     pub fn content(&self, path: &Path, found: &Stat) -> io::Result<Content> {
         let (stamp, size) = (self.stamp(found), found.st_size as u64);
         if let Some(known) = self.recall(&stamp, size) {
             return Ok(known);
         }
         let file = File::open(path)?;
-        // Another file may have taken its name since.
-        let lasts = self.all.file.is_some()
+        // The stamp is taken again, since another file may have replaced this one after the `stat`.
+        let can_remember = self.all.file.is_some()
             && self.all.has_settled(found)
             && self.stamp(&fstat(&file)?) == stamp
-            && writes_will_show(&file);
-        let (nature, start) = Nature::of(&file, size)?;
-        let content = Content { blob: Blob::read_sized(start.chain(file), size)?, nature };
-        if lasts && content.blob.size == size {
+            && (self.all.writes_will_show)(&file);
+        let (kind, start) = FileKind::of(&file, size)?;
+        let content = Content { blob: Blob::read_sized(start.chain(file), size)?, kind };
+        if can_remember && content.blob.size == size {
             let record = record(&stamp, content);
             self.all.learned.lock().push(record);
         }
@@ -159,27 +174,22 @@ impl FolderStamps<'_> {
     }
 }
 
-fn writes_will_show(_file: &File) -> bool {
-    #[cfg(target_os = "linux")]
-    return crate::sandbox::writers::will_show(_file);
-    #[cfg(not(target_os = "linux"))]
-    false
-}
-
 fn record(stamp: &Stamp, content: Content) -> Record {
-    let mut record = [content.nature as u8; RECORD];
+    let mut record = [content.kind as u8; RECORD];
     record[..STAMP].copy_from_slice(stamp);
     record[STAMP..RECORD - 1].copy_from_slice(content.blob.digest.as_bytes());
     record
 }
 
-/// Where a stamp, or the record that opens with it, sorts.
-fn rank(bytes: &[u8]) -> u128 {
+/// The sort key of a stamp, or of the record that starts with it.
+fn sort_key(bytes: &[u8]) -> u128 {
     u128::from_be_bytes(*bytes.first_chunk().expect("a stamp is longer"))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
     use rustix::fs::stat;
 
     use super::*;
@@ -193,10 +203,8 @@ mod tests {
     fn only_settled_and_unchanged_files_are_recalled() {
         let temp = tempfile::tempdir().unwrap();
         let (store, folder) = (Store::quiet(&temp.path().join("cache")), temp.path());
-        if !writes_will_show(&File::open(store.dir().join(crate::store::TAG_FILE)).unwrap()) {
-            assert!(std::env::var_os("CI").is_none(), "TMPDIR is on a file system that gets no stamps");
-            return eprintln!("SKIPPED: TMPDIR is on a file system that gets no stamps");
-        }
+        // Here a read-only file stands for one whose writes could go unseen.
+        let load = || Stamps::load(&store, folder, |file| !file.metadata().unwrap().permissions().readonly());
         let paths: Vec<_> = (0..60).map(|index| folder.join(format!("{}/{index}", index % 7))).collect();
         for path in &paths {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -209,7 +217,7 @@ mod tests {
             stamps.save(&store).unwrap();
         };
         let recalled = || -> Vec<usize> {
-            let stamps = Stamps::load(&store, folder);
+            let stamps = load();
             let is_recalled = |&index: &usize| {
                 let (path, found) = (&paths[index], stat(&paths[index]).unwrap());
                 let stamps = stamps.of_folder(path.parent().unwrap());
@@ -221,21 +229,21 @@ mod tests {
 
         let changed = paths[0].metadata().unwrap().modified().unwrap();
         let started = changed.duration_since(std::time::UNIX_EPOCH).unwrap();
-        scan(Stamps { started, ..Stamps::load(&store, folder) }, &paths);
+        scan(Stamps { started, ..load() }, &paths);
         assert_eq!(recalled(), [0; 0]);
 
-        scan(later(Stamps::load(&store, folder)), &paths[..40]);
-        scan(later(Stamps::load(&store, folder)), &paths[10..]);
+        scan(later(load()), &paths[..40]);
+        scan(later(load()), &paths[10..]);
         assert_eq!(recalled(), Vec::from_iter(10..60));
 
         fs::write(&paths[59], "edited").unwrap();
         assert_eq!(recalled(), Vec::from_iter(10..59));
 
-        let _writer = File::options().write(true).open(&paths[0]).unwrap();
-        scan(later(Stamps::load(&store, folder)), &paths[..2]);
+        fs::set_permissions(&paths[0], fs::Permissions::from_mode(0o444)).unwrap();
+        scan(later(load()), &paths[..2]);
         assert_eq!(recalled(), [1]);
 
-        let file = Stamps::load(&store, folder).file.unwrap();
+        let file = load().file.unwrap();
         let mut bytes = fs::read(&file).unwrap();
         bytes[HEADER.len() + STAMP] ^= 1;
         fs::write(&file, bytes).unwrap();

@@ -23,6 +23,7 @@ use crate::model::output_names::{
 };
 use crate::model::receipt::ReceiptJob;
 use crate::model::{Artifact, Leaf, Receipt};
+use crate::sandbox::writers;
 use crate::source::snapshot;
 use crate::source::stamps::Stamps;
 use crate::store;
@@ -90,7 +91,8 @@ impl<'a> Folder<'a> {
         }
         ours.extend(marked.then(|| ".gitignore".into()));
         let forgotten = marked && receipt.is_none();
-        Ok(Self { store, stamps: Stamps::load(store, path), contents, receipt, ours, forgotten, _turn: turn })
+        let stamps = Stamps::load(store, path, writers::will_show);
+        Ok(Self { store, stamps, contents, receipt, ours, forgotten, _turn: turn })
     }
 
     pub fn receipt(&self) -> Option<&Receipt> {

@@ -1,7 +1,7 @@
-//! The copies of a project's source that the cache keeps, and patches for the next build.
+//! The copies of a project's source that the cache keeps, and updates for the next build.
 //!
 //! ```text
-//! local/sources/PROJECT/N/held           locked: shared by each build that runs on slot N
+//! local/sources/PROJECT/N/held           a file lock, shared by each build that runs on slot N
 //! local/sources/PROJECT/N/INPUTS/files/  one for each distinct `inputs`
 //! local/sources/PROJECT/N/INPUTS/state   the tree in `files`; absent while that is changing
 //! ```
@@ -10,19 +10,18 @@
 //! A copy that has lost a file is made anew.
 
 use std::any::Any;
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::materialize::{Origin, Stop, TreeCopy, mirror};
-use crate::base::{Digest, IoContext, remove_tree};
+use super::materialize::{Origin, Stop, TreeCopy, materialize};
+use crate::base::{Digest, Error, IoContext, remove_tree};
 use crate::model::{Tree, TreeId};
 use crate::store::{Area, Depth, Store, lock_file};
 
-const WHAT: &str = "the copy of this checkout";
-
-/// Folders that hold these trees, and do not change while this lives.
+/// A folder for each of some trees. No build changes them while this lives.
 pub struct Copies {
     folders: HashMap<TreeId, TreeCopy>,
     _hold: Box<dyn Any + Send + Sync>,
@@ -48,12 +47,12 @@ impl Copies {
         Self { folders: HashMap::new(), _hold: Box::new(()) }
     }
 
-    /// New copies that owe nothing to an earlier build, and are removed when dropped.
+    /// New copies that reuse nothing from an earlier build, and are removed when dropped.
     pub fn fresh(store: &Store, origin: Origin<'_>, requests: &[CopyRequest]) -> Result<Self, Stop> {
         let scratch = store.scratch()?;
-        let folders = place(requests, |request| {
+        let folders = copy_each(requests, |request| {
             let folder = scratch.path().join(request.inputs.hex());
-            mirror(origin, &folder, None, &request.tree).map(|()| folder)
+            materialize(origin, &folder, None, &request.tree).map(|()| folder)
         })?;
         Ok(Self { folders, _hold: Box::new(scratch) })
     }
@@ -66,23 +65,19 @@ impl Copies {
         requests: &[CopyRequest],
         in_use: &HashSet<Digest>,
     ) -> Result<Self, Stop> {
-        // With one build choosing at a time, a slot cannot change between the look and the hold.
-        let _turn = store.file_lock(&format!("sources-{}", project.hex()), WHAT)?;
+        let _file_lock = lock_slots(store, project)?;
         for number in 0_u32.. {
             let slot = store.entry(Area::Sources, project).join(number.to_string());
             let held = lock_file(&slot.join("held"))?;
             let home = |request: &CopyRequest| slot.join(request.inputs.hex());
             let folders = if held.try_lock().is_ok() {
                 remove_unused(&slot, in_use);
-                place(requests, |request| patch(store, origin, &home(request), &request.tree))?
+                copy_each(requests, |request| patch(store, origin, &home(request), &request.tree))?
             } else {
                 let ready =
                     requests.iter().filter(|request| state(&home(request)) == Some(request.tree.id()));
-                ready
-                    .filter_map(|request| {
-                        Some((request.tree.id(), whole(&home(request), request.tree.clone())?))
-                    })
-                    .collect()
+                let copies = ready.filter_map(|request| intact_copy(&home(request), request.tree.clone()));
+                copies.map(|copy| (copy.tree.id(), copy)).collect()
             };
             if requests.iter().all(|request| folders.contains_key(&request.tree.id())) {
                 held.lock_shared().cannot("lock", &slot)?;
@@ -94,7 +89,7 @@ impl Copies {
 
     /// The copy of `tree` that an earlier build left, if no later one has replaced it.
     pub fn left(store: &Store, project: Digest, tree: TreeId) -> Option<Self> {
-        let _turn = store.file_lock(&format!("sources-{}", project.hex()), WHAT).ok()?;
+        let _file_lock = lock_slots(store, project).ok()?;
         let list =
             |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
         let home = list(store.entry(Area::Sources, project))
@@ -102,24 +97,28 @@ impl Copies {
             .find(|home| state(home) == Some(tree))?;
         let held = lock_file(&home.with_file_name("held")).ok()?;
         held.lock_shared().ok()?;
-        let copy = whole(&home, store.read_tree(tree, None).ok()?)?;
+        let copy = intact_copy(&home, store.read_tree(tree, None).ok()?)?;
         Some(Self { folders: HashMap::from([(tree, copy)]), _hold: Box::new(held) })
     }
 }
 
+/// Lets one build choose at a time, so that a slot cannot change between being examined and being held.
+fn lock_slots(store: &Store, project: Digest) -> Result<fs::File, Error> {
+    store.file_lock(&format!("sources-{}", project.hex()), "the copy of this checkout")
+}
+
 /// Calls `copy` once for each distinct tree.
-fn place(
+fn copy_each(
     requests: &[CopyRequest],
     copy: impl Fn(&CopyRequest) -> Result<PathBuf, Stop>,
 ) -> Result<HashMap<TreeId, TreeCopy>, Stop> {
-    let mut seen = HashSet::new();
-    requests
-        .iter()
-        .filter(|request| seen.insert(request.tree.id()))
-        .map(|request| {
-            Ok((request.tree.id(), TreeCopy { folder: copy(request)?, tree: request.tree.clone() }))
-        })
-        .collect()
+    let mut copies = HashMap::new();
+    for request in requests {
+        if let Entry::Vacant(entry) = copies.entry(request.tree.id()) {
+            entry.insert(TreeCopy { folder: copy(request)?, tree: request.tree.clone() });
+        }
+    }
+    Ok(copies)
 }
 
 fn remove_unused(slot: &Path, in_use: &HashSet<Digest>) {
@@ -133,7 +132,7 @@ fn remove_unused(slot: &Path, in_use: &HashSet<Digest>) {
 fn patch(store: &Store, origin: Origin<'_>, home: &Path, tree: &Arc<Tree>) -> Result<PathBuf, Stop> {
     let files = home.join("files");
     let old = state(home).and_then(|digest| store.read_tree(digest, Some(tree)).ok());
-    let old = old.and_then(|old| whole(home, old)).map(|copy| copy.tree);
+    let old = old.and_then(|old| intact_copy(home, old)).map(|copy| copy.tree);
     if old.as_ref() == Some(tree) {
         return Ok(files);
     }
@@ -142,7 +141,7 @@ fn patch(store: &Store, origin: Origin<'_>, home: &Path, tree: &Arc<Tree>) -> Re
         remove_tree(&files).cannot("remove", &files)?;
         fs::create_dir_all(home).cannot("create", home)?;
     }
-    mirror(origin, &files, old.as_deref(), tree)?;
+    materialize(origin, &files, old.as_deref(), tree)?;
     store.put_tree(tree)?;
     if let Some(fingerprint) = fingerprint(home) {
         store.write(&home.join("state"), format!("{fingerprint}{}", tree.id()).as_bytes())?;
@@ -150,8 +149,8 @@ fn patch(store: &Store, origin: Origin<'_>, home: &Path, tree: &Arc<Tree>) -> Re
     Ok(files)
 }
 
-/// The copy in `home`, unless it has lost a file of `tree`. Each file is looked at after the step.
-fn whole(home: &Path, tree: Arc<Tree>) -> Option<TreeCopy> {
+/// The copy in `home`, unless it has lost a file of `tree`. Changed files are looked for after the step.
+fn intact_copy(home: &Path, tree: Arc<Tree>) -> Option<TreeCopy> {
     Some(TreeCopy { folder: home.join("files"), tree }).filter(|copy| copy.is_whole(Depth::Folders))
 }
 
@@ -159,8 +158,8 @@ fn state(home: &Path) -> Option<TreeId> {
     fs::read_to_string(home.join("state")).ok()?.strip_prefix(&fingerprint(home)?)?.parse().ok().map(TreeId)
 }
 
-/// What a state holds besides its tree. Copies are not synced to disk, so none is trusted after a
-/// restart; nor is one that was itself copied, as by a CI service's cache.
+/// What the `state` file holds before the tree's id. Copies are not synced to disk, so none is
+/// trusted after a restart; nor is one that was itself copied, as by a CI service's cache.
 fn fingerprint(home: &Path) -> Option<String> {
     use std::os::unix::fs::MetadataExt;
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;

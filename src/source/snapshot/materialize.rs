@@ -1,5 +1,5 @@
-//! Turning a folder that holds one tree into one that holds another, hashing all that is written,
-//! and checking later that it still holds it.
+//! Writing a tree to a folder, anew or as changes to an older tree, and checking later that it is intact.
+//! All that is written is hashed.
 
 use std::fs::{self, File};
 use std::io;
@@ -19,8 +19,8 @@ use crate::store::{Depth, Store};
 /// Where the bytes of a tree's files are.
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
-    /// At the same paths under this folder, which others may be editing; but those under
-    /// one of `stored` are in the store.
+    /// At the same paths under `root`, which the user may be editing. Files under one of the
+    /// `stored` paths are in the store instead.
     Checkout {
         root: &'a Path,
         stored: &'a [&'a RelPath],
@@ -29,13 +29,14 @@ pub enum Origin<'a> {
     Store(&'a Store),
 }
 
-/// A folder that `mirror` has made hold `tree`.
+/// A folder that `tree` has been written to.
 #[derive(Clone)]
 pub struct TreeCopy {
     pub folder: PathBuf,
     pub tree: Arc<Tree>,
 }
 
+/// Why a tree could not be written.
 pub enum Stop {
     /// This file of the checkout is no longer what was hashed.
     Changed(PathBuf),
@@ -66,11 +67,11 @@ const TIMES: Timestamps = Timestamps { last_access: TIME, last_modification: TIM
 
 /// `folder` holds `old`, or does not exist if that is `None`. Afterwards it holds `new`, with the
 /// contract's modes and times.
-pub fn mirror(origin: Origin<'_>, folder: &Path, old: Option<&Tree>, new: &Tree) -> Result<(), Stop> {
-    mirror_below(origin, Path::new(""), folder, old, new)
+pub fn materialize(origin: Origin<'_>, folder: &Path, old: Option<&Tree>, new: &Tree) -> Result<(), Stop> {
+    materialize_below(origin, Path::new(""), folder, old, new)
 }
 
-fn mirror_below(
+fn materialize_below(
     origin: Origin<'_>,
     relative: &Path,
     folder: &Path,
@@ -97,32 +98,22 @@ fn mirror_below(
     let changed =
         new.entries().par_iter().filter(|(name, node)| old.and_then(|old| old.get(name)) != Some(node));
     // Creating a file locks its folder, so threads do best in different folders.
-    let least = if new
-        .entries()
-        .iter()
-        .all(|(_, node)| matches!(node, Node::Leaf(Leaf::File { size: ..65_536, .. })))
-    {
-        256
-    } else {
-        1
-    };
-    changed.collect::<Vec<_>>().into_par_iter().with_min_len(least).try_for_each(|(name, node)| {
+    let is_small = |node: &Node| matches!(node, Node::Leaf(Leaf::File { size: ..65_536, .. }));
+    let batch = if new.entries().iter().all(|(_, node)| is_small(node)) { 256 } else { 1 };
+    changed.collect::<Vec<_>>().into_par_iter().with_min_len(batch).try_for_each(|(name, node)| {
         let (relative, path) = (relative.join(name), folder.join(to_disk(name)));
         match node {
-            Node::Folder(tree) => mirror_below(
-                origin,
-                &relative,
-                &path,
-                old.and_then(|old| old.folder(name)).map(|old| &**old),
-                tree,
-            ),
+            Node::Folder(tree) => {
+                let old = old.and_then(|old| old.folder(name)).map(|old| &**old);
+                materialize_below(origin, &relative, &path, old, tree)
+            }
             Node::Leaf(Leaf::Link { link }) => {
                 std::os::unix::fs::symlink(to_disk(link), &path).cannot("create", &path)?;
                 set_time(&path)
             }
             &Node::Leaf(Leaf::File { digest, executable, .. }) => {
                 let file = create(&path, executable).cannot("create", &path)?;
-                fill(origin, &relative, digest, &file)?;
+                write_content(origin, &relative, digest, &file)?;
                 Ok(rustix::fs::futimens(&file, &TIMES).cannot("write", &path)?)
             }
         }
@@ -141,7 +132,7 @@ pub fn create(path: &Path, executable: bool) -> io::Result<File> {
     Ok(file)
 }
 
-fn fill(origin: Origin<'_>, relative: &Path, digest: Digest, file: &File) -> Result<(), Stop> {
+fn write_content(origin: Origin<'_>, relative: &Path, digest: Digest, file: &File) -> Result<(), Stop> {
     let path = match origin {
         Origin::Checkout { root, stored, .. } if !stored.iter().any(|at| relative.starts_with(at)) => {
             root.join(relative)
@@ -161,11 +152,11 @@ fn fill(origin: Origin<'_>, relative: &Path, digest: Digest, file: &File) -> Res
 impl TreeCopy {
     /// Everything in a copy is dated `EPOCH`, so whatever another program does to it shows in a time.
     pub fn is_whole(&self, depth: Depth) -> bool {
-        holds(&self.folder, &self.tree, depth)
+        is_intact(&self.folder, &self.tree, depth)
     }
 }
 
-fn holds(folder: &Path, tree: &Tree, depth: Depth) -> bool {
+fn is_intact(folder: &Path, tree: &Tree, depth: Depth) -> bool {
     let Ok(open) = File::open(folder) else { return false };
     let is_right = |name: &str, leaf: Option<&Leaf>| {
         let Ok(found) = statat(&open, &*to_disk(name), AtFlags::SYMLINK_NOFOLLOW) else { return false };
@@ -191,5 +182,5 @@ fn holds(folder: &Path, tree: &Tree, depth: Depth) -> bool {
             }
         });
     drop(open);
-    is_level_right && inner.par_iter().all(|(folder, tree)| holds(folder, tree, depth))
+    is_level_right && inner.par_iter().all(|(folder, tree)| is_intact(folder, tree, depth))
 }

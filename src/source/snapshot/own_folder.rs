@@ -7,17 +7,18 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::model::{output_names, receipt};
+use crate::model::output_names::{CHECKSUMS, GITIGNORE, OWN_FILES, PENDING, RECEIPT, SHARED_GITIGNORE};
+use crate::model::receipt;
 use crate::store;
 
 /// A cache folder, or one that has had outputs put in it.
 pub struct OwnFolder {
     /// The files that hermetic wrote there, and the folders above them.
     written: HashSet<PathBuf>,
-    /// This command's outputs go there. What hermetic wrote is then no source even if git tracks it,
+    /// This command's outputs go there. What hermetic wrote is then not source even if git tracks it,
     /// since a build would change its own inputs.
     pub is_current: bool,
-    /// It held nothing else when hermetic first used it, so an untracked file in it is no source.
+    /// It held nothing else when hermetic first used it, so an untracked file in it is not source.
     pub is_dedicated: bool,
 }
 
@@ -30,12 +31,12 @@ impl OwnFolder {
     pub fn recognise(path: &Path, has: impl Fn(&str) -> bool) -> Option<Self> {
         let opens_with = |file: &str, text: &[u8]| has(file) && starts_with(&path.join(file), text);
         if opens_with(store::TAG_FILE, store::TAG.as_bytes())
-            || opens_with(".gitignore", output_names::GITIGNORE.as_bytes())
+            || opens_with(".gitignore", GITIGNORE.as_bytes())
         {
             return Some(Self { written: HashSet::new(), is_current: false, is_dedicated: true });
         }
-        let is_shared = opens_with(".gitignore", output_names::SHARED_GITIGNORE.as_bytes())
-            || has(output_names::CHECKSUMS) && opens_with(output_names::RECEIPT, receipt::OPENING);
+        let is_shared = opens_with(".gitignore", SHARED_GITIGNORE.as_bytes())
+            || has(CHECKSUMS) && opens_with(RECEIPT, receipt::OPENING);
         is_shared.then(|| Self { written: written(path), is_current: false, is_dedicated: false })
     }
 
@@ -62,22 +63,16 @@ fn written(folder: &Path) -> HashSet<PathBuf> {
         let bytes = crate::base::document::read_at_most(&folder.join(name), receipt::MAX_BYTES).ok()?;
         serde_json::from_slice::<Receipt>(&bytes).ok()
     };
-    let jobs = [output_names::RECEIPT, output_names::PENDING]
-        .into_iter()
-        .filter_map(read)
-        .flat_map(|receipt| receipt.jobs);
-    let jobs = Vec::from_iter(jobs);
+    let receipts = [RECEIPT, PENDING].into_iter().filter_map(read);
+    let jobs = Vec::from_iter(receipts.flat_map(|receipt| receipt.jobs));
     let mut written = HashSet::new();
     for Artifact { path } in jobs.iter().flat_map(|job| &job.artifacts) {
         written.extend(path.ancestors().map(|path| folder.join(path)));
     }
     if !jobs.is_empty() {
-        written.extend(output_names::OWN_FILES.map(|name| folder.join(name)));
+        written.extend(OWN_FILES.map(|name| folder.join(name)));
         let ignore = folder.join(".gitignore");
-        if ![output_names::GITIGNORE, output_names::SHARED_GITIGNORE]
-            .iter()
-            .any(|ours| starts_with(&ignore, ours.as_bytes()))
-        {
+        if ![GITIGNORE, SHARED_GITIGNORE].iter().any(|ours| starts_with(&ignore, ours.as_bytes())) {
             written.remove(&ignore);
         }
     }
