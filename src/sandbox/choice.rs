@@ -1,19 +1,13 @@
-//! Running a process in a sandbox, and choosing the runtime that does it.
+//! Choosing the runtime: the one that the user asked for, or the best that the machine allows.
 
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
-use serde::{Deserialize, Serialize};
-
 use super::docker::{self, Engine};
-use super::process::Runtime;
-#[cfg(target_os = "linux")]
-use super::{fallback, native};
-use crate::base::{Error, Result};
+use super::native::{self, Failure, Native, SourceMode, View};
+use super::{Console, Finished, Limits, Process, Runtime, Variation};
+use crate::base::{Digest, Error, Result};
 use crate::store::Context;
-
-#[cfg(not(target_os = "linux"))]
-const NEEDS_LINUX: &str = "the native sandbox needs Linux";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum RuntimeKind {
@@ -23,8 +17,7 @@ pub enum RuntimeKind {
     Docker,
 }
 
-/// The runtime that the user asked for, or the best one. It is found on first use, so a cache hit
-/// needs no sandbox and contacts no daemon.
+/// The runtime is found on first use, so a cache hit needs no sandbox and contacts no daemon.
 pub struct RuntimeChoice {
     asked: Option<RuntimeKind>,
     found: OnceLock<Result<Box<dyn Runtime>>>,
@@ -38,11 +31,7 @@ impl RuntimeChoice {
 
     /// Whether the user has asked the native sandbox for a copy at `/src`.
     pub fn demands_copy(&self) -> bool {
-        #[cfg(target_os = "linux")]
-        return self.asked != Some(RuntimeKind::Docker)
-            && matches!(native::source_mode(), Ok(Some(native::SourceMode::Copy)));
-        #[cfg(not(target_os = "linux"))]
-        false
+        self.asked != Some(RuntimeKind::Docker) && matches!(native::source_mode(), Ok(Some(SourceMode::Copy)))
     }
 
     /// Whether `/src` would be a copy. It may try the native sandbox, but contacts no engine.
@@ -52,68 +41,97 @@ impl RuntimeChoice {
     }
 
     pub fn get(&self, cx: &Context) -> Result<&dyn Runtime> {
-        self.found.get_or_init(|| select(cx, self.asked)).as_deref().map_err(Error::clone)
+        let select = || -> Result<Box<dyn Runtime>> {
+            Ok(match self.asked {
+                None => Box::new(NativeOrEngine::new(cx)),
+                Some(RuntimeKind::Native) => Box::new(Native::new(cx)),
+                Some(RuntimeKind::Docker) => Box::new(Engine::connect(cx)?),
+            })
+        };
+        self.found.get_or_init(select).as_deref().map_err(Error::clone)
     }
-}
-
-/// What `/src` is in the native sandbox, and whether its folders list in a set order.
-#[derive(Clone, Serialize, Deserialize)]
-pub enum View {
-    Overlay {
-        sorted: bool,
-    },
-    /// `forced_by` says why an overlay was wanted and could not be had.
-    Copy {
-        sorted: bool,
-        forced_by: Option<String>,
-    },
-}
-
-impl View {
-    pub fn sorted(&self) -> bool {
-        let (Self::Overlay { sorted } | Self::Copy { sorted, .. }) = self;
-        *sorted
-    }
-
-    /// An overlay that cannot be sorted is no better than a copy.
-    pub(super) fn is_copy(&self) -> bool {
-        !matches!(self, Self::Overlay { sorted: true })
-    }
-}
-
-fn select(cx: &Context, asked: Option<RuntimeKind>) -> Result<Box<dyn Runtime>> {
-    match asked {
-        #[cfg(target_os = "linux")]
-        None => Ok(Box::new(fallback::NativeOrEngine::new(cx))),
-        #[cfg(target_os = "linux")]
-        Some(RuntimeKind::Native) => Ok(Box::new(native::Native::new(cx))),
-        #[cfg(not(target_os = "linux"))]
-        Some(RuntimeKind::Native) => Err(Error::machine(NEEDS_LINUX)),
-        _ => Ok(Box::new(Engine::connect(cx)?)),
-    }
-}
-
-/// Fails if an environment variable that the runtimes read has a bad value.
-pub fn check_variables() -> Result<()> {
-    #[cfg(target_os = "linux")]
-    native::source_mode()?;
-    Ok(())
 }
 
 /// Tries the native sandbox, with nothing in it.
 pub fn try_native(cx: &Context) -> Result<View> {
-    #[cfg(target_os = "linux")]
-    return native::Native::new(cx).survey().map_err(native::Failure::into_error);
-    #[cfg(not(target_os = "linux"))]
-    Err(Error::machine(NEEDS_LINUX))
+    Native::new(cx).probe().map_err(Failure::into_error)
 }
 
-/// Plays the part of a runtime's helper process, if this process was started as one.
+/// Acts as a runtime's helper process, if this process was started as one.
 /// It must be called before any thread starts.
 pub fn reenter() -> Option<ExitCode> {
-    #[cfg(target_os = "linux")]
-    if let Some(code) = native::reenter() {
-        return Some(code);
+    native::reenter().or_else(docker::reenter)
+}
+
+/// The default runtime: the native sandbox, or an engine where the machine denies it. The first run
+/// decides, so a machine that allows the sandbox pays for no probe.
+struct NativeOrEngine {
+    cx: Context,
+    native: Native,
+    /// Set once, so that all the jobs of a build have one runtime. `Ok(None)` is native.
+    engine: OnceLock<Result<Option<Engine>>>,
+}
+
+impl NativeOrEngine {
+    fn new(cx: &Context) -> Self {
+        Self { cx: cx.clone(), native: Native::new(cx), engine: OnceLock::new() }
     }
-    docker::reenter()
+
+    /// The runtime in use. If none is chosen yet, `trial` gives the native sandbox's failure, if it has one.
+    fn choose(&self, trial: impl FnOnce() -> Option<Failure>) -> Result<&dyn Runtime> {
+        let engine = self.engine.get_or_init(|| match trial() {
+            Some(denied @ Failure::Denied(_)) => self.fall_back(denied.into_error()).map(Some),
+            _ => Ok(None),
+        });
+        Ok(match engine.as_ref().map_err(Error::clone)? {
+            Some(engine) => engine,
+            None => &self.native,
+        })
+    }
+
+    fn chosen(&self) -> &dyn Runtime {
+        self.choose(|| self.native.probe().err()).unwrap_or(&self.native)
+    }
+
+    fn fall_back(&self, denial: Error) -> Result<Engine> {
+        match Engine::connect(&self.cx) {
+            Ok(engine) => {
+                self.cx.events.notice(format!("using {}, because {denial}", engine.describe()));
+                Ok(engine)
+            }
+            Err(no_engine) => Err(denial.hint(format!("or provide Docker or Podman: {no_engine}"))),
+        }
+    }
+}
+
+impl Runtime for NativeOrEngine {
+    fn name(&self) -> &'static str {
+        self.chosen().name()
+    }
+
+    fn honours(&self) -> Variation {
+        self.chosen().honours()
+    }
+
+    fn warm_up(&self, limits: Limits) {
+        if matches!(self.engine.get(), None | Some(Ok(None))) {
+            self.native.warm_up(limits);
+        }
+    }
+
+    fn run(&self, cx: &Context, process: &Process, mut console: Console<'_>) -> Result<Finished> {
+        let mut denied = None;
+        if self.engine.get().is_none() {
+            match self.native.attempt(cx, process, &mut console) {
+                Ok(finished) => return self.choose(|| None).map(|_| finished),
+                Err(Failure::Other(error)) => return Err(error),
+                Err(failure) => denied = Some(failure),
+            }
+        }
+        self.choose(|| denied)?.run(cx, process, console)
+    }
+
+    fn forget(&self, root: Digest) -> Result<()> {
+        self.chosen().forget(root)
+    }
 }

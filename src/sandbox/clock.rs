@@ -20,7 +20,7 @@ const SHIFT: i64 = 400 * 86_400 + 7 * 3600 + 23 * 60 + 17;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Shifted,
-    /// It stands at the start of the check, so that time cannot pass for randomness.
+    /// The clock stays at the start of the check, so that the time is not mistaken for randomness.
     Stopped,
     /// The library is there and changes nothing, which shows whether its mere presence matters.
     True,
@@ -30,7 +30,7 @@ pub enum Mode {
 pub struct Clocks(Scratch);
 
 impl Clocks {
-    /// No file that a run writes is older than `start`.
+    /// `start` is when the check began, so no file that a run writes is older.
     pub fn new(store: &Store, start: jiff::Timestamp) -> Result<Self> {
         let scratch = store.scratch()?;
         for (mode, shift, stopped) in [(Mode::Shifted, SHIFT, 0), (Mode::Stopped, 0, 1), (Mode::True, 0, 0)] {
@@ -47,13 +47,11 @@ impl Clocks {
     pub fn preload(&self, mode: Mode, process: &mut Process) {
         process.mounts.push(Mount { host: self.0.path().join(format!("{mode:?}")), at: MOUNT.to_owned() });
         // Last, since it goes straight to the kernel and would hide the libraries after it.
-        let list = process.env.entry("LD_PRELOAD".to_owned()).or_default();
-        let separator = if list.is_empty() { "" } else { ":" };
-        *list = format!("{list}{separator}{MOUNT}/clock.so");
+        process.preload(&format!("{MOUNT}/clock.so"));
     }
 }
 
-/// Has the log end with the arguments that the library noted, each once.
+/// Makes the log end with the programs' arguments that the library recorded, each once.
 pub fn report_arguments(process: &mut Process) {
     let script = format!(
         r#""$@" || exit

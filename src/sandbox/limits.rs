@@ -1,4 +1,4 @@
-//! How much of the machine a process may take, and what is said when it wanted more.
+//! How much of the machine a process may take, and the errors for going over.
 
 use indicatif::HumanBytes;
 
@@ -8,8 +8,8 @@ use crate::base::{Cause, Error};
 const LEAST_MEMORY: u64 = 32 << 20;
 const PROCESSES: std::ops::RangeInclusive<i64> = 16..=4_000_000;
 
-/// They are in no action, so a process that meets one has failed, whatever its exit status: a
-/// result never depends on them.
+/// Limits are in no cache key, so a result must never depend on them: a process that reaches one
+/// has failed, whatever its exit status.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct Limits {
     /// Fail a job that needs more memory than this, such as 8G

@@ -1,6 +1,7 @@
-//! The seam between executors and runtimes: a process over host paths, and how it ended.
+//! What executors and runtimes share: a process to run, described by host paths, and how it ended.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,10 +10,35 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Limits;
-use super::gpu::Gpus;
+use crate::base::secret::PROXY_VARIABLES;
 use crate::base::{Digest, RelPath, Result};
 use crate::model::Env;
 use crate::store::Context;
+
+/// Holds hermetic's own files in a sandbox.
+pub const OWN_DIR: &str = "/.hermetic";
+/// Holds the GPU driver's libraries under the names that programs load them by.
+pub const GPU_LIBRARY_DIR: &str = "/.hermetic/gpu/lib";
+pub const GPU_PROGRAM_DIR: &str = "/.hermetic/gpu/bin";
+
+/// Where a process with the network finds the host's certificate authorities, if the host has a bundle.
+pub const CA_BUNDLE: &str = "/.hermetic/ca.pem";
+const HOST_CA_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+/// OpenSSL reads the first; each of the others belongs to a client that overrides OpenSSL's choice.
+const CA_VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+];
 
 pub trait Runtime: Send + Sync {
     /// "native" or "docker".
@@ -24,8 +50,8 @@ pub trait Runtime: Send + Sync {
     /// Starts what the next `run` will need, while its caller gets the process ready.
     fn warm_up(&self, _limits: Limits) {}
 
-    /// Runs `process` as `contract` says. When this returns, nothing that it started is alive.
-    /// A cancel ends it with `Error::cancelled`, and meeting a limit with `Cause::OverLimit`.
+    /// Runs `process` as `model::contract` says. When this returns, nothing that it started is alive.
+    /// A cancel ends it with `Error::cancelled`, and reaching a limit with `Cause::OverLimit`.
     fn run(&self, cx: &Context, process: &Process, console: Console<'_>) -> Result<Finished>;
 
     /// Drops whatever was kept in order to run the `Root::Fixed` with this id.
@@ -48,8 +74,8 @@ pub struct Process {
     /// Read-only files and folders. They lie under `/in` or `/.hermetic`.
     pub mounts: Vec<Mount>,
     pub caches: Vec<Cache>,
-    /// A folder for the runtime's own use, which the caller removes. It is empty, or it was left
-    /// by a process with the same `source`, whose `/src` this one then continues in.
+    /// A folder for the runtime's own use, which the caller removes. It is empty, or an earlier
+    /// process with the same `source` used it; this one then starts with `/src` as that one left it.
     pub scratch: PathBuf,
     /// What the caller will read from `/src` afterwards. A runtime may bring back more.
     pub wanted: Wanted,
@@ -84,8 +110,24 @@ pub struct Cache {
     pub host: PathBuf,
     /// An absolute path in the sandbox: in the home, or where the root has nothing.
     pub at: String,
-    /// The lock that keeps others from it. `None` if it is thrown away afterwards.
+    /// The file lock that keeps other builds out of it. `None` if the folder is thrown away afterwards.
     pub turn: Option<Arc<File>>,
+}
+
+/// GPUs, with all that a sandbox needs to use them.
+#[derive(Clone, Debug, Default)]
+pub struct Gpus {
+    /// Device nodes. Each `at` is under `/dev`.
+    pub devices: Vec<Mount>,
+    /// The driver's files, read-only, at any path. A link that a hook would make is one more mount
+    /// of its target, so a runtime has nothing to do but mount.
+    pub mounts: Vec<Mount>,
+    /// The NVIDIA UUID of each chosen GPU, for an engine's device request. Empty if no NVIDIA driver answers.
+    pub uuids: Vec<String>,
+    /// The CDI files that describe them; none if they were discovered.
+    pub described_by: Vec<PathBuf>,
+    pub(super) env: Env,
+    pub(super) facts: BTreeMap<String, String>,
 }
 
 pub enum Wanted {
@@ -133,7 +175,7 @@ pub struct Finished {
 /// What the process left in `/src`, as the host can read it while this lives.
 pub struct Workspace {
     path: PathBuf,
-    _anchor: Box<dyn Any + Send + Sync>,
+    _owner: Box<dyn Any + Send + Sync>,
 }
 
 impl Process {
@@ -156,12 +198,65 @@ impl Process {
             variation: Variation::default(),
         }
     }
+
+    /// Gives it the host's network, proxies and certificate authorities. These are in no cache key, so all
+    /// that it fetches must be checked against a hash.
+    pub fn connect(&mut self) {
+        self.network = true;
+        for lower in PROXY_VARIABLES.into_iter().chain(["no_proxy"]) {
+            let upper = lower.to_ascii_uppercase();
+            if let Ok(value) = std::env::var(lower).or_else(|_| std::env::var(&upper)) {
+                self.env.extend([(lower.to_owned(), value.clone()), (upper, value)]);
+            }
+        }
+        let chosen = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from);
+        let mut bundles = chosen.into_iter().chain(HOST_CA_BUNDLES.map(PathBuf::from));
+        if let Some(host) = bundles.find_map(|path| path.canonicalize().ok()) {
+            self.mounts.push(Mount { host, at: CA_BUNDLE.into() });
+            self.env.extend(CA_VARIABLES.map(|name| (name.to_owned(), CA_BUNDLE.to_owned())));
+        }
+    }
+
+    /// Adds `library` to the end of `LD_PRELOAD`.
+    pub(super) fn preload(&mut self, library: &str) {
+        append_to_list(&mut self.env, "LD_PRELOAD", library);
+    }
+
+    /// `env` with the GPU driver's variables and programs, and with its libraries first on the loader's path.
+    pub(super) fn full_env(&self) -> Env {
+        let mut env = self.env.clone();
+        if let Some(gpus) = &self.gpus {
+            env.extend(gpus.env.clone());
+            append_to_list(&mut env, "PATH", GPU_PROGRAM_DIR);
+            let others = env.insert("LD_LIBRARY_PATH".to_owned(), GPU_LIBRARY_DIR.to_owned());
+            if let Some(others) = others.filter(|others| !others.is_empty()) {
+                append_to_list(&mut env, "LD_LIBRARY_PATH", &others);
+            }
+        }
+        env
+    }
+}
+
+fn append_to_list(env: &mut Env, name: &str, entry: &str) {
+    let list = env.entry(name.to_owned()).or_default();
+    *list = if list.is_empty() { entry.to_owned() } else { format!("{list}:{entry}") };
+}
+
+impl Root {
+    pub(super) fn dir(&self) -> &Path {
+        let (Self::Fixed { dir, .. } | Self::Draft { dir }) = self;
+        dir
+    }
+
+    pub(super) fn is_draft(&self) -> bool {
+        matches!(self, Self::Draft { .. })
+    }
 }
 
 impl Workspace {
-    /// `anchor` is whatever keeps `path` readable.
-    pub fn new(path: PathBuf, anchor: impl Any + Send + Sync) -> Self {
-        Self { path, _anchor: Box::new(anchor) }
+    /// `owner` is whatever keeps `path` readable.
+    pub fn new(path: PathBuf, owner: impl Any + Send + Sync) -> Self {
+        Self { path, _owner: Box::new(owner) }
     }
 
     /// It may lead through `/proc/self/fd`: never canonicalise it, nor hand it to another process.

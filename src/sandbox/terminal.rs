@@ -1,42 +1,49 @@
-//! The user's terminal while a container has it.
+//! How a process's three streams are connected, and the user's terminal while a sandbox has it.
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Size {
-    pub rows: u16,
-    pub columns: u16,
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
+use serde::{Deserialize, Serialize};
+
+use super::Console;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Streams {
+    /// No input, and both outputs in one pipe.
+    Captured,
+    /// The caller's three streams, as they are.
+    Inherited,
+    /// A terminal of its own, relayed to the caller's.
+    Terminal,
 }
 
-/// The size of the terminal, if both stdin and stdout are one.
-pub fn size() -> Option<Size> {
-    (std::io::stdin().is_terminal() && std::io::stdout().is_terminal()).then(|| {
-        let (rows, columns) = console::Term::stdout().size();
-        Size { rows, columns }
-    })
+impl Streams {
+    /// A process gets no terminal if input or output is redirected: one would echo and rewrite the data.
+    pub fn of(console: &Console<'_>) -> Self {
+        match console {
+            Console::Capture(_) => Self::Captured,
+            Console::Inherit if io::stdin().is_terminal() && io::stdout().is_terminal() => Self::Terminal,
+            Console::Inherit => Self::Inherited,
+        }
+    }
 }
 
-/// Passes every key on as it is typed, until this is dropped.
-#[cfg(unix)]
-pub struct Raw(rustix::termios::Termios);
+/// Until this is dropped, Ctrl-C and Ctrl-Z travel as bytes, for the sandbox's terminal to act on.
+pub struct RawMode(Termios);
 
-#[cfg(unix)]
-impl Raw {
-    pub fn enter() -> std::io::Result<Self> {
-        let saved = rustix::termios::tcgetattr(std::io::stdin())?;
+impl RawMode {
+    pub fn enter() -> io::Result<Self> {
+        let saved = tcgetattr(io::stdin())?;
         let mut raw = saved.clone();
         raw.make_raw();
-        Self::set(&raw).map(|()| Self(saved))
-    }
-
-    fn set(settings: &rustix::termios::Termios) -> std::io::Result<()> {
-        Ok(rustix::termios::tcsetattr(std::io::stdin(), rustix::termios::OptionalActions::Drain, settings)?)
+        tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
+        Ok(Self(saved))
     }
 }
 
-#[cfg(unix)]
-impl Drop for Raw {
+impl Drop for RawMode {
     fn drop(&mut self) {
-        drop(Self::set(&self.0));
+        // A terminal that has hung up has nothing to restore.
+        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
     }
 }

@@ -1,6 +1,6 @@
-//! `hermetic doctor`: what this machine can run, and how to mend what it cannot.
+//! `hermetic doctor`: what this machine can run, and how to fix what it cannot.
 
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use console::{Color, style};
 use indicatif::HumanBytes;
@@ -9,8 +9,8 @@ use serde::Serialize;
 use crate::base::{Error, Fault, IoContext, Result};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
-use crate::sandbox;
-use crate::sandbox::{Engine, View, gpu};
+use crate::sandbox::{self, Engine, View, gpu};
+use crate::source::git;
 use crate::store::Context;
 
 /// A CUDA toolchain takes about this much, as downloads and unpacked.
@@ -27,7 +27,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Report {
     version: u32,
-    /// The one that a build would use.
+    /// The runtime that a build would use.
     runtime: Option<&'static str>,
     checks: Vec<Check>,
 }
@@ -53,7 +53,8 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let cache = global.context(false).and_then(|cx| Ok((cache(&cx)?, cx)));
     match cache {
         Ok((cache, cx)) => {
-            sandbox::check_variables()?;
+            // A bad HERMETIC_SOURCE_MODE is an error, and not a finding.
+            sandbox::source_mode()?;
             let native = sandbox::try_native(&cx);
             let engine = Engine::connect(&cx).map(|engine| engine.describe());
             report.runtime = native.as_ref().map(|_| "native").or(engine.as_ref().map(|_| "docker")).ok();
@@ -67,7 +68,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
             report.checks.push(Check::of("cache", Err(error)));
         }
     }
-    report.checks.extend([Check::of("gpu", gpus()), Check::of("git", git())]);
+    report.checks.extend([Check::of("gpu", gpus()), Check::of("git", git_version())]);
     if args.json { print_json(&report) } else { print(report.text()) }?;
     Ok(if report.runtime.is_some() { ExitCode::SUCCESS } else { Fault::Machine.into() })
 }
@@ -122,14 +123,12 @@ fn gpus() -> Result<String> {
     Ok(facts.chain([found]).collect::<Vec<_>>().join("; "))
 }
 
-fn git() -> Result<String> {
-    match Command::new("git").arg("--version").output() {
-        Ok(output) if output.status.success() => {
-            Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
-        }
-        _ => Err(Error::machine("git cannot be run")
-            .hint("install it to build in a git work tree or to pin a git source")),
-    }
+fn git_version() -> Result<String> {
+    let version = git::run(git::command(git::Config::User).arg("--version")).map_err(|_| {
+        Error::machine("git cannot be run")
+            .hint("install it to build in a git work tree or to pin a git source")
+    })?;
+    Ok(String::from_utf8_lossy(&version).trim().to_owned())
 }
 
 impl Check {
@@ -157,11 +156,8 @@ impl Report {
                 Status::Limited => ("limited", Color::Yellow),
                 Status::Missing => ("missing", Color::Red),
             };
-            let lines: Vec<_> = detail
-                .lines()
-                .map(str::to_owned)
-                .chain(hints.iter().map(|hint| format!("hint: {hint}")))
-                .collect();
+            let hints = hints.iter().map(|hint| format!("hint: {hint}"));
+            let lines: Vec<_> = detail.lines().map(str::to_owned).chain(hints).collect();
             text += &format!("{name:8}{:9}{}\n", style(word).fg(color), lines.join(&indent));
         }
         text + &match self.runtime {

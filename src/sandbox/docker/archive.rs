@@ -121,7 +121,7 @@ impl<W: Write> Packer<W> {
 /// Unpacks an engine's archive in `dir`; nothing in it can lead outside.
 pub fn unpack(archive: &mut dyn Read, dir: &Path, watcher: &mut impl Watcher) -> Result<()> {
     let mut archive = Tail { inner: archive, zeros: 0 };
-    // Whatever is wrong with it, the user did not write it.
+    // The engine wrote it, so a bad archive is the machine's fault and not the user's.
     Confined::open(dir)?.unpack_with(&mut archive, watcher).map_err(|error| error.blame(Fault::Machine))?;
     // An engine that fails after it has begun to answer just stops, perhaps between two entries.
     if archive.zeros < 2 * BLOCK {
@@ -130,7 +130,7 @@ pub fn unpack(archive: &mut dyn Read, dir: &Path, watcher: &mut impl Watcher) ->
     Ok(())
 }
 
-/// Counts the zeros that what was read ends with.
+/// Counts the zero bytes at the end of what has been read.
 struct Tail<'a> {
     inner: &'a mut dyn Read,
     zeros: u64,
@@ -159,7 +159,7 @@ mod tests {
         packer.finish().unwrap();
         let dir = tempfile::tempdir().unwrap();
         let cut = unpack(&mut &whole[..1024], dir.path(), &mut ()).unwrap_err();
-        assert_eq!((cut.fault, cut.message.contains("has no end")), (Fault::Machine, true));
+        assert_eq!((cut.exit_code(), cut.message.contains("has no end")), (4, true));
         unpack(&mut &whole[..], dir.path(), &mut ()).unwrap();
         assert_eq!(fs::read(dir.path().join("second")).unwrap(), b"2");
     }

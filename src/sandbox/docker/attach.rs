@@ -5,33 +5,27 @@ use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use bollard::container::{AttachContainerResults, LogOutput};
-use bollard::models::{ContainerState, ContainerStateStatusEnum};
+use bollard::models::ContainerStateStatusEnum;
 use bollard::query_parameters::{AttachContainerOptions, KillContainerOptions, ResizeContainerTTYOptions};
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio_util::io::SyncIoBridge;
+use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-use super::init::Streams;
-use super::{ApiError, Engine, raw, transfer};
+use super::engine::{ApiError, Engine, raw_request};
+use super::transfer;
 use crate::base::{Error, IoContext, Result};
 use crate::net::tokio;
-use crate::sandbox::{Console, Exit, terminal};
+use crate::sandbox::terminal::{RawMode, Streams};
+use crate::sandbox::{Console, Exit};
 use crate::store::Context;
 
 /// Engines hold back a key that may begin this sequence. Their default takes Ctrl-P from the shell.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-],ctrl-^,ctrl-],ctrl-^,ctrl-]";
 const RESIZE_CHECK: Duration = Duration::from_millis(200);
 
-pub fn streams(console: &Console<'_>) -> Streams {
-    match console {
-        Console::Capture(_) => Streams::Captured,
-        Console::Inherit => terminal::size().map_or(Streams::Pipes, Streams::Terminal),
-    }
-}
-
 impl Engine {
     /// Runs the container `id` to its end. After a failure it may still be running.
-    pub(super) fn attend(
+    pub(super) fn run_container(
         &self,
         cx: &Context,
         id: &str,
@@ -40,12 +34,13 @@ impl Engine {
         timeout: Option<Duration>,
     ) -> Result<Exit> {
         let (cancelled, _guard) = transfer::awaitable(&cx.cancel)?;
-        let on_terminal = matches!(streams, Streams::Terminal(_));
+        let on_terminal = streams == Streams::Terminal;
         let AttachContainerResults { output, input } = self.attach(id, on_terminal)?;
         self.call("start the container", self.api.start_container(id, None))?;
 
-        let _raw = on_terminal.then(terminal::Raw::enter).transpose().cannot("set up", "the terminal")?;
-        let _lifeline = if streams == Streams::Captured {
+        let _raw = on_terminal.then(RawMode::enter).transpose().cannot("set up", "the terminal")?;
+        // A captured process reads no input. Its stdin is held open, since init exits if that closes.
+        let _held_stdin = if streams == Streams::Captured {
             Some(input)
         } else {
             std::thread::spawn(|| forward_stdin(input));
@@ -85,9 +80,8 @@ impl Engine {
     fn attach(&self, id: &str, on_terminal: bool) -> Result<AttachContainerResults> {
         let doing = "attach to the container";
         if on_terminal {
-            return tokio()
-                .block_on(raw::attach_terminal(&self.address, id, DETACH_KEYS))
-                .map_err(|cause| self.failure(doing, &cause));
+            let attached = tokio().block_on(attach_terminal(&self.address, id));
+            return attached.map_err(|cause| self.failure(doing, &cause));
         }
         let detach_keys = Some(DETACH_KEYS.to_owned());
         let options = AttachContainerOptions {
@@ -104,12 +98,8 @@ impl Engine {
     async fn wait(&self, id: &str) -> Result<i32, ApiError> {
         // The container has usually ended by now, and Podman's wait looks only four times a second.
         let state = self.api.inspect_container(id, None).await.ok().and_then(|found| found.state);
-        if let Some(ContainerState {
-            status: Some(ContainerStateStatusEnum::EXITED),
-            exit_code: Some(code),
-            ..
-        }) = state
-        {
+        let exited = state.filter(|state| state.status == Some(ContainerStateStatusEnum::EXITED));
+        if let Some(code) = exited.and_then(|state| state.exit_code) {
             return Ok(code as i32);
         }
         let status = match pin!(self.api.wait_container(id, None)).next().await {
@@ -128,15 +118,27 @@ impl Engine {
     async fn follow_size(&self, id: &str) -> std::convert::Infallible {
         let mut known = None;
         loop {
-            let now = terminal::size();
-            if let Some(size) = now.filter(|_| now != known) {
-                let options = ResizeContainerTTYOptions { h: size.rows.into(), w: size.columns.into() };
+            let size @ (rows, columns) = console::Term::stdout().size();
+            if known.replace(size) != Some(size) {
+                let options = ResizeContainerTTYOptions { h: rows.into(), w: columns.into() };
                 drop(self.api.resize_container_tty(id, options).await);
-                known = now;
             }
             tokio::time::sleep(RESIZE_CHECK).await;
         }
     }
+}
+
+/// A terminal's stream has no frames, but bollard looks for one in any piece that starts with a
+/// byte below 3, and then waits for ever.
+async fn attach_terminal(address: &str, id: &str) -> reqwest::Result<AttachContainerResults> {
+    let request = raw_request(address, reqwest::Method::POST, &format!("containers/{id}/attach"))?
+        .query(&["stream", "stdin", "stdout", "stderr"].map(|name| (name, "1")))
+        .query(&[("detachKeys", DETACH_KEYS)])
+        .header("Connection", "Upgrade")
+        .header("Upgrade", "tcp");
+    let (output, input) = tokio::io::split(request.send().await?.error_for_status()?.upgrade().await?);
+    let output = ReaderStream::new(output).map_ok(|message| LogOutput::Console { message }).err_into();
+    Ok(AttachContainerResults { output: output.boxed(), input: Box::pin(input) })
 }
 
 fn show(console: &mut Console<'_>, piece: &LogOutput) -> Result<(), ApiError> {

@@ -3,10 +3,11 @@
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig};
 
 use super::gpu::Passthrough;
-use super::init::{self, Streams};
-use super::volume::Stage;
+use super::init;
+use super::volume::Volume;
 use crate::model::contract::{GID, HOST_NAME, SOURCE_DIR, UID};
-use crate::sandbox::{Process, Root};
+use crate::sandbox::Process;
+use crate::sandbox::terminal::Streams;
 
 /// Engines give /dev/shm 64 MB. Only what is used of this takes memory.
 const SHARED_MEMORY: i64 = 16 << 30;
@@ -14,29 +15,28 @@ const SHARED_MEMORY: i64 = 16 << 30;
 const DRAFT_CAPABILITIES: [&str; 4] = ["DAC_OVERRIDE", "FOWNER", "FSETID", "SYS_CHROOT"];
 
 /// What both of a run's containers have in common.
-pub fn plain(process: &Process, image: &str) -> ContainerCreateBody {
-    let draft = matches!(process.root, Root::Draft { .. });
+pub fn base(process: &Process, image: &str) -> ContainerCreateBody {
     ContainerCreateBody {
         image: Some(image.to_owned()),
         entrypoint: Some(strings([init::PATH])),
-        user: Some(if draft { "0:0".to_owned() } else { format!("{UID}:{GID}") }),
+        user: Some(if process.root.is_draft() { "0:0".to_owned() } else { format!("{UID}:{GID}") }),
         host_config: Some(HostConfig { network_mode: Some("none".to_owned()), ..Default::default() }),
         ..Default::default()
     }
 }
 
-pub fn describe(process: &Process, image: &str, stage: &Stage<'_>, streams: Streams) -> ContainerCreateBody {
-    let draft = matches!(process.root, Root::Draft { .. });
+pub fn describe(
+    process: &Process,
+    image: &str,
+    volume: &Volume<'_>,
+    streams: Streams,
+) -> ContainerCreateBody {
+    let draft = process.root.is_draft();
+    let read_only = volume.podman_covers().filter(|(_, is_tmp)| !is_tmp);
     let mut host_config = HostConfig {
-        binds: Some(stage.binds()),
+        binds: Some(volume.binds()),
         readonly_rootfs: Some(!draft),
-        tmpfs: Some(
-            stage
-                .podman_covers()
-                .filter(|(_, is_tmp)| !is_tmp)
-                .map(|(at, _)| (at.to_owned(), "ro".to_owned()))
-                .collect(),
-        ),
+        tmpfs: Some(read_only.map(|(at, _)| (at.to_owned(), "ro".to_owned())).collect()),
         cap_drop: Some(strings(["ALL"])),
         cap_add: draft.then(|| strings(DRAFT_CAPABILITIES)),
         security_opt: Some(strings(["no-new-privileges"])),
@@ -45,32 +45,32 @@ pub fn describe(process: &Process, image: &str, stage: &Stage<'_>, streams: Stre
         ipc_mode: Some("private".to_owned()),
         shm_size: Some(SHARED_MEMORY),
         memory: process.limits.memory.map(u64::cast_signed),
-        // The two together, so no swap.
+        // This limits memory and swap together, so it allows no swap.
         memory_swap: process.limits.memory.map(u64::cast_signed),
         pids_limit: Some(init::task_limit(process).map_or(-1, i64::from)),
         init: Some(false),
         log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
         ..Default::default()
     };
-    stage.gpus.iter().for_each(|gpus| gpus.configure(&mut host_config));
-    let devices = stage.gpus.iter().flat_map(Passthrough::proof).collect();
-    let requested = stage.gpus.as_ref().is_some_and(|gpus| gpus.requested);
+    volume.gpus.iter().for_each(|gpus| gpus.configure(&mut host_config));
+    let devices = volume.gpus.iter().flat_map(Passthrough::required_devices).collect();
+    let requested = volume.gpus.as_ref().is_some_and(|gpus| gpus.requested);
     ContainerCreateBody {
         // The step's variables are arguments of init, where neither the engine nor its hooks read them.
-        cmd: Some(init::arguments(process, streams, devices, stage.gather.as_ref())),
+        cmd: Some(init::arguments(process, streams, devices, volume.gather.as_ref())),
         env: (!requested).then(|| strings(["NVIDIA_VISIBLE_DEVICES=void"])),
         hostname: Some(HOST_NAME.to_owned()),
         working_dir: Some(SOURCE_DIR.to_owned()),
         // Docker then skips its slow network set-up; the container still has loopback.
         network_disabled: Some(!process.network),
-        tty: Some(matches!(streams, Streams::Terminal(_))),
+        tty: Some(streams == Streams::Terminal),
         attach_stdin: Some(true),
         open_stdin: Some(true),
         stdin_once: Some(true),
         healthcheck: Some(HealthConfig { test: Some(strings(["NONE"])), ..Default::default() }),
         stop_signal: Some("SIGKILL".to_owned()),
         host_config: Some(host_config),
-        ..plain(process, image)
+        ..base(process, image)
     }
 }
 

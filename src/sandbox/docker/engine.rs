@@ -1,21 +1,37 @@
-//! Finding an engine that answers and can run our containers.
+//! Finding an engine that answers and can run our containers, and making requests to it.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Once;
 use std::time::Duration;
 
 use bollard::Docker;
+use bollard::models::ImageInspect;
+use bollard::query_parameters::RemoveImageOptions;
+use reqwest::header::HeaderMap;
+use reqwest::{Client, Method, RequestBuilder};
 
-use super::{Engine, raw, root_cause};
 use crate::base::{Error, Result};
 use crate::net::tokio;
 use crate::store::Context;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Replies to uploads and waits come only when the work is done, which has no limit.
 const NO_LIMIT: Duration = Duration::from_secs(u32::MAX as u64);
 const OLDEST_API: [u32; 2] = [1, 41];
 const OLDEST_PODMAN: [u32; 2] = [4, 3];
+
+pub type ApiError = bollard::errors::Error;
+
+pub struct Engine {
+    pub(super) api: Docker,
+    /// In the form of `DOCKER_HOST`.
+    pub(super) address: String,
+    /// Such as "Podman 4.3.1".
+    pub(super) product: String,
+    /// For removing what killed runs left, which only the first run does.
+    pub(super) swept: Once,
+}
 
 /// This program's architecture, as engines name it.
 pub fn architecture() -> String {
@@ -49,8 +65,7 @@ impl Engine {
             ))
             .hint("forward its socket, as with `ssh -L /tmp/docker.sock:/var/run/docker.sock HOST`"));
         }
-        let headers =
-            tokio().block_on(raw::ping(address, PATIENCE)).map_err(|cause| no_answer(address, &cause))?;
+        let headers = tokio().block_on(ping(address)).map_err(|cause| no_answer(address, &cause))?;
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let api = Docker::connect_with_host(address).map_err(|cause| no_answer(address, &cause))?;
         let named = |product| Self {
@@ -75,7 +90,40 @@ impl Engine {
         }
     }
 
-    /// It is slow to ask, and an engine that has one of our images has answered before.
+    pub fn describe(&self) -> String {
+        format!("{} at {}", self.product, self.address)
+    }
+
+    pub(super) fn is_podman(&self) -> bool {
+        self.product.starts_with("Podman")
+    }
+
+    /// Waits for the reply to `request`. An error says that the engine cannot do `doing`.
+    pub(super) fn call<T>(
+        &self,
+        doing: &str,
+        request: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T> {
+        let started = std::time::Instant::now();
+        let reply = tokio().block_on(request);
+        tracing::debug!("asked the engine to {doing}: {:?}", started.elapsed());
+        reply.map_err(|cause| self.failure(doing, &cause))
+    }
+
+    pub(super) fn failure(&self, doing: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
+        Error::machine(format!("{} cannot {doing}: {}", self.describe(), engine_message(cause)))
+    }
+
+    pub(super) fn inspect_image(&self, name: &str) -> Result<Option<ImageInspect>> {
+        self.call("inspect an image", async { found(self.api.inspect_image(name).await) })
+    }
+
+    pub(super) fn remove_image(&self, tag: &str) -> Result<()> {
+        let request = self.api.remove_image(tag, None::<RemoveImageOptions>, None);
+        self.call("remove an image", async { found(request.await) }).map(drop)
+    }
+
+    /// Asking is slow, so it is done only before an image is loaded.
     pub(super) fn check_architecture(&self) -> Result<()> {
         let (theirs, ours) = (self.call("tell its version", self.api.version())?.arch, architecture());
         match theirs.filter(|theirs| *theirs != ours) {
@@ -95,15 +143,52 @@ impl Engine {
     }
 }
 
-fn no_answer(address: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
-    let cause = root_cause(cause);
-    Error::machine(format!("no engine answers at {address}: {cause}")).hint(
-        if cause.contains("ermission denied") {
-            "join the group that owns the socket (`sudo usermod -aG docker $USER`) and log in again"
-        } else {
-            "start the engine, or set DOCKER_HOST to one that runs"
-        },
-    )
+/// The headers of a ping, which bollard drops. They say all that a run needs to know; for `/version`
+/// Docker starts its helper programs, and Podman queries the package manager.
+async fn ping(address: &str) -> reqwest::Result<HeaderMap> {
+    let reply =
+        raw_request(address, Method::GET, "_ping")?.timeout(PING_TIMEOUT).send().await?.error_for_status()?;
+    Ok(reply.headers().clone())
+}
+
+/// For the requests that bollard cannot make.
+pub fn raw_request(address: &str, method: Method, path: &str) -> reqwest::Result<RequestBuilder> {
+    #[allow(deprecated, reason = "no TLS is spoken here, but a client cannot be built without a provider")]
+    drop(rustls::crypto::ring::default_provider().install_default());
+    let client = Client::builder().no_proxy().tls_certs_only([]);
+    let (client, host) = match address.split_once("://").unwrap_or_default() {
+        ("unix", socket) => (client.unix_socket(socket), "localhost"),
+        (_, host) => (client, host.trim_end_matches('/')),
+    };
+    Ok(client.build()?.request(method, format!("http://{host}/{path}")))
+}
+
+fn no_answer(address: &str, error: &(dyn std::error::Error + 'static)) -> Error {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    let is_denied = |cause: &io::Error| cause.raw_os_error() == Some(libc::EACCES);
+    let hint = if causes.any(|cause| cause.downcast_ref().is_some_and(is_denied)) {
+        "join the group that owns the socket (`sudo usermod -aG docker $USER`) and log in again"
+    } else {
+        "start the engine, or set DOCKER_HOST to one that runs"
+    };
+    Error::machine(format!("no engine answers at {address}: {}", engine_message(error))).hint(hint)
+}
+
+/// The engine's own words, or the innermost error: the errors between them add nothing.
+pub fn engine_message(error: &(dyn std::error::Error + 'static)) -> String {
+    match (error.downcast_ref(), error.source()) {
+        (Some(ApiError::DockerResponseServerError { message, .. }), _) => message.trim().to_owned(),
+        (_, Some(source)) => engine_message(source),
+        (_, None) => error.to_string(),
+    }
+}
+
+/// Turns "not found" into `None`.
+pub fn found<T>(reply: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match reply {
+        Err(ApiError::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+        other => other.map(Some),
+    }
 }
 
 fn variable(name: &str) -> Option<String> {

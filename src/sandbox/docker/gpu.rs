@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bollard::models::{self, DeviceMapping, DeviceRequest, HostConfig, MountType};
 
-use super::Engine;
+use super::engine::Engine;
 use crate::sandbox::Mount;
 use crate::sandbox::gpu::Gpus;
 
@@ -27,7 +27,7 @@ impl<'a> Passthrough<'a> {
     }
 
     /// The devices that must open inside: each GPU's own, since a request may leave out those for displays.
-    pub fn proof(&self) -> Vec<String> {
+    pub fn required_devices(&self) -> Vec<String> {
         let all = self.gpus.devices.iter().map(|device| device.at.clone());
         let numbered =
             |at: &String| at.strip_prefix("/dev/nvidia").is_some_and(|rest| rest.parse::<u32>().is_ok());

@@ -1,27 +1,36 @@
-//! Root file systems as the engine's images.
+//! Root file systems as the engine's images: loading one, and taking back one that a process has changed.
 
+use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-use bollard::models::ImageInspect;
-use bollard::query_parameters::{ImportImageOptions, RemoveImageOptions};
+use bollard::query_parameters::ImportImageOptions;
 use futures_util::TryStreamExt;
 use serde_json::json;
 
-use super::archive::Packer;
-use super::engine::architecture;
-use super::lease::{Lease, Role};
-use super::{Engine, found};
-use crate::base::{Blob, Digest, Error, Hashing, Result};
+use super::archive::{self, Packer};
+use super::engine::{Engine, architecture};
+use super::lease::{Lease, Role, draft_tag};
+use super::transfer;
+use crate::base::{Blob, Digest, Error, Hashing, IoContext, Result, Task, remove_tree};
+use crate::formats::confined::Watcher;
+use crate::model::definition::MOUNT_POINTS;
 use crate::store::{Area, Context};
 
-/// Under `localhost`, no engine takes a name for one in a registry.
+/// The files that an engine makes or mounts in a container.
+const ENGINES_FILES: [&str; 7] = [
+    "/.dockerenv",
+    "/etc/hostname",
+    "/etc/hosts",
+    "/etc/resolv.conf",
+    "/etc/mtab",
+    "/run/.containerenv",
+    "/run/secrets",
+];
+
+/// Under `localhost`, no engine mistakes the name for one in a registry.
 pub fn toolchain_tag(root: Digest) -> String {
     format!("localhost/hermetic-toolchain:{}", root.hex())
-}
-
-pub fn draft_tag(lease: &str) -> String {
-    format!("localhost/hermetic-draft:{lease}")
 }
 
 /// A root as the one layer of an image.
@@ -38,7 +47,7 @@ impl Layer<'_> {
         // a root with a fresh id gets nothing that was loaded before.
         packer.file(".hermetic/tag", 0o444, self.tag.as_bytes())?;
         if self.draft {
-            // It belongs to uid 0, and equal files stay apart, since one of them may be changed.
+            // Files belong to uid 0. Equal ones are not hard-linked, since the process may change just one.
             packer.copy("", self.dir).and_then(|()| packer.finish())
         } else {
             packer.finish_with(|writer| crate::formats::layer_writer::write_layer(self.dir, writer))
@@ -74,13 +83,13 @@ impl Engine {
     pub(super) fn toolchain_image(&self, cx: &Context, id: Digest, dir: &Path) -> Result<String> {
         let tag = toolchain_tag(id);
         let record = cx.store.entry(Area::EngineLayers, id);
-        let recorded = || std::fs::read_to_string(&record).ok()?.parse().ok();
+        let recorded = || fs::read_to_string(&record).ok()?.parse().ok();
         let loaded = || recorded().map_or(Ok(None), |layer| self.image_of(&tag, layer));
         if let Some(image) = loaded()? {
             return Ok(image);
         }
-        let turn = format!("engine-{}-{}", Digest::of(&self.address).short(), id.hex());
-        let _turn = cx.store.file_lock(&turn, "the engine's image of the toolchain")?;
+        let name = format!("engine-{}-{}", Digest::of(&self.address).short(), id.hex());
+        let _file_lock = cx.store.file_lock(&name, "the engine's image of the toolchain")?;
         if let Some(image) = loaded()? {
             return Ok(image);
         }
@@ -93,7 +102,24 @@ impl Engine {
     pub(super) fn draft_image(&self, cx: &Context, lease: &Lease, dir: &Path) -> Result<String> {
         let layer = Layer { tag: &draft_tag(&lease.name), dir, draft: true };
         let blob = layer.measure()?;
-        lease.making(Role::Draft, || self.load(cx, "unfinished root", &layer, blob))
+        lease.creating(Role::Draft, || self.load(cx, "unfinished root", &layer, blob))
+    }
+
+    /// Makes `dir` what the ended container `id` has as its root.
+    pub(super) fn apply_draft(&self, cx: &Context, id: &str, dir: &Path) -> Result<()> {
+        let _task = cx.events.task(format!("taking the root back from {}", self.product), None);
+        let run = dir.join("run");
+        let had_run = run.symlink_metadata().is_ok();
+        empty(dir, Path::new("")).cannot("empty", dir)?;
+        let reply = self.api.export_container(id);
+        self.download(&cx.cancel, "hand over the root", reply, |root| {
+            archive::unpack(root, dir, &mut Changes)
+        })?;
+        if self.is_podman() && !had_run {
+            // Podman made it, unless the process has put something there.
+            drop(fs::remove_dir(run));
+        }
+        Ok(())
     }
 
     fn load(&self, cx: &Context, what: &str, layer: &Layer<'_>, blob: Blob) -> Result<String> {
@@ -105,7 +131,7 @@ impl Engine {
                 .import_image(options, bollard::body_try_stream(body), None)
                 .try_for_each(async |_| Ok(()))
         };
-        let produce = |writer: &mut dyn Write| layer.write_image(blob, Shown { writer, task: &task });
+        let produce = |writer: &mut dyn Write| layer.write_image(blob, Progress { writer, task: &task });
         self.upload(&cx.cancel, &format!("load the {what}"), request, produce)?;
         self.image_of(layer.tag, blob.digest)?.ok_or_else(|| {
             Error::machine(format!("{} does not have `{}` as it was just loaded", self.describe(), layer.tag))
@@ -121,23 +147,57 @@ impl Engine {
         Ok(image.id.filter(|_| layers == [layer.to_string()] && volumes.is_empty()))
     }
 
-    pub(super) fn inspect_image(&self, name: &str) -> Result<Option<ImageInspect>> {
-        self.call("inspect an image", async { found(self.api.inspect_image(name).await) })
+    /// Writes the engine's image `name` as a docker-archive.
+    pub fn save_image(&self, name: &str, mut writer: impl Write) -> Result<()> {
+        let doing = format!("save the image `{name}`");
+        if self.inspect_image(name)?.is_none() {
+            return Err(Error::input(format!("{} has no image `{name}`", self.describe()))
+                .hint("`docker images` lists what it has"));
+        }
+        io::copy(&mut transfer::reader(self.api.export_image(name)), &mut writer)
+            .map_err(|cause| self.failure(&doing, &cause))?;
+        Ok(())
     }
+}
 
-    pub(super) fn remove_image(&self, tag: &str) -> Result<()> {
-        let request = self.api.remove_image(tag, None::<RemoveImageOptions>, None);
-        self.call("remove an image", async { found(request.await) }).map(drop)
+/// What the process saw at these paths was not the root's, so there the root keeps what it had.
+fn kept() -> impl Iterator<Item = &'static Path> {
+    MOUNT_POINTS.into_iter().chain(ENGINES_FILES).map(|path| Path::new(&path[1..]))
+}
+
+/// Unpacks all but the `kept` paths.
+struct Changes;
+
+impl Watcher for Changes {
+    fn admit(&mut self, path: &Path) -> Result<bool> {
+        Ok(!kept().any(|kept| path.starts_with(kept)))
     }
+}
+
+/// Removes all under `root/folder` but the `kept` paths.
+fn empty(root: &Path, folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(root.join(folder))? {
+        let entry = entry?;
+        let path = folder.join(entry.file_name());
+        if kept().any(|kept| kept == path) {
+            continue;
+        }
+        if entry.file_type()?.is_dir() && kept().any(|kept| kept.starts_with(&path)) {
+            empty(root, &path)?;
+        } else {
+            remove_tree(&entry.path())?;
+        }
+    }
+    Ok(())
 }
 
 /// Shows the progress of what is written.
-struct Shown<'a> {
+struct Progress<'a> {
     writer: &'a mut dyn Write,
-    task: &'a crate::base::Task,
+    task: &'a Task,
 }
 
-impl Write for Shown<'_> {
+impl Write for Progress<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.writer.write(bytes).inspect(|&count| self.task.advance(count as u64))
     }

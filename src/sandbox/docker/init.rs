@@ -1,23 +1,15 @@
-//! The program that is process 1 in every container (`init.c`): its arguments and its verdict.
+//! The program that is process 1 in every container (`init.c`): its arguments, and its verdict,
+//! the word that it writes to a file to say how the command ended.
 
 use std::collections::BTreeSet;
 
 use crate::base::{Error, RelPath, Result};
-use crate::sandbox::terminal::Size;
-use crate::sandbox::{Limits, Process, Root};
+use crate::sandbox::terminal::Streams;
+use crate::sandbox::{Limits, Process};
 
 pub const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine-init"));
 pub const PATH: &str = "/.hermetic/init";
 pub const VERDICT_PATH: &str = "/.hermetic/verdict";
-
-/// How the command's three streams are connected.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Streams {
-    /// No input and one output. The container's own stdin is a lifeline: it ends when that closes.
-    Captured,
-    Pipes,
-    Terminal(Size),
-}
 
 /// After a success, `paths` are moved into the folder `/src/FOLDER`. One archive then brings them
 /// all back, and no engine gets to resolve a symlink on the way to them.
@@ -33,20 +25,18 @@ pub fn arguments(
     devices: Vec<String>,
     gather: Option<&Gather<'_>>,
 ) -> Vec<String> {
-    let mut env = process.env.clone();
-    process.gpus.iter().for_each(|gpus| gpus.extend_env(&mut env));
     let modes = [
         ('c', streams == Streams::Captured),
-        ('d', matches!(process.root, Root::Draft { .. })),
+        ('d', process.root.is_draft()),
         ('1', process.variation.one_core),
         ('p', process.variation.shift_pids),
         ('k', process.variation.other_kernel),
     ];
-    let size = if let Streams::Terminal(size) = streams { size } else { Size::default() };
+    let (rows, columns) = if streams == Streams::Terminal { console::Term::stdout().size() } else { (0, 0) };
     let mut arguments = vec![
         modes.iter().map(|&(letter, on)| if on { letter } else { '-' }).collect(),
-        size.rows.to_string(),
-        size.columns.to_string(),
+        rows.to_string(),
+        columns.to_string(),
         gather.map_or("-", |gather| &gather.folder).to_owned(),
         process.limits.memory.unwrap_or_default().to_string(),
         task_limit(process).unwrap_or_default().to_string(),
@@ -54,7 +44,7 @@ pub fn arguments(
     for list in [
         devices,
         gather.map(|gather| outermost(gather.paths)).unwrap_or_default(),
-        env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+        process.full_env().iter().map(|(name, value)| format!("{name}={value}")).collect(),
         programs(process),
         process.argv.clone(),
     ] {
@@ -69,8 +59,8 @@ pub fn task_limit(process: &Process) -> Option<u32> {
     process.limits.processes.map(|count| count + 1)
 }
 
-/// Whether a container's failure is the command's own. `verdict` is what init wrote.
-pub fn blame(verdict: &str, status: i32, limits: Limits) -> Result<()> {
+/// For a container that failed: an error, unless init's `verdict` says that the command itself did.
+pub fn check_verdict(verdict: &str, status: i32, limits: Limits) -> Result<()> {
     match verdict {
         "ran" => Ok(()),
         "memory" => Err(limits.out_of_memory()),
@@ -95,7 +85,7 @@ fn outermost(paths: &[RelPath]) -> Vec<String> {
     all.iter().filter(|path| !inner(path)).map(|&path| path.to_owned()).collect()
 }
 
-/// The files to try, in order.
+/// The paths at which init looks for the command, in order.
 fn programs(process: &Process) -> Vec<String> {
     let name = process.argv.first().map_or("", String::as_str);
     if name.contains('/') {

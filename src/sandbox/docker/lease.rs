@@ -1,12 +1,13 @@
-//! Ownership of a run's containers, so that they go however the run ends.
+//! Ownership of a run's containers, so that they are removed however the run ends.
 //!
 //! The run itself removes them. If it is killed, a janitor process that was started beforehand does.
-//! If that is killed too, a later run sweeps them: a lease is a locked file in the cache, so one
-//! that can be locked has lost its owner.
+//! If that is killed too, a later run does: the owner of a lease holds a file lock in the cache, so a
+//! lease whose file can be locked has lost its owner.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
@@ -15,7 +16,7 @@ use bollard::models::{ContainerCreateBody, ContainerSummary, ContainerSummarySta
 use bollard::query_parameters::{CreateContainerOptions, ListContainersOptions, RemoveContainerOptions};
 use parking_lot::Mutex;
 
-use super::{Engine, found, images};
+use super::engine::{Engine, found};
 use crate::base::{Digest, Error, IoContext, Result};
 use crate::store::{Area, Store, create_parent};
 
@@ -24,9 +25,10 @@ const JANITOR: &str = "__engine-janitor";
 /// What the janitor is told before and after a request that makes something.
 const ASKING: u8 = b'(';
 const ANSWERED: u8 = b')';
-/// How long an engine may go on with a request whose sender is dead.
-const AFTERLIFE: Duration = Duration::from_secs(30);
-/// A lease in another cache cannot be tested; it is dead when nothing of it runs after this many seconds.
+/// How long an engine may go on with a request whose sender has died.
+const PENDING_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// The file lock of a lease in another cache cannot be tested. Such a lease counts as abandoned when its
+/// containers are this many seconds old and none runs.
 const ABANDONED_AFTER: i64 = 7 * 24 * 3600;
 
 /// What a lease can own, in the order of removal: each uses the next.
@@ -42,7 +44,7 @@ pub struct Lease<'a> {
     engine: &'a Engine,
     pub name: String,
     file: PathBuf,
-    _held: File,
+    _file_lock: File,
     janitor: Child,
     /// What has been asked for and not removed.
     owned: Mutex<BTreeSet<Role>>,
@@ -58,15 +60,14 @@ impl<'a> Lease<'a> {
         create_parent(&file)?;
         let held = temp.persist(&file).map_err(|failure| failure.error).cannot("create", &file)?;
 
-        let program = own_program().cannot("find", "hermetic's own program")?;
-        let mut command = Command::new(&program);
+        // This link still works after an upgrade has replaced the file.
+        let program = "/proc/self/exe";
+        let mut command = Command::new(program);
         command.args([JANITOR, &engine.address, &name]).arg(&file);
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         // Out of reach of the signals that a terminal or a CI runner sends to our group.
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        let janitor = command.spawn().cannot("start", &program)?;
-        Ok(Self { engine, name, file, _held: held, janitor, owned: Mutex::default() })
+        let janitor = command.process_group(0).spawn().cannot("start", program)?;
+        Ok(Self { engine, name, file, _file_lock: held, janitor, owned: Mutex::default() })
     }
 
     /// Creates a container of this lease, and returns its id.
@@ -75,12 +76,12 @@ impl<'a> Lease<'a> {
         let options =
             CreateContainerOptions { name: Some(container_name(&self.name, role)), ..Default::default() };
         let request = self.engine.api.create_container(Some(options), container);
-        Ok(self.making(role, || self.engine.call("create a container", request))?.id)
+        Ok(self.creating(role, || self.engine.call("create a container", request))?.id)
     }
 
-    /// Runs a request whose effect may come after our death.
-    pub fn making<T>(&self, role: Role, request: impl FnOnce() -> Result<T>) -> Result<T> {
-        let tell = |news| drop(self.janitor.stdin.as_ref().map(|mut pipe| pipe.write_all(&[news])));
+    /// Runs a request that creates something, which the engine may finish even if this process is killed.
+    pub fn creating<T>(&self, role: Role, request: impl FnOnce() -> Result<T>) -> Result<T> {
+        let tell = |message| drop(self.janitor.stdin.as_ref().map(|mut pipe| pipe.write_all(&[message])));
         self.owned.lock().insert(role);
         tell(ASKING);
         let reply = request();
@@ -106,9 +107,8 @@ impl<'a> Lease<'a> {
     }
 }
 
-/// The link in `/proc` still works after an upgrade has replaced the file.
-fn own_program() -> io::Result<PathBuf> {
-    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+pub fn draft_tag(lease: &str) -> String {
+    format!("localhost/hermetic-draft:{lease}")
 }
 
 fn folder(engine: &Engine, store: &Store) -> PathBuf {
@@ -129,20 +129,19 @@ fn container_name(lease: &str, role: Role) -> String {
 
 fn remove(engine: &Engine, lease: &str, role: Role) -> Result<()> {
     if role == Role::Draft {
-        return engine.remove_image(&images::draft_tag(lease));
+        return engine.remove_image(&draft_tag(lease));
     }
-    let (name, options) =
-        (container_name(lease, role), RemoveContainerOptions { force: true, v: true, link: false });
-    engine
-        .call("remove a container", async { found(engine.api.remove_container(&name, Some(options)).await) })
-        .map(drop)
+    let name = container_name(lease, role);
+    let options = RemoveContainerOptions { force: true, v: true, link: false };
+    let request = engine.api.remove_container(&name, Some(options));
+    engine.call("remove a container", async { found(request.await) }).map(drop)
 }
 
 fn clear(engine: &Engine, lease: &str) -> Result<()> {
     [Role::Step, Role::Files, Role::Draft].into_iter().try_for_each(|role| remove(engine, lease, role))
 }
 
-/// Removes what dead runs left. That is a courtesy, so a failure stops nothing.
+/// Removes what killed runs left. This run does not depend on that, so failures are ignored.
 pub fn sweep(engine: &Engine, store: &Store) {
     let folder = folder(engine, store);
     for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
@@ -175,24 +174,24 @@ fn abandoned(all: &[ContainerSummary], now: i64) -> BTreeSet<&str> {
     &leases(false) - &leases(true)
 }
 
-/// Plays the janitor, if this process was started as one.
+/// Acts as the janitor, if this process was started as one.
 pub fn reenter() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next()? != JANITOR {
         return None;
     }
     let (address, lease, file) = (arguments.next()?, arguments.next()?, arguments.next()?);
-    let cleared = outlive_owner(address.to_str()?, lease.to_str()?, Path::new(&file));
+    let cleared = clear_after_owner_exits(address.to_str()?, lease.to_str()?, Path::new(&file));
     Some(if cleared.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn outlive_owner(address: &str, lease: &str, file: &Path) -> Result<()> {
-    let mut news = Vec::new();
-    io::stdin().read_to_end(&mut news).cannot("read", "standard input")?;
+fn clear_after_owner_exits(address: &str, lease: &str, file: &Path) -> Result<()> {
+    let mut messages = Vec::new();
+    io::stdin().read_to_end(&mut messages).cannot("read", "standard input")?;
     let engine = Engine::at(address)?;
-    let deadline = Instant::now() + AFTERLIFE;
-    // Nothing tells whether an unanswered request will still take effect, so only time ends the watch.
-    let unanswered = news.last() == Some(&ASKING);
+    let deadline = Instant::now() + PENDING_REQUEST_TIMEOUT;
+    // Nothing tells whether an unanswered request will still take effect, so removal is repeated for a while.
+    let unanswered = messages.last() == Some(&ASKING);
     loop {
         let (cleared, late) = (clear(&engine, lease), Instant::now() > deadline);
         match cleared {

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tokio_util::sync::CancellationToken;
 
-use super::{ApiError, Engine, root_cause};
+use super::engine::{ApiError, Engine, engine_message};
 use crate::base::cancel::Guard;
 use crate::base::{Cancel, Error, Result};
 use crate::net::tokio;
@@ -26,7 +26,7 @@ pub fn awaitable(cancel: &Cancel) -> Result<(CancellationToken, Guard)> {
 }
 
 pub fn reader(reply: impl Stream<Item = Result<Bytes, ApiError>>) -> impl Read {
-    let chunks = Box::pin(reply.map_err(|cause| io::Error::other(root_cause(&cause))));
+    let chunks = Box::pin(reply.map_err(|cause| io::Error::other(engine_message(&cause))));
     BufReader::with_capacity(
         CHUNK,
         SyncIoBridge::new_with_handle(StreamReader::new(chunks), tokio().handle().clone()),
@@ -52,7 +52,8 @@ impl Engine {
                 let written =
                     produce(&mut writer).and_then(|()| writer.flush().map_err(|_| Error::cancelled()));
                 let (pipe, _) = writer.into_parts();
-                // A failure to write is the request's to explain; any other must not look like the end.
+                // If the request has ended, its own error says why. Any other failure must break
+                // the body, or the engine would take a cut archive for a whole one.
                 let own_failure =
                     written.err().filter(|_| !pipe.over.is_cancelled() && !pipe.chunks.is_closed());
                 if own_failure.is_some() {

@@ -1,11 +1,11 @@
-//! The volume that holds a run's files, and the container that is our door to it.
+//! The volume that holds a run's files, and the container through which it is read and written.
 //!
 //! ```text
 //! src/ tmp/ home/   writable for the step
 //! in/ .hermetic/    read-only: the process's mounts, and init
 //! etc/              the root's own files, mounted over those that an engine writes
 //! caches/N/         writable: the process's cache folders
-//! verdict           init's last word
+//! verdict           how the command ended, as init says
 //! ```
 
 use std::collections::BTreeSet;
@@ -17,53 +17,52 @@ use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
 
 use super::archive::{self, Packer};
+use super::engine::Engine;
 use super::gpu::Passthrough;
 use super::init::{self, Gather};
 use super::lease::{Lease, Role};
-use super::{Engine, container};
 use crate::base::{Cause, Error, IoContext, Result, remove_tree};
 use crate::formats::confined::Confined;
 use crate::model::contract::{HOME_DIR, NEEDS_DIR, SOURCE_DIR, UID};
-use crate::sandbox::{Exit, Mount, Process, Root, Wanted};
+use crate::sandbox::process::{Exit, Mount, OWN_DIR, Process, Wanted};
 use crate::store::Context;
 
-/// Where the door has the volume. Every root has this folder, and it is empty.
-const DOOR: &str = NEEDS_DIR;
-const OWN_DIR: &str = "/.hermetic";
+/// Where its container has the volume. Every root has this folder, and it is empty.
+const MOUNTED_AT: &str = NEEDS_DIR;
 /// In the scratch folder: what came back from `/src`, when that was all of it or only a part.
 const WHOLE: &str = "whole";
 const PART: &str = "part";
 
-pub struct Stage<'a> {
+pub struct Volume<'a> {
     engine: &'a Engine,
     cx: &'a Context,
     process: &'a Process,
     root: Confined,
-    door: String,
+    /// The id of the container that owns it.
+    container: String,
     /// The volume's folder on the engine's machine.
-    volume: String,
+    path: String,
     /// `None` if all of `/src` is to come back.
     pub gather: Option<Gather<'a>>,
     pub gpus: Option<Passthrough<'a>>,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Volume<'a> {
     pub fn new(
         engine: &'a Engine,
         cx: &'a Context,
         lease: &Lease,
-        image: &str,
+        config: ContainerCreateBody,
         process: &'a Process,
     ) -> Result<Self> {
-        let (Root::Fixed { dir, .. } | Root::Draft { dir }) = &process.root;
-        let root = Confined::open(dir)?;
-        let door =
-            ContainerCreateBody { volumes: Some(vec![DOOR.to_owned()]), ..container::plain(process, image) };
-        let door = lease.create(Role::Files, door)?;
-        let mounts = engine.call("inspect a container", engine.api.inspect_container(&door, None))?.mounts;
-        let volume = mounts.into_iter().flatten().find(|mount| mount.destination.as_deref() == Some(DOOR));
-        let volume =
-            volume.and_then(|mount| mount.source).filter(|path| path.starts_with('/')).ok_or_else(|| {
+        let root = Confined::open(process.root.dir())?;
+        let config = ContainerCreateBody { volumes: Some(vec![MOUNTED_AT.to_owned()]), ..config };
+        let container = lease.create(Role::Files, config)?;
+        let found = engine.call("inspect a container", engine.api.inspect_container(&container, None))?;
+        let mut mounts = found.mounts.into_iter().flatten();
+        let mount = mounts.find(|mount| mount.destination.as_deref() == Some(MOUNTED_AT));
+        let path =
+            mount.and_then(|mount| mount.source).filter(|path| path.starts_with('/')).ok_or_else(|| {
                 Error::machine(format!("{} does not say where it keeps a volume", engine.describe()))
             })?;
         let continues = [WHOLE, PART].iter().any(|name| process.scratch.join(name).exists());
@@ -74,34 +73,27 @@ impl<'a> Stage<'a> {
             _ => None,
         };
         let gpus = process.gpus.as_ref().map(|gpus| Passthrough::new(engine, gpus));
-        Ok(Self { engine, cx, process, root, door, volume, gather, gpus })
+        Ok(Self { engine, cx, process, root, container, path, gather, gpus })
     }
 
     pub fn fill(&self) -> Result<()> {
-        let options = UploadToContainerOptions { path: DOOR.to_owned(), ..Default::default() };
+        let options = UploadToContainerOptions { path: MOUNTED_AT.to_owned(), ..Default::default() };
         let api = &self.engine.api;
         let request =
-            |body| api.upload_to_container(&self.door, Some(options), bollard::body_try_stream(body));
+            |body| api.upload_to_container(&self.container, Some(options), bollard::body_try_stream(body));
         self.engine.upload(&self.cx.cancel, "take the step's files", request, |writer| self.pack(writer))
     }
 
     fn pack(&self, writer: &mut dyn Write) -> Result<()> {
         let Self { process, root, .. } = self;
-        let owner = if matches!(process.root, Root::Draft { .. }) { 0 } else { UID };
+        let owner = if process.root.is_draft() { 0 } else { UID };
         let mut packer = Packer::new(writer, owner);
         packer.folder("tmp", 0o1777)?;
         // The engine cannot make these mount points, in a folder that is read-only by then.
-        let points: Vec<_> = self
-            .gpus
-            .iter()
-            .flat_map(Passthrough::mounts)
-            .filter(|mount| mount.at.starts_with(OWN_DIR))
-            .collect();
-        let ancestors = process
-            .mounts
-            .iter()
-            .chain(points.iter().copied())
-            .flat_map(|mount| Path::new(&mount.at[1..]).ancestors().skip(1));
+        let gpu_mounts = self.gpus.iter().flat_map(Passthrough::mounts);
+        let points: Vec<_> = gpu_mounts.filter(|mount| mount.at.starts_with(OWN_DIR)).collect();
+        let mounts = process.mounts.iter().chain(points.iter().copied());
+        let ancestors = mounts.flat_map(|mount| Path::new(&mount.at[1..]).ancestors().skip(1));
         let usual = ["src", "home", "etc", "empty", "caches", &NEEDS_DIR[1..], &OWN_DIR[1..]].map(Path::new);
         for folder in
             ancestors.chain(usual).filter(|folder| folder.file_name().is_some()).collect::<BTreeSet<_>>()
@@ -142,7 +134,7 @@ impl<'a> Stage<'a> {
         packer.finish()
     }
 
-    /// With the network, names are resolved as on the engine's machine.
+    /// The root's own files to mount. With the network, names are resolved as on the engine's machine.
     fn etc_files(&self) -> &'static [&'static str] {
         if self.process.network {
             &["/etc/hostname"]
@@ -152,9 +144,9 @@ impl<'a> Stage<'a> {
     }
 
     /// Podman lays writable file systems over these parts of a read-only root, unless something else
-    /// is mounted there. It follows links, and so can cover `/tmp`: those are `true`.
+    /// is mounted there. Each comes with whether it is a link to `/tmp`, which Podman would then cover.
     pub fn podman_covers(&self) -> impl Iterator<Item = (&'static str, bool)> {
-        let covers = self.engine.is_podman() && matches!(self.process.root, Root::Fixed { .. });
+        let covers = self.engine.is_podman() && !self.process.root.is_draft();
         let is_tmp = |at| self.root.resolve(at).is_ok_and(|real| real.is_some_and(|real| real == *"tmp"));
         ["/run", "/var/tmp"].into_iter().filter(move |_| covers).map(move |at| (at, is_tmp(at)))
     }
@@ -167,9 +159,9 @@ impl<'a> Stage<'a> {
             [NEEDS_DIR, OWN_DIR].into_iter().chain(self.etc_files().iter().copied()).map(|path| (path, path));
         // Podman puts the host's subscription files there.
         let secrets = self.engine.is_podman().then_some(("/empty", "/run/secrets"));
-        let bind = |mode| move |(from, at)| format!("{}{from}:{at}:{mode}", self.volume);
+        let bind = |mode| move |(from, at)| format!("{}{from}:{at}:{mode}", self.path);
         let caches = self.process.caches.iter().enumerate();
-        let caches = caches.map(|(index, cache)| format!("{}/caches/{index}:{}:rw", self.volume, cache.at));
+        let caches = caches.map(|(index, cache)| format!("{}/caches/{index}:{}:rw", self.path, cache.at));
         same.chain(secrets)
             .map(bind("ro"))
             .chain(writable.into_iter().chain(again).map(bind("rw")))
@@ -178,21 +170,21 @@ impl<'a> Stage<'a> {
     }
 
     /// Fetches what the caller wants of `/src`, or all of it after a failure, and says where it is.
-    /// `starved` asks the engine whether the kernel killed anything for memory, which init may not live to tell.
-    pub fn bring_back(&self, exit: Exit, starved: impl FnOnce() -> bool) -> Result<PathBuf> {
-        let arrivals = self.process.scratch.join("arrivals");
-        remove_tree(&arrivals).and_then(|()| fs::create_dir(&arrivals)).cannot("create", &arrivals)?;
+    /// `oom_killed` asks the engine whether the kernel killed anything for memory: it may have been init.
+    pub fn bring_back(&self, exit: Exit, oom_killed: impl FnOnce() -> bool) -> Result<PathBuf> {
+        let downloads = self.process.scratch.join("arrivals");
+        remove_tree(&downloads).and_then(|()| fs::create_dir(&downloads)).cannot("create", &downloads)?;
         let mut ran = Ok(());
         if let Exit::Code(status) = exit
             && status != 0
         {
-            let verdict = self.fetch("verdict", &arrivals)?;
+            let verdict = self.fetch("verdict", &downloads)?;
             let verdict = fs::read(&verdict).cannot("read", &verdict)?;
             let limits = self.process.limits;
-            ran = if verdict.is_empty() && limits.memory.is_some() && starved() {
+            ran = if verdict.is_empty() && limits.memory.is_some() && oom_killed() {
                 Err(limits.out_of_memory())
             } else {
-                init::blame(&String::from_utf8_lossy(&verdict), status, limits)
+                init::check_verdict(&String::from_utf8_lossy(&verdict), status, limits)
             };
         }
         if ran.as_ref().is_err_and(|error| error.cause != Cause::OverLimit) {
@@ -200,34 +192,34 @@ impl<'a> Stage<'a> {
         }
         for (index, cache) in self.process.caches.iter().enumerate().filter(|(_, cache)| cache.turn.is_some())
         {
-            let arrived = self.fetch(&format!("caches/{index}"), &arrivals)?;
-            // A kill between the two leaves no folder, where removing the old one would leave half.
-            fs::rename(&cache.host, arrivals.join(format!("old-{index}")))
-                .and_then(|()| fs::rename(arrived, &cache.host))
+            let fetched = self.fetch(&format!("caches/{index}"), &downloads)?;
+            // A kill between the renames leaves no folder; one during a removal would leave half of it.
+            fs::rename(&cache.host, downloads.join(format!("old-{index}")))
+                .and_then(|()| fs::rename(fetched, &cache.host))
                 .cannot("replace", &cache.host)?;
         }
-        let (arrived, name) = match self.gather.as_ref().filter(|_| exit == Exit::Code(0)) {
-            None => (self.fetch("src", &arrivals)?, WHOLE),
-            Some(gather) if gather.paths.is_empty() => (arrivals, PART),
-            Some(gather) => (self.fetch(&format!("src/{}", gather.folder), &arrivals)?, PART),
+        let (fetched, name) = match self.gather.as_ref().filter(|_| exit == Exit::Code(0)) {
+            None => (self.fetch("src", &downloads)?, WHOLE),
+            Some(gather) if gather.paths.is_empty() => (downloads, PART),
+            Some(gather) => (self.fetch(&format!("src/{}", gather.folder), &downloads)?, PART),
         };
         for old in [WHOLE, PART].map(|name| self.process.scratch.join(name)) {
             remove_tree(&old).cannot("remove", &old)?;
         }
         let kept = self.process.scratch.join(name);
-        fs::rename(arrived, &kept).cannot("create", &kept)?;
+        fs::rename(fetched, &kept).cannot("create", &kept)?;
         ran.map(|()| kept)
     }
 
     fn fetch(&self, path: &str, into: &Path) -> Result<PathBuf> {
-        let options = DownloadFromContainerOptions { path: format!("{DOOR}/{path}") };
-        let reply = self.engine.api.download_from_container(&self.door, Some(options));
+        let options = DownloadFromContainerOptions { path: format!("{MOUNTED_AT}/{path}") };
+        let reply = self.engine.api.download_from_container(&self.container, Some(options));
         let unpack = |archive: &mut dyn std::io::Read| archive::unpack(archive, into, &mut ());
         self.engine.download(&self.cx.cancel, "hand over the step's files", reply, unpack)?;
-        let arrived = into.join(path.rsplit('/').next().unwrap_or(path));
-        if fs::symlink_metadata(&arrived).cannot("find", &arrived)?.is_symlink() {
+        let fetched = into.join(path.rsplit('/').next().unwrap_or(path));
+        if fs::symlink_metadata(&fetched).cannot("find", &fetched)?.is_symlink() {
             return Err(Error::machine(format!("{} sent a symlink for `{path}`", self.engine.describe())));
         }
-        Ok(arrived)
+        Ok(fetched)
     }
 }

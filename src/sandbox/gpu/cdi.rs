@@ -1,29 +1,83 @@
-//! GPUs that a Container Device Interface file describes.
+//! GPUs that a Container Device Interface file describes, in versions 0.3 to 1 of the specification.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::files::{self, Link};
-use super::spec::{self, Device, Edits, Hook, Node, Spec};
-use super::{Files, Gpus, mounts, no_such_gpu};
-use crate::base::{Error, RelPath, Result};
+use serde::Deserialize;
+
+use super::files::{self, Files, Link, mounts};
+use crate::base::{Document, Error, Fault, IoContext, RelPath, Result};
 use crate::model::definition::MOUNT_POINTS;
+use crate::sandbox::process::Gpus;
 
 const NVIDIA: &str = "nvidia.com/gpu";
+/// The most devices, and the most edits, in one file. A machine full of partitioned GPUs has some hundreds.
+const MAX_ENTRIES: usize = 4096;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    cdi_version: String,
+    kind: String,
+    devices: Vec<Device>,
+    container_edits: Option<Edits>,
+    #[serde(skip)]
+    file: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Device {
+    name: String,
+    container_edits: Option<Edits>,
+}
+
+/// Each list is optional, and Go writes an empty one as `null`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Edits {
+    env: Option<Vec<String>>,
+    device_nodes: Option<Vec<Node>>,
+    mounts: Option<Vec<Bind>>,
+    hooks: Option<Vec<Hook>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Node {
+    path: String,
+    host_path: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Bind {
+    host_path: PathBuf,
+    container_path: String,
+    #[serde(rename = "type")]
+    file_system: Option<String>,
+    options: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct Hook {
+    path: PathBuf,
+    args: Option<Vec<String>>,
+}
 
 struct Described<'a> {
     spec: &'a Spec,
     device: &'a Device,
     /// A file in the same folder that has the device too.
-    rival: Option<&'a Path>,
+    duplicate: Option<&'a Path>,
 }
 
-/// What the chosen devices' edits add up to.
+/// The edits of all the chosen devices together.
 #[derive(Default)]
-struct Sum {
+struct Merged {
     gpus: Gpus,
-    /// Device nodes too, since a hook may link to one.
+    /// Includes the device nodes, since a hook may link to one.
     files: Files,
     links: Vec<Link>,
     library_folders: Vec<PathBuf>,
@@ -32,7 +86,7 @@ struct Sum {
 /// `None` if no file describes a GPU, and the request names no CDI device. A file that cannot be
 /// read may be another vendor's, so it is an error only if what was asked for is in no other.
 pub fn find(folders: &OsStr, request: &[String]) -> Result<Option<Gpus>> {
-    let read = spec::read_all(folders)?;
+    let read = read_all(folders)?;
     let broken = || read.iter().find_map(|spec| spec.as_ref().err().cloned());
     let specs = || read.iter().flatten();
     let devices = index(specs());
@@ -42,7 +96,7 @@ pub fn find(folders: &OsStr, request: &[String]) -> Result<Option<Gpus>> {
         return broken().map_or(Ok(None), Err);
     }
 
-    let mut sum = Sum::default();
+    let mut merged = Merged::default();
     for asked in request {
         let (kind, name) = asked.split_once('=').unwrap_or((usual_kind.unwrap_or(NVIDIA), asked));
         let chosen: Vec<_> = match devices.get(&format!("{kind}={name}")) {
@@ -53,39 +107,99 @@ pub fn find(folders: &OsStr, request: &[String]) -> Result<Option<Gpus>> {
             let known = devices.keys().cloned().chain(devices.is_empty().then(|| "no CDI file".to_owned()));
             return Err(broken().unwrap_or_else(|| no_such_gpu(asked, known)));
         }
-        chosen.into_iter().try_for_each(|found| sum.add_device(found))?;
+        chosen.into_iter().try_for_each(|found| merged.add_device(found))?;
     }
-    files::link_and_cache(&mut sum.files, &sum.links, &sum.library_folders);
-    let (nodes, files): (Files, Files) = sum.files.into_iter().partition(|(at, _)| at.starts_with("/dev"));
+    files::link_and_cache(&mut merged.files, &merged.links, &merged.library_folders);
+    let (nodes, files): (Files, Files) = merged.files.into_iter().partition(|(at, _)| at.starts_with("/dev"));
     if nodes.is_empty() {
-        return Err(Error::machine(format!(
-            "the CDI description of `{}` has no device node",
-            request.join(",")
-        )));
+        let request = request.join(",");
+        return Err(Error::machine(format!("the CDI description of `{request}` has no device node")));
     }
-    Ok(Some(Gpus { devices: mounts(nodes)?, mounts: mounts(files)?, ..sum.gpus }))
+    Ok(Some(Gpus { devices: mounts(nodes)?, mounts: mounts(files)?, ..merged.gpus }))
 }
 
-/// By full name. A later folder's device replaces an earlier one's.
+pub fn no_such_gpu(asked: &str, known: impl IntoIterator<Item = String>) -> Error {
+    Error::machine(format!("this machine has no GPU `{asked}`"))
+        .hint(format!("it has {}", known.into_iter().collect::<Vec<_>>().join(", ")))
+}
+
+/// Parses each file of each folder, in order.
+fn read_all(folders: &OsStr) -> Result<Vec<Result<Spec>>> {
+    let mut specs = Vec::new();
+    for folder in std::env::split_paths(folders).filter(|folder| folder.is_dir()) {
+        let entries = folder.read_dir().cannot("list", &folder)?;
+        let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+        files.retain(|file| {
+            file.extension().is_some_and(|end| end == "json" || end == "yaml") && file.is_file()
+        });
+        files.sort();
+        specs.extend(files.iter().map(|file| read(file)));
+    }
+    Ok(specs)
+}
+
+fn read(file: &Path) -> Result<Spec> {
+    let document = Document::read(file).map_err(|error| error.blame(Fault::Machine))?;
+    let parsed = if file.extension().is_some_and(|end| end == "json") {
+        serde_json::from_str::<Spec>(document.text()).map_err(|cause| cause.to_string())
+    } else {
+        serde_saphyr::from_str(document.text()).map_err(|cause| cause.to_string())
+    };
+    parsed.and_then(|spec| spec.check().map(|()| Spec { file: file.to_owned(), ..spec })).map_err(|cause| {
+        Error::machine(format!("{} is not a CDI file that hermetic can use: {cause}", file.display()))
+            .hint("mend it or remove it")
+    })
+}
+
+impl Spec {
+    fn check(&self) -> Result<(), String> {
+        if !matches!(self.cdi_version.trim_start_matches('v').split_once('.'), Some(("0" | "1", _))) {
+            return Err(format!("its cdiVersion is {:?}, and not 0.x or 1.x", self.cdi_version));
+        }
+        let parts = || self.kind.split('/');
+        if parts().count() != 2 || parts().any(str::is_empty) || self.kind.contains('=') {
+            return Err(format!("its kind {:?} is not VENDOR/CLASS", self.kind));
+        }
+        let edits =
+            self.devices.iter().flat_map(|device| &device.container_edits).chain(&self.container_edits);
+        if self.devices.len().max(edits.map(Edits::count).sum()) > MAX_ENTRIES {
+            return Err(format!("it is past the limit of {MAX_ENTRIES} devices or edits"));
+        }
+        Ok(())
+    }
+}
+
+impl Edits {
+    /// A hook counts by its arguments, each of which may make a link.
+    fn count(&self) -> usize {
+        let hooks = self.hooks.iter().flatten().map(|hook| 1 + hook.args.iter().flatten().count());
+        self.env.iter().flatten().count()
+            + self.device_nodes.iter().flatten().count()
+            + self.mounts.iter().flatten().count()
+            + hooks.sum::<usize>()
+    }
+}
+
+/// The devices by full name. A later folder's device replaces an earlier one's.
 fn index<'a>(specs: impl Iterator<Item = &'a Spec>) -> BTreeMap<String, Described<'a>> {
     let mut devices = BTreeMap::<_, Described<'_>>::new();
     for spec in specs {
         for device in &spec.devices {
             let name = format!("{}={}", spec.kind, device.name);
             let earlier = devices.get(&name).map(|earlier| earlier.spec.file.as_path());
-            let rival = earlier.filter(|earlier| earlier.parent() == spec.file.parent());
-            devices.insert(name, Described { spec, device, rival });
+            let duplicate = earlier.filter(|earlier| earlier.parent() == spec.file.parent());
+            devices.insert(name, Described { spec, device, duplicate });
         }
     }
     devices
 }
 
-impl Sum {
-    fn add_device(&mut self, &Described { spec, device, rival }: &Described<'_>) -> Result<()> {
+impl Merged {
+    fn add_device(&mut self, &Described { spec, device, duplicate }: &Described<'_>) -> Result<()> {
         let file = spec.file.display();
-        if let Some(rival) = rival {
-            let (rival, name) = (rival.display(), &device.name);
-            return Err(Error::machine(format!("{rival} and {file} both describe the device `{name}`"))
+        if let Some(duplicate) = duplicate {
+            let (duplicate, name) = (duplicate.display(), &device.name);
+            return Err(Error::machine(format!("{duplicate} and {file} both describe the device `{name}`"))
                 .hint("remove one of the two"));
         }
         let mut common = None;
@@ -113,9 +227,8 @@ impl Sum {
         }
         for bind in edits.mounts.iter().flatten() {
             let binds = bind.options.iter().flatten().any(|option| option == "bind" || option == "rbind");
-            if let Some(kind) =
-                bind.file_system.as_deref().filter(|kind| !binds && !["", "bind"].contains(kind))
-            {
+            let kind = bind.file_system.as_deref().unwrap_or_default();
+            if !binds && !["", "bind"].contains(&kind) {
                 return Err(Error::machine(format!(
                     "it mounts a {kind}, and hermetic makes only bind mounts"
                 )));
@@ -152,11 +265,10 @@ impl Sum {
             self.library_folders.extend(values(args, "--folder").map(PathBuf::from));
         // NVIDIA's other hooks tune modes and compatibility libraries, which a step does without.
         } else if !hook.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("nvidia-")) {
-            return Err(Error::machine(format!(
-                "it needs the hook {}, and hermetic runs no hook",
-                hook.path.display()
-            ))
-            .hint("put a copy of the file without that hook in a folder, and name it in HERMETIC_CDI_DIRS"));
+            let hook = hook.path.display();
+            return Err(Error::machine(format!("it needs the hook {hook}, and hermetic runs no hook")).hint(
+                "put a copy of the file without that hook in a folder, and name it in HERMETIC_CDI_DIRS",
+            ));
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
-//! What `ldconfig` and NVIDIA's link hook would do to a root, done as more mounts.
+//! A GPU driver's files as mounts. What `ldconfig` and NVIDIA's link hook would do to a root is done
+//! with more mounts.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 
@@ -7,11 +9,23 @@ use object::elf::{DT_SONAME, FileHeader64};
 use object::read::elf::FileHeader;
 use object::{Endianness, ReadCache};
 
-use super::{Files, LIBRARY_DIR};
+use crate::base::{IoContext, Result};
+use crate::sandbox::process::{GPU_LIBRARY_DIR, Mount};
+
+/// Sandbox path to host path.
+pub type Files = BTreeMap<PathBuf, PathBuf>;
 
 pub struct Link {
     pub at: PathBuf,
     pub target: PathBuf,
+}
+
+/// Engines want real paths, and a file that has gone should be named before anything runs.
+pub fn mounts(files: Files) -> Result<Vec<Mount>> {
+    let mount = |(at, host): (PathBuf, PathBuf)| {
+        Ok(Mount { host: host.canonicalize().cannot("find", &host)?, at: at.to_string_lossy().into_owned() })
+    };
+    files.into_iter().map(mount).collect()
 }
 
 /// The name that programs load a 64-bit library by.
@@ -64,7 +78,7 @@ pub fn link_and_cache(files: &mut Files, links: &[Link], folders: &[PathBuf]) {
         libraries(files.clone().into_iter().chain(in_folders.map(|host| (host.clone(), host)))).collect();
     for (at, host) in found {
         for name in soname(&host).as_deref().into_iter().chain([file_name(&at)]) {
-            add(files, Path::new(LIBRARY_DIR).join(name), host.clone());
+            add(files, Path::new(GPU_LIBRARY_DIR).join(name), host.clone());
         }
     }
 }

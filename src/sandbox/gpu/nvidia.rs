@@ -1,24 +1,40 @@
-//! What NVIDIA's driver says of itself and of its cards, asked through `nvidia-smi`.
+//! NVIDIA's driver: what `nvidia-smi` says of it and its cards, and finding its files without a CDI file.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::files::file_name;
+use super::cdi::no_such_gpu;
+use super::files::{Files, file_name, list, mounts, soname};
 use crate::base::{Error, IoContext, Result};
-use crate::sandbox::Mount;
+use crate::sandbox::process::{GPU_LIBRARY_DIR, GPU_PROGRAM_DIR, Gpus, Mount};
+
+/// Where containers on Kubernetes, the distributions and NVIDIA's installer put the libraries.
+const LIBRARY_FOLDERS: [&str; 9] = [
+    "usr/local/nvidia/lib64",
+    "usr/local/nvidia/lib",
+    "usr/lib/x86_64-linux-gnu",
+    "usr/lib/x86_64-linux-gnu/nvidia/current",
+    "usr/lib/aarch64-linux-gnu",
+    "usr/lib64",
+    "usr/lib64/nvidia",
+    "usr/lib",
+    "run/opengl-driver/lib",
+];
+const LIBRARY_PREFIXES: [&str; 5] =
+    ["libcuda.so", "libcudadebugger.so", "libnvcuvid.so", "libnvidia-", "libnvoptix.so"];
 
 pub struct Driver {
-    pub program: PathBuf,
+    program: PathBuf,
     /// Never empty.
-    pub cards: Vec<Card>,
+    cards: Vec<Card>,
     /// The long report, which is slow, and the only one with the numbers of the device nodes.
     report: OnceCell<Result<String>>,
 }
 
 pub struct Card {
-    pub index: String,
+    index: String,
     pub uuid: String,
     driver: String,
     /// Older drivers do not report it.
@@ -27,11 +43,11 @@ pub struct Card {
 }
 
 /// The N of `/dev/nvidiaN`.
-pub fn minor(node: &Path) -> Option<u32> {
+fn minor(node: &Path) -> Option<u32> {
     file_name(node).strip_prefix("nvidia")?.parse().ok()
 }
 
-/// The facts for a cache key. A model has one compute capability, so it can stand for it.
+/// The facts for a cache key. Where the compute capability is unknown, the model is used in its place.
 pub fn facts(cards: &[&Card]) -> BTreeMap<String, String> {
     let capabilities: Option<Vec<&str>> = cards.iter().map(|card| card.capability.as_deref()).collect();
     let (name, values) = match capabilities {
@@ -49,11 +65,8 @@ impl Driver {
         if root == "/" {
             folders.splice(..0, std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
         }
-        let Some(program) =
-            folders.iter().map(|folder| folder.join("nvidia-smi")).find(|path| path.is_file())
-        else {
-            return Ok(None);
-        };
+        let mut candidates = folders.iter().map(|folder| folder.join("nvidia-smi"));
+        let Some(program) = candidates.find(|path| path.is_file()) else { return Ok(None) };
         let query =
             |fields: &str| run(&program, &[&format!("--query-gpu={fields}"), "--format=csv,noheader"]);
         let (table, has_capability) = match query("index,uuid,driver_version,compute_cap,name") {
@@ -62,21 +75,18 @@ impl Driver {
         };
         let cards: Option<Vec<Card>> = table.lines().map(|line| Card::parse(line, has_capability)).collect();
         let cards = cards.filter(|cards| !cards.is_empty()).ok_or_else(|| {
-            Error::machine(format!(
-                "no GPU was found in what {} printed:\n{}",
-                program.display(),
-                table.trim()
-            ))
+            let (program, table) = (program.display(), table.trim());
+            Error::machine(format!("no GPU was found in what {program} printed:\n{table}"))
         })?;
         Ok(Some(Self { program, cards, report: OnceCell::new() }))
     }
 
-    pub fn version(&self) -> &str {
+    fn version(&self) -> &str {
         &self.cards[0].driver
     }
 
     /// A card's index and the number of its device node often differ.
-    pub fn minor_of(&self, card: &Card) -> Result<u32> {
+    fn minor_of(&self, card: &Card) -> Result<u32> {
         let report =
             self.report.get_or_init(|| run(&self.program, &["-q"])).as_ref().map_err(Error::clone)?;
         let section = report.split("\nGPU ").find(|section| field(section, "GPU UUID") == Some(&card.uuid));
@@ -86,7 +96,7 @@ impl Driver {
     }
 
     /// The cards that a step with `devices` can reach. Where the nodes do not tell, that is all of them.
-    pub fn behind(&self, devices: &[Mount]) -> Result<Vec<&Card>> {
+    pub fn cards_behind(&self, devices: &[Mount]) -> Result<Vec<&Card>> {
         let minors: Vec<u32> =
             devices.iter().filter_map(|node| minor(&node.host).or_else(|| minor(node.at.as_ref()))).collect();
         let everything = minors.is_empty() || minors.len() >= self.cards.len();
@@ -116,11 +126,8 @@ impl Card {
 }
 
 fn field<'a>(section: &'a str, name: &str) -> Option<&'a str> {
-    section
-        .lines()
-        .filter_map(|line| line.split_once(':'))
-        .find(|(key, _)| key.trim() == name)
-        .map(|(_, value)| value.trim())
+    let mut fields = section.lines().filter_map(|line| line.split_once(':'));
+    fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim())
 }
 
 fn run(program: &Path, args: &[&str]) -> Result<String> {
@@ -133,12 +140,71 @@ fn run(program: &Path, args: &[&str]) -> Result<String> {
     let text = String::from_utf8_lossy(&output.stdout).into_owned();
     if !output.status.success() {
         let said = text + &String::from_utf8_lossy(&output.stderr);
-        return Err(Error::machine(format!(
-            "no GPU can be used, because {} fails:\n{}",
-            program.display(),
-            said.trim()
-        ))
-        .hint("after a driver upgrade, restart the machine"));
+        let (program, said) = (program.display(), said.trim());
+        return Err(Error::machine(format!("no GPU can be used, because {program} fails:\n{said}"))
+            .hint("after a driver upgrade, restart the machine"));
     }
     Ok(text)
+}
+
+/// The device nodes and libraries for `request`, on a machine with no CDI file.
+pub fn discover(root: &Path, driver: Option<&Driver>, request: &[String]) -> Result<Gpus> {
+    let dev = root.join("dev");
+    let present: Vec<u32> = list(&dev).iter().filter_map(|node| minor(node)).collect();
+    if present.is_empty() {
+        return Err(Error::machine(format!(
+            "no GPU was found: no CDI file describes one, and {} holds no NVIDIA device",
+            dev.display()
+        ))
+        .hint("install the GPU's driver; if hermetic runs in a container, pass the GPU to that container"));
+    }
+    let driver = driver.ok_or_else(|| {
+        Error::machine("this machine has an NVIDIA device, but no `nvidia-smi` to say what it is")
+            .hint("install the driver's utilities, or put them on PATH")
+    })?;
+
+    let mut names = vec!["nvidiactl".to_owned(), "nvidia-uvm".to_owned()];
+    for asked in request {
+        let minors = if asked == "all" {
+            present.clone()
+        } else {
+            let card = driver.cards.iter().find(|card| [&card.index, &card.uuid].contains(&asked));
+            let known = driver.cards.iter().map(|card| format!("{} ({})", card.index, card.uuid));
+            vec![driver.minor_of(card.ok_or_else(|| no_such_gpu(asked, known))?)?]
+        };
+        names.extend(minors.iter().map(|minor| format!("nvidia{minor}")));
+    }
+    if let Some(missing) = names.iter().map(|name| dev.join(name)).find(|node| !node.exists()) {
+        return Err(Error::machine(format!("the GPU device {} does not exist", missing.display()))
+            .hint("a step cannot create it; run `nvidia-modprobe -u -c 0` first"));
+    }
+    names.extend(dev.join("nvidia-uvm-tools").exists().then(|| "nvidia-uvm-tools".to_owned()));
+    let nodes = names.iter().map(|name| (Path::new("/dev").join(name), dev.join(name))).collect();
+
+    let mut files = libraries(root, driver.version())?;
+    files.insert(Path::new(GPU_PROGRAM_DIR).join("nvidia-smi"), driver.program.clone());
+    Ok(Gpus { devices: mounts(nodes)?, mounts: mounts(files)?, ..Gpus::default() })
+}
+
+fn libraries(root: &Path, version: &str) -> Result<Files> {
+    let candidates: Vec<(String, PathBuf)> = LIBRARY_FOLDERS
+        .iter()
+        .flat_map(|folder| list(&root.join(folder)))
+        .filter(|path| LIBRARY_PREFIXES.iter().any(|prefix| file_name(path).starts_with(prefix)))
+        .filter_map(|path| Some((soname(&path)?, path)))
+        .collect();
+    // The running driver's own files come before links, which an older driver may have left.
+    // A toolkit's stub, such as `libcuda.so`, is neither.
+    let running = candidates.iter().filter(|(_, path)| file_name(path).ends_with(&format!(".so.{version}")));
+    let linked = candidates.iter().filter(|(name, path)| file_name(path) == name);
+    let mut files = Files::new();
+    for (name, path) in running.chain(linked) {
+        files.entry(Path::new(GPU_LIBRARY_DIR).join(name)).or_insert_with(|| path.clone());
+    }
+    let cuda = files.get(&Path::new(GPU_LIBRARY_DIR).join("libcuda.so.1")).cloned().ok_or_else(|| {
+        Error::machine(format!("the NVIDIA driver {version} is running, but its libcuda.so.1 was not found"))
+            .hint("install the driver's compute libraries, or describe them with `nvidia-ctk cdi generate`")
+    })?;
+    files.insert(Path::new(GPU_LIBRARY_DIR).join("libcuda.so"), cuda);
+    Ok(files)
 }

@@ -9,7 +9,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::{Gpus, cdi};
-use crate::base::{Fault, Result};
+use crate::base::Result;
 
 const YAML: &str = "cdiVersion: 0.6.0
 kind: example.org/gpu
@@ -117,7 +117,7 @@ proptest! {
             bytes.splice(at..bytes.len().min(at + cut), piece.bytes());
         }
         match find(&[(name, &bytes)], "all") {
-            Err(error) => prop_assert_eq!(error.fault, Fault::Machine),
+            Err(error) => prop_assert_eq!(error.exit_code(), 4),
             Ok(None) => {}
             Ok(Some(gpus)) => {
                 prop_assert!(gpus.devices.iter().all(|node| node.at.starts_with("/dev/")));

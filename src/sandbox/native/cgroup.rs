@@ -19,11 +19,11 @@ pub struct Cgroups {
     pids: Option<Group>,
 }
 
-/// Locked while it is in use, so that one which `kill -9` left can be told and removed.
+/// Under a file lock while in use, so that one which `kill -9` left can be recognised and removed.
 struct Group {
     dir: PathBuf,
     unified: bool,
-    _held: Option<File>,
+    _file_lock: Option<File>,
 }
 
 impl Cgroups {
@@ -48,7 +48,7 @@ impl Cgroups {
                 let group = match &made.memory {
                     Some(group) if group.unified => {
                         parent("pids")?;
-                        Group { dir: group.dir.clone(), unified: true, _held: None }
+                        Group { dir: group.dir.clone(), unified: true, _file_lock: None }
                     }
                     _ => Group::new("pids")?,
                 };
@@ -64,21 +64,17 @@ impl Cgroups {
         })
     }
 
-    /// The process must not have started another yet.
-    pub fn admit(&self, pid: u32) -> Result<()> {
+    /// Moves the process into the cgroups. It must not have started another yet.
+    pub fn add_process(&self, pid: u32) -> Result<()> {
         self.memory.iter().chain(&self.pids).try_for_each(|group| write(&group.dir, "cgroup.procs", pid))
     }
 
     /// Fails if a limit has stopped anything.
     pub fn check(&self) -> Result<()> {
-        if let Some(group) = &self.memory
-            && group
-                .counted(if group.unified { "memory.events" } else { "memory.oom_control" }, "oom_kill")?
-        {
-            return Err(self.limits.out_of_memory());
-        }
-        match &self.pids {
-            Some(group) if group.counted("pids.events", "max")? => Err(self.limits.out_of_processes()),
+        let events = |group: &Group| if group.unified { "memory.events" } else { "memory.oom_control" };
+        match (&self.memory, &self.pids) {
+            (Some(group), _) if group.counted(events(group), "oom_kill")? => Err(self.limits.out_of_memory()),
+            (_, Some(group)) if group.counted("pids.events", "max")? => Err(self.limits.out_of_processes()),
             _ => Ok(()),
         }
     }
@@ -89,8 +85,8 @@ impl Group {
         let (parent, unified) = parent(controller)?;
         let locked =
             |dir: &Path| File::open(dir).and_then(|file| file.lock().map(|()| file)).cannot("lock", dir);
-        // It keeps another process's sweep from a folder that is not locked yet.
-        let _turn = locked(&parent)?;
+        // Keeps another process from removing our new cgroup as unused, before it is locked.
+        let _parent_lock = locked(&parent)?;
         for entry in fs::read_dir(&parent).cannot("list", &parent)?.flatten() {
             if entry.file_name().to_string_lossy().starts_with(PREFIX)
                 && File::open(entry.path()).is_ok_and(|dir| dir.try_lock().is_ok())
@@ -100,7 +96,7 @@ impl Group {
         }
         let made = tempfile::Builder::new().prefix(PREFIX).tempdir_in(&parent);
         let dir = made.cannot("create a cgroup in", &parent)?.keep();
-        Ok(Self { _held: Some(locked(&dir)?), dir, unified })
+        Ok(Self { _file_lock: Some(locked(&dir)?), dir, unified })
     }
 
     fn counted(&self, file: &str, event: &str) -> Result<bool> {
@@ -113,7 +109,7 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        // What stays is swept later.
+        // If this fails, a later run removes it.
         drop(fs::remove_dir(&self.dir));
     }
 }
@@ -126,15 +122,10 @@ fn parent(controller: &str) -> Result<(PathBuf, bool)> {
         .ok_or_else(|| Error::machine(format!("the kernel has no `{controller}` controller")))?;
     if unified {
         let (offered, leaf) = (dir.join("cgroup.controllers"), dir.join(OWN_LEAF));
-        if !fs::read_to_string(&offered)
-            .cannot("read", &offered)?
-            .split_whitespace()
-            .any(|name| name == controller)
-        {
-            return Err(Error::machine(format!(
-                "{} is not given the `{controller}` controller",
-                dir.display()
-            )));
+        let offered = fs::read_to_string(&offered).cannot("read", &offered)?;
+        if !offered.split_whitespace().any(|name| name == controller) {
+            let dir = dir.display();
+            return Err(Error::machine(format!("{dir} is not given the `{controller}` controller")));
         }
         fs::create_dir_all(&leaf).cannot("create", &leaf)?;
         write(&leaf, "cgroup.procs", 0)?;

@@ -1,4 +1,5 @@
-//! The last stage: giving up every power and every tie to the caller that a step would inherit.
+//! The last stage: dropping the capabilities, limits and keyring that a step would inherit, and filtering
+//! its system calls.
 
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
@@ -6,11 +7,12 @@ use rustix::thread::{
     CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities, set_no_new_privs,
 };
 
-use super::plan::{Failure, OrDenied, Plan};
+use super::failure::{Failure, OrDenied};
+use super::plan::Plan;
 use super::seccomp;
 
-/// What package managers need of root. They hold only over files that the caller owns.
-const DRAFT_POWERS: CapabilitySet = CapabilitySet::DAC_OVERRIDE
+/// What package managers need of root. They apply only to files that the caller owns.
+const DRAFT_CAPABILITIES: CapabilitySet = CapabilitySet::DAC_OVERRIDE
     .union(CapabilitySet::FOWNER)
     .union(CapabilitySet::FSETID)
     .union(CapabilitySet::SYS_CHROOT);
@@ -18,7 +20,7 @@ const DRAFT_POWERS: CapabilitySet = CapabilitySet::DAC_OVERRIDE
 const SOFT_LIMITS: [(Resource, u64); 3] =
     [(Resource::Core, 0), (Resource::Stack, 8 << 20), (Resource::Nofile, 65_536)];
 
-/// It binds the calling thread, which is the one that must start the step.
+/// It applies to the calling thread, which is the one that must start the step.
 pub fn apply(plan: &Plan) -> Result<(), Failure> {
     for (resource, wanted) in SOFT_LIMITS {
         let maximum = getrlimit(resource).maximum;
@@ -28,7 +30,7 @@ pub fn apply(plan: &Plan) -> Result<(), Failure> {
     leave_keyring();
     // The step shares init's uid. This keeps it from tracing init or opening init's descriptors.
     set_dumpable_behavior(DumpableBehavior::NotDumpable).or_denied("shield the sandbox's init")?;
-    drop_capabilities(if plan.draft { DRAFT_POWERS } else { CapabilitySet::empty() })
+    drop_capabilities(if plan.draft { DRAFT_CAPABILITIES } else { CapabilitySet::empty() })
         .or_denied("drop capabilities")?;
     set_no_new_privs(true).or_denied("set no_new_privs")?;
     seccompiler::apply_filter(&seccomp::filter(plan.draft))

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use rustix::mount::MountFlags;
 
+use super::failure::{Failure, OrDenied};
 use super::mounts;
-use super::plan::{Bind, Failure, OrDenied};
+use super::plan::Bind;
 use crate::base::IoContext;
 
 const NODES: [&str; 6] = ["/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero"];
@@ -39,5 +40,5 @@ pub fn mount(dev: &Path, gpus: &[Bind]) -> Result<(), Failure> {
     mounts::make_folder(&shm, 0o755)?;
     mounts::tmpfs(&shm)?;
     mounts::make_folder(&shm, 0o1777)?;
-    Ok(mounts::seal_alone(dev)?)
+    Ok(mounts::make_top_read_only(dev)?)
 }

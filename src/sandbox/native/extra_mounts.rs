@@ -1,4 +1,4 @@
-//! Mounting a driver's files and cache folders at paths that the toolchain lacks, without writing to the toolchain.
+//! Mounting a driver's files and cache folders at paths that the toolchain lacks, without writing to it.
 //!
 //! The nearest folder that does exist is covered with a tmpfs, and its entries are mounted back in.
 
@@ -26,12 +26,12 @@ pub fn add(root: &Path, binds: &[&Bind]) -> Result<()> {
         cover(folder, |path| !added.contains_key(path))?;
         for (point, bind) in added {
             mounts::make_point(bind.host(), point)?;
-            // A writable one comes later, when the root and all below it has been sealed.
+            // A writable one comes later, when the root and all below it has been made read-only.
             if !bind.writable {
                 mounts::bind_read_only(bind.host(), point)?;
             }
         }
-        mounts::seal_alone(folder)?;
+        mounts::make_top_read_only(folder)?;
     }
     Ok(())
 }

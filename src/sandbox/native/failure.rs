@@ -1,18 +1,18 @@
-//! What to do about failures that come from the machine or the sandbox, and not from the build.
+//! Failures that come from the machine or the sandbox, and not from the build, and the hints for them.
 
-use std::fs;
+use std::fmt::Display;
 use std::path::Path;
+use std::{fs, io};
 
-use memchr::memmem;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use super::mounts::resolve;
-use super::plan::Plan;
 use crate::base::Error;
-use crate::sandbox::{Exit, View};
+use crate::base::search::StreamSearch;
+use crate::sandbox::Exit;
 
 /// Settings under `/proc/sys`, the value that denies a sandbox, and one that allows it.
-const SWITCHES: [(&str, &str, &str); 5] = [
+const SYSCTLS: [(&str, &str, &str); 5] = [
     ("user/max_user_namespaces", "0", "15000"),
     ("user/max_mnt_namespaces", "0", "15000"),
     ("user/max_net_namespaces", "0", "15000"),
@@ -20,9 +20,42 @@ const SWITCHES: [(&str, &str, &str); 5] = [
     ("kernel/apparmor_restrict_unprivileged_userns", "1", "0"),
 ];
 
-pub fn denial(reason: &str) -> Error {
+#[derive(Clone)]
+pub enum Failure {
+    /// This machine does not let this user make a sandbox.
+    Denied(String),
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl Failure {
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Denied(reason) => denial(&reason),
+            Self::Other(error) => error,
+        }
+    }
+}
+
+/// For the calls that fail only if the machine's policy forbids them.
+pub trait OrDenied<T> {
+    fn or_denied(self, action: impl Display) -> Result<T, Failure>;
+}
+
+impl<T, E: Into<io::Error>> OrDenied<T> for Result<T, E> {
+    fn or_denied(self, action: impl Display) -> Result<T, Failure> {
+        self.map_err(|cause| Failure::Denied(format!("cannot {action}: {}", cause.into())))
+    }
+}
+
+fn denial(reason: &str) -> Error {
     let mut error = Error::machine(format!("this machine denies the native sandbox: {reason}"));
-    for (setting, denying, allowing) in SWITCHES {
+    for (setting, denying, allowing) in SYSCTLS {
         if fs::read_to_string(Path::new("/proc/sys").join(setting)).is_ok_and(|value| value.trim() == denying)
         {
             error = error
@@ -38,44 +71,41 @@ pub fn denial(reason: &str) -> Error {
     error
 }
 
-/// What a step's log has shown so far.
-#[derive(Default)]
+/// What in a step's log suggests that the sandbox or the machine made it fail.
 pub struct Symptoms {
-    /// The end of the last piece, since a phrase may be split between two.
-    tail: Vec<u8>,
-    crossed_devices: bool,
-    crashed: bool,
+    crossed_devices: StreamSearch<'static>,
+    crashed: StreamSearch<'static>,
 }
 
 impl Symptoms {
-    pub fn read(&mut self, bytes: &[u8]) {
-        self.tail.extend_from_slice(bytes);
-        let shows = |phrase: &str| memmem::find(&self.tail, phrase.as_bytes()).is_some();
-        self.crossed_devices |= shows("ross-device link") || shows("EXDEV");
-        self.crashed |= shows("Segmentation fault");
-        self.tail.drain(..self.tail.len().saturating_sub(32));
+    pub fn new() -> Self {
+        let crossed_devices = StreamSearch::new(["ross-device link", "EXDEV"]);
+        Self { crossed_devices, crashed: StreamSearch::new(["Segmentation fault"]) }
     }
 
-    pub fn hints(&self, exit: Exit, plan: &Plan, view: &View) -> Vec<&'static str> {
+    pub fn read(&mut self, piece: &[u8]) {
+        self.crossed_devices.read(piece);
+        self.crashed.read(piece);
+    }
+
+    pub fn hints(&self, exit: Exit, root: &Path, on_overlay: bool) -> Vec<&'static str> {
         let Exit::Code(code @ 1..) = exit else { return Vec::new() };
         let mut hints = Vec::new();
-        if self.crossed_devices && matches!(view, View::Overlay { .. }) {
+        if self.crossed_devices.found && on_overlay {
             hints.push(
                 "rename(2) cannot move a folder of the source while /src is an overlay: \
                  use `mv`, which copies, or set HERMETIC_SOURCE_MODE=copy",
             );
         }
-        if (self.crashed || code == 128 + libc::SIGSEGV)
-            && lacks_vsyscall(plan.root(), &fs::read_to_string("/proc/self/maps").unwrap_or_default())
+        if (self.crashed.found || code == 128 + libc::SIGSEGV)
+            && lacks_vsyscall(root, &fs::read_to_string("/proc/self/maps").unwrap_or_default())
         {
             hints.push(
                 "this toolchain's glibc crashes on a kernel without the vsyscall page: \
                  boot with `vsyscall=emulate`, or use a toolchain with glibc 2.15 or later",
             );
         }
-        if code == 126
-            && statvfs(plan.root()).is_ok_and(|found| found.f_flag.contains(StatVfsMountFlags::NOEXEC))
-        {
+        if code == 126 && statvfs(root).is_ok_and(|found| found.f_flag.contains(StatVfsMountFlags::NOEXEC)) {
             hints.push(
                 "the cache folder is on a file system mounted `noexec`: choose another with --cache-dir",
             );
@@ -122,10 +152,10 @@ mod tests {
 
     #[test]
     fn a_phrase_split_between_pieces_is_seen() {
-        let mut symptoms = Symptoms::default();
+        let mut symptoms = Symptoms::new();
         symptoms.read(b"OSError: [Errno 18] Invalid cross-dev");
-        assert!(!symptoms.crossed_devices);
+        assert!(!symptoms.crossed_devices.found);
         symptoms.read(b"ice link: 'a' -> 'b'\n");
-        assert!(symptoms.crossed_devices);
+        assert!(symptoms.crossed_devices.found);
     }
 }

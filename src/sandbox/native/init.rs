@@ -11,14 +11,16 @@ use rustix::io::retry_on_intr;
 use rustix::process::{WaitOptions, ioctl_tiocsctty, setsid, umask, wait};
 
 use super::channel::Channel;
-use super::plan::{Failure, Plan, Report, Streams};
+use super::failure::Failure;
+use super::plan::{Plan, Report};
 use super::{confine, rootfs, terminal, variation};
 use crate::base::{Error, IoContext, Result};
 use crate::model::contract::{SOURCE_DIR, UMASK};
+use crate::sandbox::terminal::Streams;
 
 /// Threads take process ids, so their number must not follow the machine's cores.
 const THREADS: usize = 4;
-/// What a limit on processes counts before the step starts: the keeper, init and its threads.
+/// What a limit on processes counts before the step starts: the monitor, init and its threads.
 pub const TASKS: u32 = 2 + THREADS as u32;
 
 pub fn run(channel: &Channel, plan: &Plan, fds: Vec<OwnedFd>) -> Result<(), Failure> {
@@ -47,11 +49,11 @@ fn open_streams(kind: Streams, fds: Vec<OwnedFd>) -> io::Result<([OwnedFd; 3], O
     let mut fds = fds.into_iter();
     let mut next = || fds.next().ok_or(io::ErrorKind::InvalidInput);
     Ok(match kind {
-        Streams::Log => {
+        Streams::Captured => {
             let log = next()?;
             ([File::open("/dev/null")?.into(), log.try_clone()?, log], None)
         }
-        Streams::Given => ([next()?, next()?, next()?], None),
+        Streams::Inherited => ([next()?, next()?, next()?], None),
         Streams::Terminal => {
             let (master, slave) = terminal::open_like(&next()?)?;
             let stderr = next()?;
@@ -89,9 +91,8 @@ fn run_step(plan: &Plan, [stdin, stdout, stderr]: &[OwnedFd; 3]) -> io::Result<i
         if let Some((pid, status)) = retry_on_intr(|| wait(WaitOptions::empty()))?
             && pid.as_raw_pid().unsigned_abs() == step
         {
-            return Ok(status
-                .exit_status()
-                .unwrap_or_else(|| 128 + status.terminating_signal().unwrap_or(0)));
+            let signal = status.terminating_signal().unwrap_or(0);
+            return Ok(status.exit_status().unwrap_or(128 + signal));
         }
     }
 }

@@ -10,8 +10,9 @@ use std::path::Path;
 use rustix::mount::{MountFlags, mount};
 use rustix::thread::sched_getcpu;
 
+use super::failure::{Failure, OrDenied};
 use super::mounts;
-use super::plan::{Failure, OrDenied, Plan};
+use super::plan::Plan;
 use crate::base::{IoContext, Result};
 
 /// Anyone may read these, and they tell of the host's users, processes or hardware.
@@ -77,5 +78,5 @@ pub fn mount_sys(sys: &Path, stage: &Path, plan: &Plan) -> Result<()> {
         fs::write(&only, format!("{}\n", sched_getcpu())).cannot("write", &only)?;
         mounts::bind_read_only(&only, &online)?;
     }
-    mounts::seal_alone(sys)
+    mounts::make_top_read_only(sys)
 }

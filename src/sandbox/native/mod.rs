@@ -1,15 +1,15 @@
 //! The native runtime: rootless Linux namespaces, with no daemon.
 //!
 //! ```text
-//! hermetic     this file: sends a `Plan`, relays the console, keeps the time
-//!  └ keeper    this binary again, with one thread: makes the namespaces, and kills init when the
+//! hermetic     this file: sends a `Plan`, relays the console, enforces the timeout
+//!  └ monitor   this binary again, with one thread: makes the namespaces, and kills init when the
 //!    │         channel to hermetic closes, which is how a cancel, a timeout and `kill -9` all arrive
-//!    └ init    process 1: builds the file system, gives up its powers, starts the step and reaps
+//!    └ init    process 1: builds the file system, drops its capabilities, starts the step and reaps
 //!      └ step
 //! ```
 //!
-//! The kernel kills everything in a PID namespace when its init ends, and only then lets the keeper
-//! reap it. So once the keeper has exited, nothing is left.
+//! The kernel kills everything in a PID namespace when its init ends, and only then lets the monitor
+//! reap it. So once the monitor has exited, nothing is left.
 
 #![allow(unsafe_code)]
 
@@ -33,53 +33,48 @@ mod terminal;
 mod variation;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Once, OnceLock};
 use std::time::Duration;
 
+pub use failure::Failure;
 pub use monitor::reenter;
-pub use plan::{Failure, SourceMode, source_mode};
+pub use plan::{SourceMode, View, source_mode};
 
 use parking_lot::Mutex;
 
 use self::cgroup::Cgroups;
 use self::channel::Channel;
 use self::failure::Symptoms;
-use self::plan::{Plan, Report, Streams};
-use self::terminal::Terminal;
-use super::{Console, Exit, Finished, Limits, Process, Root, Runtime, Variation, View, Workspace};
+use self::plan::{Plan, Report};
+use super::terminal::Streams;
+use super::{Console, Exit, Finished, Limits, Process, Root, Runtime, Variation, Workspace};
 use crate::base::{Error, IoContext, Result, remove_tree};
+use crate::model::definition::MOUNT_POINTS;
 use crate::store::Context;
 
 pub struct Native {
     cx: Context,
-    surveyed: OnceLock<Result<View, Failure>>,
+    probed: OnceLock<Result<View, Failure>>,
     told_of_copy: Once,
-    /// Keepers that have been started and have no plan yet.
-    spares: Mutex<Vec<Keeper>>,
+    /// Monitors that have been started and have no plan yet.
+    spares: Mutex<Vec<Monitor>>,
 }
 
 impl Native {
     pub fn new(cx: &Context) -> Self {
-        Self {
-            cx: cx.clone(),
-            surveyed: OnceLock::new(),
-            told_of_copy: Once::new(),
-            spares: Mutex::default(),
-        }
+        Self { cx: cx.clone(), probed: OnceLock::new(), told_of_copy: Once::new(), spares: Mutex::default() }
     }
 
     /// Builds a whole sandbox around an empty root, to learn whether and how one can be had.
-    pub fn survey(&self) -> Result<View, Failure> {
-        let survey = || {
+    pub fn probe(&self) -> Result<View, Failure> {
+        let probe = || {
             let scratch = self.cx.store.scratch()?;
             let (root, source) = (scratch.path().join("root"), scratch.path().join("source"));
-            for folder in
-                rootfs::MOUNT_POINTS.iter().map(|point| root.join(&point[1..])).chain([source.clone()])
-            {
+            for folder in MOUNT_POINTS.iter().map(|point| root.join(&point[1..])).chain([source.clone()]) {
                 std::fs::create_dir_all(&folder).cannot("create", &folder)?;
             }
             let mut process =
@@ -87,10 +82,10 @@ impl Native {
             process.source = Some(source);
             Ok(launch(&self.cx, None, &process, &mut Console::Capture(&mut |_| {}), |_| {})?.1)
         };
-        self.surveyed.get_or_init(survey).clone()
+        self.probed.get_or_init(probe).clone()
     }
 
-    /// As `run`, but it tells a denied sandbox, in which nothing has run, from other failures.
+    /// As `run`, but a denied sandbox, in which nothing has run, is kept apart from other failures.
     pub fn attempt(
         &self,
         cx: &Context,
@@ -117,13 +112,13 @@ impl Runtime for Native {
     }
 
     fn honours(&self) -> Variation {
-        variation::honoured(self.survey().is_ok_and(|view| view.sorted()))
+        variation::honoured(self.probe().is_ok_and(|view| view.sorted()))
     }
 
     fn warm_up(&self, limits: Limits) {
         // To set a limit under cgroups v2, hermetic must be alone in its group.
-        if limits.memory.is_none() && limits.processes.is_none() {
-            let started = Keeper::start();
+        if !limits.any() {
+            let started = Monitor::start();
             self.spares.lock().extend(started.ok());
         }
     }
@@ -135,30 +130,30 @@ impl Runtime for Native {
 
 fn launch(
     cx: &Context,
-    spare: Option<Keeper>,
+    spare: Option<Monitor>,
     process: &Process,
     console: &mut Console<'_>,
     on_ready: impl FnOnce(&View),
 ) -> Result<(Finished, View), Failure> {
-    let terminal = matches!(console, Console::Inherit).then(Terminal::find).flatten();
     let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
     let (log, log_end) = io::pipe().cannot("create", "a pipe")?;
-    let (streams, fds) = match (&console, &terminal) {
-        (Console::Capture(_), _) => (Streams::Log, vec![log_end.as_fd()]),
-        (Console::Inherit, Some(_)) => (Streams::Terminal, vec![stdin.as_fd(), stderr.as_fd()]),
-        (Console::Inherit, None) => (Streams::Given, vec![stdin.as_fd(), stdout.as_fd(), stderr.as_fd()]),
+    let streams = Streams::of(console);
+    let fds = match streams {
+        Streams::Captured => vec![log_end.as_fd()],
+        Streams::Inherited => vec![stdin.as_fd(), stdout.as_fd(), stderr.as_fd()],
+        Streams::Terminal => vec![stdin.as_fd(), stderr.as_fd()],
     };
     let plan = Plan::new(process, streams)?;
 
     let cgroups = Cgroups::new(process.limits, init::TASKS)?;
-    let mut keeper = spare.map_or_else(Keeper::start, Ok)?;
-    cgroups.admit(keeper.child.id())?;
-    let lifeline = keeper.channel.try_clone().cannot("start", "the sandbox")?;
-    let _guard = cx.cancel.guard(move || lifeline.hang_up())?;
-    let ready = keeper.prepare(&plan, &fds);
+    let mut monitor = spare.map_or_else(Monitor::start, Ok)?;
+    cgroups.add_process(monitor.child.id())?;
+    let channel = monitor.channel.try_clone().cannot("start", "the sandbox")?;
+    let _guard = cx.cancel.guard(move || channel.hang_up())?;
+    let ready = monitor.prepare(&plan, &fds);
     drop(log_end);
     let (view, fds) = ready.or_else(|failure| {
-        keeper.end();
+        monitor.end();
         cx.cancel.check()?;
         cgroups.check()?;
         if let Failure::Denied(_) = failure {
@@ -171,25 +166,26 @@ fn launch(
     let mut fds = fds.into_iter();
     let source = fds.next().ok_or_else(|| Error::machine("the sandbox did not hand over /src"))?;
 
-    let mut symptoms = Symptoms::default();
-    let mut wait = || keeper.wait(process.timeout);
-    let exit = match (console, terminal.zip(fds.next())) {
+    let mut symptoms = Symptoms::new();
+    let mut wait = || monitor.wait(process.timeout);
+    let exit = match (console, fds.next()) {
         (Console::Capture(sink), _) => std::thread::scope(|scope| {
-            scope.spawn(|| {
-                relay(log, |bytes| {
-                    symptoms.read(bytes);
-                    sink(bytes);
-                });
-            });
+            let on_output = |bytes: &[u8]| {
+                symptoms.read(bytes);
+                sink(bytes);
+            };
+            scope.spawn(|| terminal::forward_output(log, on_output));
             wait()
         }),
-        (Console::Inherit, Some((terminal, master))) => terminal.relay(&File::from(master), wait)?,
+        (Console::Inherit, Some(master)) => {
+            terminal::relay(&File::from(master), wait).cannot("set up", "the terminal")?
+        }
         (Console::Inherit, None) => wait(),
     };
     cx.cancel.check()?;
     cgroups.check()?;
     let exit = exit?;
-    for hint in symptoms.hints(exit, &plan, &view) {
+    for hint in symptoms.hints(exit, plan.root(), matches!(view, View::Overlay { .. })) {
         cx.events.notice(hint);
     }
     Ok((Finished { exit, workspace: workspace(&plan, &view, source), copied: view.is_copy() }, view))
@@ -205,25 +201,13 @@ fn workspace(plan: &Plan, view: &View, source: OwnedFd) -> Workspace {
     }
 }
 
-/// Hands `sink` all that `from` yields. A terminal reports its end as an error, so any error ends it.
-fn relay(mut from: impl Read, mut sink: impl FnMut(&[u8])) {
-    let mut buffer = vec![0; 64 << 10];
-    loop {
-        match from.read(&mut buffer) {
-            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-            Ok(0) | Err(_) => return,
-            Ok(count) => sink(&buffer[..count]),
-        }
-    }
-}
-
-/// The keeper process, seen from outside. Dropping it ends the sandbox.
-struct Keeper {
+/// The monitor process, seen from outside. Dropping it ends the sandbox.
+struct Monitor {
     child: Child,
     channel: Channel,
 }
 
-impl Keeper {
+impl Monitor {
     fn start() -> Result<Self> {
         let (channel, far_end) = Channel::pair().cannot("start", "the sandbox")?;
         let child = Command::new("/proc/self/exe")
@@ -231,7 +215,7 @@ impl Keeper {
             .env_clear()
             .stdin(far_end)
             .stdout(Stdio::null())
-            // Ctrl-C is for hermetic, which then hangs up.
+            // Ctrl-C is for hermetic, which then closes the channel.
             .process_group(0)
             .spawn()
             .cannot("start the sandbox from", "/proc/self/exe")?;
@@ -243,7 +227,7 @@ impl Keeper {
             Ok((Report::Ready(view), fds)) => Ok((view, fds)),
             Ok((Report::Denied(reason), _)) => Err(Failure::Denied(reason)),
             Ok((Report::Failed { message, hints }, _)) => {
-                Err(Error { hints, ..Error::machine(message) }.into())
+                Err(hints.into_iter().fold(Error::machine(message), Error::hint).into())
             }
             Ok((Report::Exited(_), _)) | Err(_) => Err(lost().into()),
         }
@@ -268,7 +252,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Monitor {
     fn drop(&mut self) {
         self.end();
     }

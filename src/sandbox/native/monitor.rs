@@ -1,4 +1,4 @@
-//! The process that stands outside the PID namespace and ends it when hermetic hangs up.
+//! The process that stands outside the PID namespace and ends it when the channel to hermetic closes.
 
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
@@ -10,11 +10,12 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, set_parent_process_death_signal, waitpid};
 
 use super::channel::Channel;
-use super::plan::{Failure, Plan, Report};
+use super::failure::Failure;
+use super::plan::{Plan, Report};
 use super::{init, namespaces};
 use crate::base::IoContext;
 
-/// The `argv[0]` that makes this binary a keeper.
+/// The `argv[0]` that makes this binary a monitor.
 pub const NAME: &str = "hermetic-sandbox";
 
 pub fn reenter() -> Option<ExitCode> {
@@ -25,32 +26,32 @@ pub fn reenter() -> Option<ExitCode> {
     let served = close_inherited().and_then(|()| {
         let channel = Channel::from_stdin()?;
         let (plan, fds) = channel.receive()?;
-        keep(&channel, &plan, fds).or_else(|failure| channel.send(&Report::from(failure), &[]))
+        supervise(&channel, &plan, fds).or_else(|failure| channel.send(&Report::from(failure), &[]))
     });
     Some(if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Returns twice: in the keeper and in init.
-fn keep(channel: &Channel, plan: &Plan, fds: Vec<OwnedFd>) -> Result<(), Failure> {
+/// Returns twice: in the monitor and in init.
+fn supervise(channel: &Channel, plan: &Plan, fds: Vec<OwnedFd>) -> Result<(), Failure> {
     namespaces::enter(plan)?;
     // Each of the two processes sees its end close when the other dies.
-    let (keepers_end, inits_end) = UnixStream::pair().cannot("start", "the sandbox")?;
+    let (monitors_end, inits_end) = UnixStream::pair().cannot("start", "the sandbox")?;
     // SAFETY: this process has one thread, so the child may do whatever the parent could.
     let forked = unsafe { libc::fork() };
     if forked < 0 {
         Err(io::Error::last_os_error()).cannot("start", "the sandbox")?;
     }
     let Some(init) = Pid::from_raw(forked) else {
-        drop(keepers_end);
+        drop(monitors_end);
         set_parent_process_death_signal(Some(Signal::KILL)).cannot("start", "the sandbox")?;
-        // The keeper may have died before that call.
+        // The monitor may have died before that call.
         io::Write::write_all(&mut &inits_end, &[0]).cannot("start", "the sandbox")?;
         // It closes only as init dies, so that init is not killed before it has reported.
         std::mem::forget(inits_end);
         return init::run(channel, plan, fds);
     };
     drop((inits_end, fds));
-    let mut ends = [PollFd::new(channel, PollFlags::IN), PollFd::new(&keepers_end, PollFlags::RDHUP)];
+    let mut ends = [PollFd::new(channel, PollFlags::IN), PollFd::new(&monitors_end, PollFlags::RDHUP)];
     let watched = retry_on_intr(|| poll(&mut ends, None));
     kill_process(init, Signal::KILL).cannot("end", "the sandbox")?;
     retry_on_intr(|| waitpid(Some(init), WaitOptions::empty()))

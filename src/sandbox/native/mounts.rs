@@ -26,7 +26,7 @@ pub fn bind(host: &Path, at: &Path) -> Result<()> {
 
 pub fn bind_read_only(host: &Path, at: &Path) -> Result<()> {
     bind(host, at)?;
-    seal(at)
+    make_read_only(at)
 }
 
 /// Makes, in a tmpfs, the file or folder that `host` can be mounted on.
@@ -48,7 +48,7 @@ pub fn make_folder(path: &Path, mode: u32) -> Result<()> {
 }
 
 /// Makes the mount at `at` read-only, and from Linux 5.12 those below it too.
-pub fn seal(at: &Path) -> Result<()> {
+pub fn make_read_only(at: &Path) -> Result<()> {
     let path = CString::new(at.as_os_str().as_bytes()).cannot("protect", at)?;
     let change =
         libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
@@ -57,11 +57,11 @@ pub fn seal(at: &Path) -> Result<()> {
         let (folder, flags) = (libc::AT_FDCWD, libc::AT_RECURSIVE);
         libc::syscall(libc::SYS_mount_setattr, folder, path.as_ptr(), flags, &change, size_of_val(&change))
     };
-    if result == 0 { Ok(()) } else { seal_alone(at) }
+    if result == 0 { Ok(()) } else { make_top_read_only(at) }
 }
 
 /// Makes the mount at `at` read-only, and leaves those below it as they are.
-pub fn seal_alone(at: &Path) -> Result<()> {
+pub fn make_top_read_only(at: &Path) -> Result<()> {
     // A user namespace may not clear a flag that the host set, so each is given again.
     let held = statvfs(at).cannot("protect", at)?.f_flag;
     let kept = [
@@ -76,7 +76,7 @@ pub fn seal_alone(at: &Path) -> Result<()> {
 
 /// `lower` comes topmost first; `writable` is the upper and the work folder.
 pub fn overlay(lower: [&Path; 2], writable: Option<[&Path; 2]>, at: &Path) -> io::Result<()> {
-    // The options have no sound quoting for commas and colons, so folders are named by descriptor.
+    // The options have no reliable quoting for commas and colons, so folders are named by descriptor.
     let folders =
         lower.iter().chain(writable.iter().flatten()).map(File::open).collect::<io::Result<Vec<_>>>()?;
     let names: Vec<_> =
@@ -102,10 +102,8 @@ pub fn resolve(root: &Path, path: impl AsRef<Path>) -> Result<PathBuf> {
             Component::ParentDir => drop(done.pop()),
             Component::Normal(name) => match fs::read_link(root.join(&done).join(name)) {
                 Ok(_) if links == MAX_LINKS => {
-                    return Err(Error::input(format!(
-                        "{} is a loop of links in the toolchain",
-                        path.as_ref().display()
-                    )));
+                    let path = path.as_ref().display();
+                    return Err(Error::input(format!("{path} is a loop of links in the toolchain")));
                 }
                 Ok(target) => (after, links) = (target.join(after), links + 1),
                 Err(_) => done.push(name),

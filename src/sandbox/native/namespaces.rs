@@ -9,7 +9,8 @@ use rustix::net::{AddressFamily, SocketType, socket};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{UnshareFlags, set_thread_groups, unshare_unsafe};
 
-use super::plan::{Failure, OrDenied, Plan};
+use super::failure::{Failure, OrDenied};
+use super::plan::Plan;
 use crate::model::contract::{GID, HOST_NAME, UID};
 
 /// The PID namespace is the children's: the next one forked is its init.

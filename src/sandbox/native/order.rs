@@ -1,7 +1,8 @@
 //! Making folders list in sorted order, whatever file system holds them.
 //!
 //! An overlay lists the names of its lowest layer first and in that layer's order, and a tmpfs lists
-//! in order of creation, or its reverse. So a tmpfs of bare names, put under the real files, sorts them.
+//! in order of creation, or its reverse. So a "skeleton", a tmpfs of empty files with the same names,
+//! put under the real files, sorts them.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -18,12 +19,12 @@ pub struct Sorter {
     /// Whether entries made in the order that `arrange` gives list as wanted.
     pub works: bool,
     descending: bool,
-    reverse: bool,
     skeletons: usize,
 }
 
 impl Sorter {
-    /// Finds out how the file system of `dir` lists what is made in it.
+    /// Finds out how the file system of `dir` lists what is made in it. With `reverse`, folders are to list
+    /// in descending order.
     pub fn new(dir: &Path, reverse: bool) -> Result<Self> {
         // Enough names that an order by hash does not pass for either, and in no order by name.
         let made = ["k", "c", "x", "a", "q", "f", "z", "m", "b", "t", "h", "p"];
@@ -37,12 +38,7 @@ impl Sorter {
         let listed = list().cannot("write in", dir)?;
         let newest_first = listed.iter().rev().eq(made);
         let works = newest_first || listed == made;
-        Ok(Self { dir: dir.to_owned(), works, descending: newest_first != reverse, reverse, skeletons: 0 })
-    }
-
-    /// The same wish, for another file system.
-    pub fn on(&self, dir: &Path) -> Result<Self> {
-        Self::new(dir, self.reverse)
+        Ok(Self { dir: dir.to_owned(), works, descending: newest_first != reverse, skeletons: 0 })
     }
 
     /// Puts `sorted` in the order in which to create them.
@@ -70,14 +66,14 @@ impl Sorter {
         self.skeletons += 1;
         let skeleton = self.dir.join(format!("names-{}", self.skeletons));
         fs::create_dir(&skeleton).cannot("create", &skeleton)?;
-        self.mirror(tree, &skeleton)?;
+        self.copy_names(tree, &skeleton)?;
         Ok(skeleton)
     }
 
-    fn mirror(&self, folder: &Path, mirror: &Path) -> Result<()> {
+    fn copy_names(&self, folder: &Path, skeleton: &Path) -> Result<()> {
         let entries = self.entries(folder)?;
         let fill = || -> io::Result<()> {
-            let held = File::open(mirror)?;
+            let held = File::open(skeleton)?;
             let mut first_file = None;
             for (name, kind) in &entries {
                 match first_file {
@@ -94,6 +90,6 @@ impl Sorter {
         };
         fill().cannot("sort", folder)?;
         let inner: Vec<_> = entries.into_iter().filter(|(_, kind)| kind.is_dir()).collect();
-        inner.par_iter().try_for_each(|(name, _)| self.mirror(&folder.join(name), &mirror.join(name)))
+        inner.par_iter().try_for_each(|(name, _)| self.copy_names(&folder.join(name), &skeleton.join(name)))
     }
 }

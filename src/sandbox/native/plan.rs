@@ -1,15 +1,15 @@
 //! What hermetic asks of the sandbox, and what it hears back.
 
 use std::ffi::OsString;
-use std::fmt::Display;
-use std::io;
 use std::path::{self, Path};
 
 use serde::{Deserialize, Serialize};
 
+use super::failure::Failure;
 use crate::base::{Error, IoContext, Result};
 use crate::model::Env;
-use crate::sandbox::{Mount, Process, Root, Variation, View};
+use crate::sandbox::terminal::Streams;
+use crate::sandbox::{Mount, Process, Variation};
 
 /// Host paths are absolute, and `OsString` because they need not be UTF-8.
 #[derive(Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub struct Plan {
     pub devices: Vec<Bind>,
     pub network: bool,
     pub variation: Variation,
+    /// Decides which descriptors come with the plan: the log's pipe; the caller's three streams; or
+    /// the caller's terminal and stderr.
     pub streams: Streams,
 }
 
@@ -44,20 +46,34 @@ pub enum SourceMode {
     Copy,
 }
 
-/// Which descriptors come with the plan.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Streams {
-    /// One pipe, for both outputs.
-    Log,
-    /// The step's three streams.
-    Given,
-    /// The terminal whose settings a new one takes, and the caller's stderr.
-    Terminal,
+/// What `/src` is in the native sandbox, and whether its folders list in a set order.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum View {
+    Overlay {
+        sorted: bool,
+    },
+    /// `forced_by` says why an overlay was wanted and could not be had.
+    Copy {
+        sorted: bool,
+        forced_by: Option<String>,
+    },
+}
+
+impl View {
+    pub fn sorted(&self) -> bool {
+        let (Self::Overlay { sorted } | Self::Copy { sorted, .. }) = self;
+        *sorted
+    }
+
+    /// An overlay that cannot be sorted counts as a copy, since its order is as unreliable.
+    pub fn is_copy(&self) -> bool {
+        !matches!(self, Self::Overlay { sorted: true })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// It comes with `/src`, and with the master side of the terminal if there is one.
+    /// It comes with descriptors for `/src`, and for the master side of the terminal if there is one.
     Ready(View),
     Denied(String),
     Failed {
@@ -67,33 +83,21 @@ pub enum Report {
     Exited(i32),
 }
 
-#[derive(Clone)]
-pub enum Failure {
-    /// This machine does not let this user make a sandbox.
-    Denied(String),
-    Other(Error),
-}
-
 impl Plan {
     pub fn new(process: &Process, streams: Streams) -> Result<Self> {
-        let (Root::Fixed { dir: root, .. } | Root::Draft { dir: root }) = &process.root;
         let gpus = process.gpus.as_ref();
-        let mut env = process.env.clone();
-        if let Some(gpus) = gpus {
-            gpus.extend_env(&mut env);
-        }
         let mut mounts = binds(process.mounts.iter().chain(gpus.into_iter().flat_map(|gpus| &gpus.mounts)))?;
         for cache in &process.caches {
             mounts.push(Bind { host: absolute(&cache.host)?, at: cache.at.clone(), writable: true });
         }
         Ok(Self {
-            root: absolute(root)?,
+            root: absolute(process.root.dir())?,
             source: process.source.as_deref().map(absolute).transpose()?,
             outdated: process.outdated.iter().map(OsString::from).collect(),
             scratch: absolute(&process.scratch.join("native"))?,
-            draft: matches!(process.root, Root::Draft { .. }),
+            draft: process.root.is_draft(),
             argv: process.argv.clone(),
-            env,
+            env: process.full_env(),
             source_mode: source_mode()?,
             mounts,
             devices: binds(gpus.into_iter().flat_map(|gpus| &gpus.devices))?,
@@ -122,38 +126,12 @@ impl Bind {
     }
 }
 
-impl Failure {
-    pub fn into_error(self) -> Error {
-        match self {
-            Self::Denied(reason) => super::failure::denial(&reason),
-            Self::Other(error) => error,
-        }
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Other(error)
-    }
-}
-
 impl From<Failure> for Report {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Denied(reason) => Self::Denied(reason),
             Failure::Other(Error { message, hints, .. }) => Self::Failed { message, hints },
         }
-    }
-}
-
-/// For the calls that depend on nothing but the machine's policy.
-pub trait OrDenied<T> {
-    fn or_denied(self, action: impl Display) -> Result<T, Failure>;
-}
-
-impl<T, E: Into<io::Error>> OrDenied<T> for Result<T, E> {
-    fn or_denied(self, action: impl Display) -> Result<T, Failure> {
-        self.map_err(|cause| Failure::Denied(format!("cannot {action}: {}", cause.into())))
     }
 }
 

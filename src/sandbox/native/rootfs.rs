@@ -8,19 +8,14 @@ use rustix::fs::removexattr;
 use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::pivot_root;
 
+use super::failure::{Failure, OrDenied};
 use super::mounts::{self, resolve};
 use super::order::Sorter;
-use super::plan::{Bind, Failure, OrDenied, Plan};
+use super::plan::{Bind, Plan, View};
 use super::{devices, extra_mounts, kernel_files, source};
 use crate::base::{IoContext, Result, remove_tree};
 use crate::model::contract::{HOME_DIR, NEEDS_DIR, SOURCE_DIR};
-use crate::sandbox::View;
-
-const OWN_DIR: &str = "/.hermetic";
-
-/// The folders that a root must hold.
-pub const MOUNT_POINTS: [&str; 8] =
-    [SOURCE_DIR, NEEDS_DIR, OWN_DIR, HOME_DIR, "/tmp", "/proc", "/dev", "/sys"];
+use crate::sandbox::process::OWN_DIR;
 
 pub fn enter(plan: &Plan) -> Result<View, Failure> {
     // Other users must not reach the step's /tmp, nor a set-uid file that it makes. And a shared
@@ -40,13 +35,13 @@ pub fn enter(plan: &Plan) -> Result<View, Failure> {
         .map(|folder| binds.extract_if(.., |bind| Path::new(&bind.at).starts_with(folder)).collect());
     extra_mounts::add(root, &binds)?;
     if !plan.draft {
-        mounts::seal(root)?;
+        mounts::make_read_only(root)?;
     }
 
     let mut sorter = Sorter::new(&stage, plan.variation.reverse_folders)?;
     let view = source::mount(plan, &mut sorter, &resolve(root, SOURCE_DIR)?)?;
-    fill(root, NEEDS_DIR, needs, Some(&mut sorter))?;
-    fill(root, OWN_DIR, own, None)?;
+    mount_folder_of(root, NEEDS_DIR, needs, Some(&mut sorter))?;
+    mount_folder_of(root, OWN_DIR, own, None)?;
     for (name, at, mode) in [("tmp", "/tmp", 0o1777), ("home", HOME_DIR, 0o755)] {
         let folder = plan.scratch().join(name);
         remove_tree(&folder).cannot("empty", &folder)?;
@@ -81,7 +76,12 @@ pub fn enter(plan: &Plan) -> Result<View, Failure> {
 }
 
 /// Makes `folder` a read-only tmpfs that holds `binds`.
-fn fill(root: &Path, folder: &str, mut binds: Vec<&Bind>, mut sorter: Option<&mut Sorter>) -> Result<()> {
+fn mount_folder_of(
+    root: &Path,
+    folder: &str,
+    mut binds: Vec<&Bind>,
+    mut sorter: Option<&mut Sorter>,
+) -> Result<()> {
     let top = resolve(root, folder)?;
     mounts::tmpfs(&top)?;
     binds.sort_by_key(|bind| Path::new(&bind.at));
@@ -104,5 +104,5 @@ fn fill(root: &Path, folder: &str, mut binds: Vec<&Bind>, mut sorter: Option<&mu
             mounts::bind_read_only(host, point)?;
         }
     }
-    mounts::seal_alone(&top)
+    mounts::make_top_read_only(&top)
 }

@@ -12,7 +12,7 @@ const ARCH: u32 = 0xc000_003e;
 const ARCH: u32 = 0xc000_00b7;
 const ARCH_I386: u32 = 0x4000_0003;
 
-/// Calls newer than `mseal` have not been weighed, and get ENOSYS as they would from an older kernel.
+/// Calls newer than `mseal` have not been reviewed, and get ENOSYS as they would from an older kernel.
 const LAST_KNOWN: u32 = 462;
 
 /// An "error" of zero is success with nothing done.
@@ -21,7 +21,7 @@ const PRETEND: i32 = 0;
 /// A call's numbers for this machine's programs and for i386 programs.
 type Call = (&'static [c_long], &'static [c_long]);
 
-/// The low half of an argument, under a mask, has a value.
+/// Holds if the low 32 bits of the argument, under `mask`, equal `value`.
 #[derive(Clone, Copy)]
 struct When {
     argument: u32,
@@ -29,6 +29,7 @@ struct When {
     value: u32,
 }
 
+/// A call, the condition on it if there is one, and the errno that it then gets.
 type Rule = (Call, Option<When>, i32);
 
 const fn masked(argument: u32, mask: u32, value: u32) -> Option<When> {
@@ -43,7 +44,7 @@ const ALWAYS: &[Rule] = &[
     ((&[libc::SYS_clone3], &[435]), None, libc::ENOSYS),
     ((&[libc::SYS_clone, libc::SYS_unshare], &[120, 310]), masked(0, NEW_USER, NEW_USER), libc::EPERM),
     ((&[libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl], &[286, 287, 288]), None, libc::ENOSYS),
-    // A ring performs calls that no filter sees.
+    // An io_uring performs calls that no filter sees.
     ((&[libc::SYS_io_uring_setup], &[425]), None, libc::ENOSYS),
     (
         (&[libc::SYS_bpf, libc::SYS_perf_event_open, libc::SYS_userfaultfd], &[357, 336, 374]),

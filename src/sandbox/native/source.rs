@@ -10,10 +10,9 @@ use rustix::process::{getgid, getuid};
 
 use super::mounts;
 use super::order::Sorter;
-use super::plan::{Plan, SourceMode};
+use super::plan::{Plan, SourceMode, View};
 use crate::base::{Error, IoContext, Result, remove_tree};
 use crate::model::contract::OUTDATED;
-use crate::sandbox::View;
 
 /// The folder in the scratch folder that is `/src` in copy mode.
 pub const COPY: &str = "src";
@@ -48,7 +47,7 @@ fn mount_view(plan: &Plan, sorter: &mut Sorter, at: &Path) -> Result<View> {
                     Err(reason) => forced_by = Some(reason),
                 }
             }
-            let sorter = sorter.on(plan.scratch())?;
+            let sorter = Sorter::new(plan.scratch(), plan.variation.reverse_folders)?;
             // Under another name until it is whole, so that no later process continues in half a copy.
             let partial = plan.scratch().join("partial");
             remove_tree(&partial).and_then(|()| fs::create_dir(&partial)).cannot("create", &partial)?;
@@ -61,7 +60,7 @@ fn mount_view(plan: &Plan, sorter: &mut Sorter, at: &Path) -> Result<View> {
     Ok(view)
 }
 
-/// The inner error says why this machine cannot give one.
+/// Mounts the overlay. The inner error says why this machine cannot have one.
 fn overlay(source: &Path, scratch: &Path, sorter: &mut Sorter, at: &Path) -> Result<Result<(), String>> {
     let (upper, work) = (scratch.join(UPPER), scratch.join("work"));
     // A volatile overlay marks its work folder so that it cannot be used again.
@@ -71,7 +70,7 @@ fn overlay(source: &Path, scratch: &Path, sorter: &mut Sorter, at: &Path) -> Res
         0x6969 => return Ok(Err("the cache folder is on NFS".into())),
         _ => {}
     }
-    // Without them an overlay mounts, and then fails to remake a folder that the step has deleted.
+    // Without extended attributes an overlay mounts, but cannot remake a folder that the step deleted.
     if setxattr(&work, "user.hermetic", b"", XattrFlags::empty()).is_err() {
         return Ok(Err("the cache folder's file system has no extended attributes".into()));
     }

@@ -1,7 +1,7 @@
-//! An interactive step's own terminal, and the relay between it and the caller's.
+//! Relaying a step's output, and giving an interactive step a terminal of its own.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
@@ -9,16 +9,11 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{read, retry_on_intr};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
+use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 use signal_hook::consts::SIGWINCH;
 use signal_hook::low_level::{pipe, unregister};
 
-use crate::base::{IoContext, Result};
-
-/// The caller's terminal. Dropping this restores its settings.
-pub struct Terminal {
-    saved: Termios,
-}
+use crate::sandbox::terminal::RawMode;
 
 /// In the sandbox: the master and slave sides of a new terminal with the settings and size of `model`.
 pub fn open_like(model: impl AsFd) -> io::Result<(OwnedFd, OwnedFd)> {
@@ -31,46 +26,35 @@ pub fn open_like(model: impl AsFd) -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((master, slave))
 }
 
-impl Terminal {
-    /// There is none if input or output is redirected: a terminal would echo and rewrite the data.
-    pub fn find() -> Option<Self> {
-        io::stdout().is_terminal().then(|| Some(Self { saved: tcgetattr(io::stdin()).ok()? })).flatten()
-    }
+/// Relays keys, output and the window's size while `wait` runs, which must end the sandbox.
+pub fn relay<T>(master: &File, wait: impl FnOnce() -> T) -> io::Result<T> {
+    let _raw = RawMode::enter()?;
+    let (resized, on_resize) = UnixStream::pair()?;
+    let handler = pipe::register(SIGWINCH, on_resize)?;
+    // Output that cannot be shown is still read, or the step would block.
+    let show = |bytes: &[u8]| drop(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()));
+    let outcome = std::thread::scope(|scope| {
+        scope.spawn(|| forward_input(master, &resized));
+        scope.spawn(|| forward_output(master, show));
+        wait()
+    });
+    unregister(handler);
+    Ok(outcome)
+}
 
-    /// Relays keys, output and the window's size while `wait` runs, which must end the sandbox.
-    pub fn relay<T>(self, master: &File, wait: impl FnOnce() -> T) -> Result<T> {
-        let relay = || -> io::Result<T> {
-            // Raw, so that Ctrl-C and Ctrl-Z travel as bytes and the step's terminal acts on them.
-            let mut raw = self.saved.clone();
-            raw.make_raw();
-            tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
-            let (resized, on_resize) = UnixStream::pair()?;
-            let handler = pipe::register(SIGWINCH, on_resize)?;
-            let outcome = std::thread::scope(|scope| {
-                scope.spawn(|| forward_input(master, &resized));
-                scope.spawn(|| {
-                    // Output that cannot be shown is still read, or the step would block.
-                    super::relay(master, |bytes| {
-                        drop(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()))
-                    });
-                });
-                wait()
-            });
-            unregister(handler);
-            Ok(outcome)
-        };
-        relay().cannot("set up", "the terminal")
+/// Hands `sink` all that `from` yields. A terminal reports its end as an error, so any error ends it.
+pub fn forward_output(mut from: impl Read, mut sink: impl FnMut(&[u8])) {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match from.read(&mut buffer) {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Ok(0) | Err(_) => return,
+            Ok(count) => sink(&buffer[..count]),
+        }
     }
 }
 
-impl Drop for Terminal {
-    fn drop(&mut self) {
-        // A terminal that has hung up has nothing to restore.
-        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.saved);
-    }
-}
-
-/// Ends when the step's side of the terminal closes, which init holds open to the last.
+/// Ends when the step's side of the terminal closes, which init holds open until it exits.
 fn forward_input(mut master: &File, resized: &UnixStream) -> io::Result<()> {
     let stdin = io::stdin();
     let mut buffer = [0; 4096];

@@ -17,7 +17,7 @@ pub fn apply(variation: &Variation) -> Result<()> {
         only.set(sched_getcpu());
         sched_setaffinity(None, &only).cannot("keep to", "one core")?;
     }
-    // Only kernels built for checkpoint and restore have the file. On others the ids are used up.
+    // Only kernels built for checkpoint and restore have the file. On others, threads use up the ids.
     if variation.shift_pids && fs::write("/proc/sys/kernel/ns_last_pid", SHIFTED_PID.to_string()).is_err() {
         (0..SHIFTED_PID).for_each(|_| thread::scope(|scope| drop(scope.spawn(|| {}))));
     }
