@@ -6,10 +6,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
 use crate::base::{Digest, Result};
-use crate::model::image_ref::{ImagePin, Reference};
-use crate::model::lock::{Content, Pin};
-use crate::model::project_lock::{Request, SourcePin};
-use crate::model::{JobId, LockId, TreeId};
+use crate::model::lock::Content;
+use crate::model::project_lock::Request;
+use crate::model::{ImagePin, JobId, LockId, Pin, Reference, SourcePin, TreeId};
 use crate::net::fetch::redacted;
 use crate::source::{Project, project};
 

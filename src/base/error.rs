@@ -12,7 +12,7 @@ use super::secret::mask;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The exit code that an error leads to. Only the command line may act on it; other callers match a `Cause`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub enum Fault {
     /// A step failed, timed out or left an output unmade.
     Step = 1,
@@ -57,7 +57,7 @@ pub struct Place {
 /// Logins and keys in its text are masked as it is made.
 #[derive(Clone, Debug)]
 pub struct Error {
-    pub fault: Fault,
+    fault: Fault,
     pub cause: Cause,
     /// One line in lower case with no full stop; further lines hold detail.
     pub message: String,

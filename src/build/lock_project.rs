@@ -4,10 +4,10 @@ use super::exec::{Local, Roots};
 use super::network;
 use super::scan::scan;
 use super::settings::{Reuse, Settings};
-use crate::base::{Cause, Result, parallel};
-use crate::model::JobId;
+use crate::base::{Cause, Error, Result, parallel};
 use crate::model::plan::Source;
-use crate::model::project_lock::{JobPin, ProjectLock};
+use crate::model::project_lock::JobPin;
+use crate::model::{JobId, ProjectLock};
 use crate::sandbox::RuntimeKind;
 use crate::source::Project;
 use crate::source::pinned::{self, PARALLEL_FETCHES};
@@ -27,7 +27,7 @@ pub fn pin(cx: &Context, project: &mut Project, runtime: Option<RuntimeKind>) ->
                 pinned::pin(cx, &project.root, source, commit, describe)?
             }
         };
-        Ok((source.name.clone(), pin))
+        Ok::<_, Error>((source.name.clone(), pin))
     };
     project.pins.source = parallel::map(&plan.sources, PARALLEL_FETCHES, pin_source)?.into_iter().collect();
     // A kept pin may be wrong. One that cannot be checked now is checked by the build that uses it.

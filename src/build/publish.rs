@@ -8,9 +8,8 @@ use super::output::{Folder, Observations, Observed, Origins};
 use super::run::Succeeded;
 use super::scan::Scanned;
 use crate::base::Result;
-use crate::model::receipt::ReceiptJob;
-use crate::model::{JobId, Receipt, TreeId};
-use crate::source::work_tree::WorkTree;
+use crate::model::{JobId, Receipt, ReceiptJob, TreeId};
+use crate::source::WorkTree;
 
 impl Succeeded<'_> {
     /// The receipt of the selected jobs alone.

@@ -2,7 +2,7 @@
 
 use super::job_result::Done;
 use super::settings::{Reuse, Settings};
-use super::shared_cache::{Slot, Transfer};
+use super::shared_cache::{EntryQuery, Transfer};
 use crate::base::Result;
 use crate::model::{Action, HostFacts, ResultKey, TreeId};
 use crate::sandbox::RuntimeChoice;
@@ -64,20 +64,20 @@ impl<'a> ResultCache<'a> {
         self.settings.remote || self.runtime.copies(self.cx)
     }
 
-    fn slot<'q>(&'q self, query: &Query<'q>, copied: bool) -> Slot<'q> {
-        Slot { job: query.job, key: query.key(copied), signers: self.settings.signers.as_ref() }
+    fn entry<'q>(&'q self, query: &Query<'q>, copied: bool) -> EntryQuery<'q> {
+        EntryQuery { job: query.job, key: query.key(copied), signers: self.settings.signers.as_ref() }
     }
 
     /// The result in the cache folder.
     pub fn local(&self, query: &Query<'_>) -> Option<Done> {
         let read = |copied| {
-            let slot = self.slot(query, copied);
+            let entry = self.entry(query, copied);
             let (record, outputs) =
-                self.serves(&query.action).then(|| results::read(&self.cx.store, slot.key))??;
+                self.serves(&query.action).then(|| results::read(&self.cx.store, entry.key))??;
             // A job that is about to be pinned must show what the network gives today.
             let is_pinned = !query.action.network || query.pinned == Some(record.outputs);
             let done = Done::from_record(record, query.action.clone(), outputs);
-            (is_pinned && slot.trusts(&done)).then(|| query.found(done, copied))
+            (is_pinned && entry.trusts(&done)).then(|| query.found(done, copied))
         };
         let usual = (!self.demands_copy()).then(|| read(false)).flatten();
         usual.or_else(|| read(true).filter(|_| self.may_copy()))
@@ -90,7 +90,7 @@ impl<'a> ResultCache<'a> {
             self.settings.shared_cache.as_ref().filter(|_| local.is_none() && self.serves(&query.action));
         let Some(shared) = shared else { return Ok(local) };
         let pull = |copied| {
-            Some((shared.pull(self.slot(query, copied), query.action.clone(), query.pinned)?, copied))
+            Some((shared.pull(self.entry(query, copied), query.action.clone(), query.pinned)?, copied))
         };
         let usual = (!self.demands_copy()).then(|| pull(false)).flatten();
         let Some((done, copied)) = usual.or_else(|| self.may_copy().then(|| pull(true))?) else {
@@ -119,7 +119,7 @@ impl<'a> ResultCache<'a> {
 
     pub fn push(&self, query: &Query<'_>, done: &Done) {
         if let Some(shared) = self.settings.shared_cache.as_ref().filter(|_| self.may_keep(done)) {
-            shared.push(self.slot(query, done.copied), done);
+            shared.push(self.entry(query, done.copied), done);
         }
     }
 

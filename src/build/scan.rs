@@ -12,7 +12,7 @@ use super::result_cache::{Query, ResultCache};
 use super::settings::Settings;
 use super::shared_cache::Transfer;
 use super::sources::Sources;
-use crate::base::{IoContext, Result, parallel};
+use crate::base::{Error, IoContext, Result, parallel};
 use crate::model::{Action, HostFacts, Job, JobId, Plan, ResultKey, TreeId};
 use crate::sandbox::gpu::{self, Gpus};
 use crate::source::Project;
@@ -86,7 +86,7 @@ impl<'a> Scanned<'a> {
                 {
                     self.end(id, JobResult::Done(done));
                 }
-                Ok(())
+                Ok::<_, Error>(())
             })?;
         }
         Ok(())

@@ -19,7 +19,7 @@ const PAYLOAD_TYPE: &str = "application/vnd.hermetic.result+json";
 
 /// Which results are written to the shared cache.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Push {
+pub enum PushMode {
     Nothing,
     Clean,
     /// Also those that rest on a step's `caches`.
@@ -28,7 +28,7 @@ pub enum Push {
 
 pub struct SharedResults {
     cache: SharedCache,
-    push: Push,
+    push: PushMode,
     /// An ssh-agent takes one request at a time.
     signer: Option<Mutex<Signer>>,
     events: Events,
@@ -61,14 +61,14 @@ pub struct Transfer {
 
 /// The entry that one job looks for or writes.
 #[derive(Clone, Copy)]
-pub struct Slot<'a> {
+pub struct EntryQuery<'a> {
     pub job: &'a str,
     pub key: ResultKey,
     /// If set, an entry counts only with the signature of one of these.
     pub signers: Option<&'a Signers>,
 }
 
-impl Slot<'_> {
+impl EntryQuery<'_> {
     /// Whether a result of the local cache may be used: one that was pulled must be signed by `signers` too.
     pub fn trusts(&self, done: &Done) -> bool {
         let Some((pulled, signers)) = done.pulled.as_ref().zip(self.signers) else { return true };
@@ -95,7 +95,7 @@ impl Slot<'_> {
 }
 
 impl SharedResults {
-    pub fn new(cache: SharedCache, push: Push, signer: Option<Signer>, events: Events) -> Self {
+    pub fn new(cache: SharedCache, push: PushMode, signer: Option<Signer>, events: Events) -> Self {
         Self { cache, push, signer: signer.map(Mutex::new), events, state: Mutex::default() }
     }
 
@@ -104,7 +104,7 @@ impl SharedResults {
     }
 
     pub fn pushes(&self) -> bool {
-        self.push != Push::Nothing
+        self.push != PushMode::Nothing
     }
 
     /// Whether this run pulled or pushed the entry under `key`.
@@ -117,7 +117,7 @@ impl SharedResults {
     }
 
     /// The result, with its blobs in the store. `pinned` is the only tree that the job may have made.
-    pub(super) fn pull(&self, slot: Slot<'_>, action: Action, pinned: Option<TreeId>) -> Option<Done> {
+    pub(super) fn pull(&self, slot: EntryQuery<'_>, action: Action, pinned: Option<TreeId>) -> Option<Done> {
         if self.has_met(Problem::Down) || self.state.lock().rejected.contains(&slot.key) {
             return None;
         }
@@ -150,11 +150,11 @@ impl SharedResults {
     }
 
     /// What was pulled is never pushed: this machine cannot vouch for it, and it may have been evicted since.
-    pub(super) fn push(&self, slot: Slot<'_>, done: &Done) {
+    pub(super) fn push(&self, slot: EntryQuery<'_>, done: &Done) {
         if done.pulled.is_some() || self.has_met(Problem::Down) || self.has_met(Problem::Unwritable) {
             return;
         }
-        if done.incremental && self.push != Push::Incremental {
+        if done.incremental && self.push != PushMode::Incremental {
             if self.state.lock().problems.insert(Problem::IncrementalNotPushed) {
                 self.events.notice(format!(
                     "not pushing `{}` or any other result that rests on a step's `caches`; \
@@ -178,7 +178,7 @@ impl SharedResults {
 
     /// Pushes `done`, unless it is from an earlier run and the cache's entry is as good.
     /// `found` is `None` for an entry that cannot be read.
-    fn replace(&self, slot: Slot<'_>, done: &Done, found: Option<Lookup>) -> Result<(), CacheError> {
+    fn replace(&self, slot: EntryQuery<'_>, done: &Done, found: Option<Lookup>) -> Result<(), CacheError> {
         let (started, ours) = (Instant::now(), done.record(slot.key));
         let is_rejected = self.state.lock().rejected.contains(&slot.key);
         let replaces = match &found {

@@ -82,7 +82,7 @@ impl<'a> Sources<'a> {
     }
 
     /// The checkout's files that were left out because `Settings::listed` does not have them.
-    pub fn beyond(&self) -> &[RelPath] {
+    pub fn unlisted(&self) -> &[RelPath] {
         &self.unlisted
     }
 

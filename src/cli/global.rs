@@ -7,7 +7,7 @@ use std::time::Duration;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::render::{progress, streams};
-use crate::base::{Cancel, Error, IoContext, Result};
+use crate::base::{Cancel, Error, IoContext, Result, env};
 use crate::store::{Config, Context, Store, gc};
 
 #[derive(clap::Args)]
@@ -50,7 +50,7 @@ pub fn trim(cx: &Context) {
 impl Global {
     pub fn enter(&mut self) -> Result<()> {
         // Left to itself, `console` would let CLICOLOR_FORCE overrule this, which clap does not.
-        if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+        if env::get("NO_COLOR").is_some() {
             console::set_colors_enabled(false);
             console::set_colors_enabled_stderr(false);
         }
@@ -78,10 +78,7 @@ impl Global {
 
     /// Opens the cache, and shows events on stderr.
     pub fn context(&self, offline: bool) -> Result<Context> {
-        let default = || {
-            let xdg = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-            Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("hermetic"))
-        };
+        let default = || Some(env::xdg_folder("XDG_CACHE_HOME", ".cache")?.join("hermetic"));
         let dir = self.cache_dir.clone().or_else(default).ok_or_else(|| {
             Error::machine("there is no home folder to keep the cache in")
                 .hint("set HERMETIC_CACHE or pass --cache-dir")

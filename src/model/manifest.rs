@@ -4,7 +4,6 @@
 //! schemars knows neither `Spanned` nor `Digest`: `with` gives it a field's type without them.
 
 use std::fmt;
-use std::path::Path;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -177,8 +176,9 @@ fn yes() -> bool {
 }
 
 impl Manifest {
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(Document::read(path)?)
+    /// Bad input at `span`.
+    pub fn error(&self, span: std::ops::Range<usize>, message: impl Into<String>) -> crate::base::Error {
+        self.document.error(span, message)
     }
 
     pub fn parse(document: Document) -> Result<Self> {

@@ -17,11 +17,13 @@ pub mod shipped_locks;
 pub mod tree;
 
 pub use action::{Action, HostFacts};
-pub use contract::Env;
+pub use contract::{Env, Versions};
 pub use definition::Definition;
 pub use ids::{ActionId, LockId, ResultKey, TreeId};
-pub use lock::Lock;
-pub use manifest::Manifest;
-pub use plan::{Job, JobId, Plan};
+pub use image_ref::{ImagePin, Reference};
+pub use lock::{AptPin, CondaPin, Lock, Pin, WheelPin};
+pub use manifest::{GitInfo, Manifest};
+pub use plan::{Job, JobId, Plan, Selection};
+pub use project_lock::{ProjectLock, SourcePin};
 pub use receipt::{Artifact, Receipt, ReceiptJob};
 pub use tree::{Leaf, Listing, Node, Tree};

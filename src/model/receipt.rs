@@ -1,7 +1,6 @@
 //! The record of a build: these inputs gave these artifacts.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -79,11 +78,6 @@ impl Receipt {
     pub fn new(options: BTreeMap<String, String>, mut jobs: Vec<ReceiptJob>) -> Self {
         jobs.sort_by(|a, b| a.name.cmp(&b.name));
         Self { format: FORMAT.to_owned(), version: VERSION, options, jobs }
-    }
-
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&crate::base::document::read_at_most(path, MAX_BYTES)?)
-            .map_err(|error| error.within(path.display()))
     }
 
     /// Refuses a receipt that contradicts itself.

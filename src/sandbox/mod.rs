@@ -5,7 +5,6 @@ mod choice;
 pub mod clock;
 mod docker;
 pub mod gpu;
-mod limits;
 mod native;
 pub mod nvcc;
 mod process;
@@ -14,8 +13,8 @@ pub mod writers;
 
 pub use choice::{RuntimeChoice, RuntimeKind, reenter, try_native};
 pub use docker::Engine;
-pub use limits::Limits;
 pub use native::{View, source_mode};
+pub use process::Limits;
 pub use process::{
     CA_BUNDLE, Cache, Console, Exit, Finished, Mount, Process, Root, Runtime, Variation, Wanted, Workspace,
 };

@@ -4,12 +4,10 @@ use std::path::{Path, PathBuf};
 
 use toml::Spanned;
 
-use crate::base::path::{from_here, relative};
-use crate::base::{Digest, Document, Error, Result};
-use crate::model::Lock;
-use crate::model::definition::Definition;
-use crate::model::image_ref::Reference;
+use crate::base::path::relative;
+use crate::base::{Digest, Document, Error, Result, from_here};
 use crate::model::lock::Origin;
+use crate::model::{Definition, Lock, Reference};
 
 /// A definition file, with the hash of its definition as this lock would hold it.
 struct File {

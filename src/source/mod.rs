@@ -10,3 +10,5 @@ pub mod stamps;
 pub mod work_tree;
 
 pub use project::Project;
+pub use snapshot::TreeCopy;
+pub use work_tree::WorkTree;

@@ -7,11 +7,10 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::work_tree::{Lookup, WorkTree};
-use crate::base::{Digest, Document, Error, IoContext, Pattern, Patterns, RelPath, Result, secret};
-use crate::model::manifest::{self, GitInfo};
+use crate::base::{Digest, Document, Error, IoContext, Pattern, Patterns, RelPath, Result, entries, secret};
 use crate::model::plan::Source;
-use crate::model::project_lock::{self, ProjectLock, Request};
-use crate::model::{Action, Env, JobId, Lock, Manifest, Plan, TreeId};
+use crate::model::project_lock::{self, Request};
+use crate::model::{Action, Env, GitInfo, JobId, Lock, Manifest, Plan, ProjectLock, TreeId, manifest};
 
 const LOCKS_FOLDER: &str = "lockfiles";
 const GIT_VARIABLES: [&str; 2] = ["GIT_COMMIT", "GIT_DESCRIBE"];
@@ -55,7 +54,7 @@ pub fn find_root() -> Result<PathBuf> {
 }
 
 pub fn read_manifest(root: &Path) -> Result<Manifest> {
-    Manifest::read(&root.join(manifest::FILE))
+    Manifest::parse(Document::read(&root.join(manifest::FILE))?)
 }
 
 pub fn read_lock(path: &Path) -> Result<Lock> {
@@ -77,9 +76,7 @@ pub fn chosen_lock(root: &Path, name: &str) -> Result<Lock> {
 /// Every `*.lock` beside the manifest or in a folder where a lock's name is looked up.
 pub fn locks_at_hand(root: &Path) -> Vec<PathBuf> {
     let folders = std::iter::once(root.to_owned()).chain(lock_folders(root));
-    let files = folders
-        .flat_map(|folder| std::fs::read_dir(folder).into_iter().flatten().flatten())
-        .map(|entry| entry.path());
+    let files = folders.flat_map(|folder| entries(&folder));
     files.filter(|path| path.extension().is_some_and(|extension| extension == "lock")).collect()
 }
 

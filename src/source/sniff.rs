@@ -7,8 +7,6 @@ use std::os::unix::fs::FileExt;
 use base64::Engine;
 use memchr::memmem;
 
-pub use self::FileKind as Nature;
-
 /// How much of a file's start is looked at.
 const START: usize = 1024;
 

@@ -279,7 +279,7 @@ impl WorkTree {
             ["true", "yes", "on", "1"].iter().any(|on| value.eq_ignore_ascii_case(on.as_bytes()))
         };
         let default = || {
-            let xdg = std::env::var_os("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
+            let xdg = crate::base::env::path("XDG_CONFIG_HOME");
             Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("git/ignore"))
         };
         let global =

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use url::Url;
 
-use crate::base::{Document, Result};
+use crate::base::{Document, Result, env};
 use crate::model::image_ref::{Name, is_host};
 
 /// Names the key that signs what is pushed to a shared cache.
@@ -101,11 +101,8 @@ impl Config {
     /// Reads `$HERMETIC_CONFIG`, or else `hermetic/config.toml` in the user's configuration folder.
     /// Only that second file may be absent.
     pub fn load() -> Result<Self> {
-        let default = || {
-            let xdg = variable("XDG_CONFIG_HOME").filter(|dir| dir.is_absolute());
-            Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("hermetic/config.toml"))
-        };
-        let (path, document) = match variable("HERMETIC_CONFIG") {
+        let default = || Some(env::xdg_folder("XDG_CONFIG_HOME", ".config")?.join("hermetic/config.toml"));
+        let (path, document) = match env::path("HERMETIC_CONFIG") {
             Some(path) => {
                 let document = Document::read(&path).map_err(|error| {
                     error.within("HERMETIC_CONFIG").hint("name a file that exists, or unset it; a relative path starts at the folder that -C names")
@@ -131,11 +128,11 @@ impl Config {
     /// This file, and the files of keys and logins that hermetic or its git may use. They are never source.
     /// The paths hold no symlink.
     pub fn private_files(&self) -> Vec<PathBuf> {
-        let signing = self.remote_cache.sign_with.clone().into_iter().chain(variable(KEY_VARIABLE));
+        let signing = self.remote_cache.sign_with.clone().into_iter().chain(env::path(KEY_VARIABLE));
         let clients = self.executor.values().filter_map(|executor| Some(executor.identity()?.1));
         let named =
-            ["NETRC", "REGISTRY_AUTH_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"].into_iter().filter_map(variable);
-        let docker = variable("DOCKER_CONFIG").map(|folder| folder.join("config.json"));
+            ["NETRC", "REGISTRY_AUTH_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"].into_iter().filter_map(env::path);
+        let docker = env::path("DOCKER_CONFIG").map(|folder| folder.join("config.json"));
         let in_home = std::env::home_dir().into_iter().flat_map(|home| {
             [".netrc", ".git-credentials", ".docker/config.json"].map(|name| home.join(name))
         });
@@ -201,10 +198,6 @@ impl Executor {
 /// The file that holds the private half of the OpenSSH key `key`.
 pub fn private_half(key: PathBuf) -> PathBuf {
     if key.extension().is_some_and(|extension| extension == "pub") { key.with_extension("") } else { key }
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
 /// What follows `prefix` in `text`, if that is nothing or starts with a slash.

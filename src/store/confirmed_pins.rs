@@ -12,8 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Store;
 use super::cache::Area;
 use crate::base::{Digest, Result, json};
-use crate::model::TreeId;
-use crate::model::project_lock::SourcePin;
+use crate::model::{SourcePin, TreeId};
 
 const VERSION: u32 = 1;
 

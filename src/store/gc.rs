@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::context::Context;
 use super::results::Record;
 use super::{Area, Category, Store, Time, is_digest};
-use crate::base::folders::{Closed, entries};
-use crate::base::{IoContext, Result, json, remove_tree};
+use crate::base::folders::Closed;
+use crate::base::{IoContext, Result, entries, json, remove_tree};
 use crate::model::Node;
 
 /// How many items are judged each time that the gate is closed.

@@ -10,7 +10,6 @@ pub mod results;
 mod tests;
 pub mod verify;
 
-pub use crate::base::folders::walk_sorted;
 pub use cache::*;
 pub use config::Config;
 pub use context::Context;

@@ -10,8 +10,7 @@ use serde::Serialize;
 use super::cache::Area;
 use super::context::Context;
 use super::results::Record;
-use crate::base::folders::entries;
-use crate::base::{Blob, Digest, IoContext, Result, remove_tree};
+use crate::base::{Blob, Digest, IoContext, Result, entries, remove_tree};
 
 #[derive(Serialize)]
 pub struct Verified {

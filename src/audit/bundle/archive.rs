@@ -225,11 +225,7 @@ mod tests {
         assert_eq!(members(sealed_body(&file).unwrap()).unwrap(), listing);
         for (at, byte) in bytes.iter().enumerate() {
             file.write_all_at(&[byte ^ 1], at as u64).and_then(|()| file.rewind()).unwrap();
-            assert_eq!(
-                sealed_body(&file).err().map(|error| error.fault),
-                Some(crate::base::Fault::Mismatch),
-                "{at}"
-            );
+            assert_eq!(sealed_body(&file).err().map(|error| error.exit_code()), Some(3), "{at}");
             file.write_all_at(&[*byte], at as u64).unwrap();
         }
     }

@@ -14,7 +14,7 @@ use crate::audit::verify::{Checkout, Release};
 use crate::base::{Blob, IoContext, RelPath, Result, json};
 use crate::model::{Leaf, Listing, Lock, Node, Tree, manifest, output_names, project_lock};
 use crate::source::project;
-use crate::source::snapshot::{Origin, mirror};
+use crate::source::snapshot::{Origin, materialize};
 use crate::store::{Context, Scratch, Store};
 use crate::toolchain::assemble;
 
@@ -54,7 +54,7 @@ impl Bundle {
         let tree = Tree::from_listing(&members).map_err(malformed)?;
         for name in [SOURCE, LOCKS, OUT] {
             let files = tree.folder(name).cloned().unwrap_or_else(Tree::empty);
-            mirror(Origin::Store(&store), &scratch.path().join(name), None, &files)?;
+            materialize(Origin::Store(&store), &scratch.path().join(name), None, &files)?;
         }
         let pins = project::read_pins(&scratch.path().join(SOURCE))?;
         let pinned = tree.folder(PINNED).map_or(&[][..], |pinned| pinned.entries());

@@ -9,12 +9,10 @@ use super::archive::{MAX_MEMBERS, Writer};
 use super::{BLOBS, FORMAT, INDEX, Index, LOCKS, OUT, PINNED, SOURCE, VERSION};
 use crate::audit::verify::{Inputs, Release};
 use crate::base::{Blob, Document, Error, IoContext, RelPath, Result, json, printable};
-use crate::model::image_ref::Reference;
-use crate::model::{Leaf, Listing, Lock, explain, manifest, output_names, project_lock};
+use crate::model::{Leaf, Listing, Lock, Reference, explain, manifest, output_names, project_lock};
 use crate::sandbox::RuntimeChoice;
-use crate::source::work_tree::WorkTree;
-use crate::source::sniff::Nature;
-use crate::source::{Project, pinned};
+use crate::source::sniff::FileKind;
+use crate::source::{Project, WorkTree, pinned};
 use crate::store::Context;
 use crate::toolchain::{assemble, image};
 
@@ -216,9 +214,9 @@ fn unnamed_keys(project: &Project, files: &Listing) -> Result<Vec<String>> {
     let (inputs, mut keys) = (project.inputs()?, Vec::new());
     for (path, blob) in files.iter().filter_map(|(path, leaf)| Some((path, leaf.blob()?))) {
         let file = project.root.join(path);
-        let (nature, _) =
-            File::open(&file).and_then(|open| Nature::of(&open, blob.size)).cannot_input("read", &file)?;
-        if nature == Nature::PrivateKey && !inputs.values().any(|patterns| patterns.spells_out(path.as_str()))
+        let (kind, _) =
+            File::open(&file).and_then(|open| FileKind::of(&open, blob.size)).cannot_input("read", &file)?;
+        if kind == FileKind::PrivateKey && !inputs.values().any(|patterns| patterns.spells_out(path.as_str()))
         {
             keys.push(path.to_string());
         }

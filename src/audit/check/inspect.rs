@@ -52,7 +52,7 @@ pub fn inspect(
                 diff::walk(store, &store.blob_path(digest), name.as_str(), &mut |at, part| {
                     match part {
                         Part::LibraryPaths(folders) => hazards.read_library_paths(at, folders, &root),
-                        Part::Closed(reason) => hazards.not_searched(at, reason),
+                        Part::Unreadable(reason) => hazards.not_searched(at, reason),
                         _ => {}
                     }
                     search.read_output(at, &part)

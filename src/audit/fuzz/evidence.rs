@@ -9,9 +9,9 @@ use crate::audit::statement::{Claims, NAMESPACE};
 use crate::audit::verify::{Attestations, Inputs, check_files};
 use crate::base::Digest;
 use crate::base::capped::capped;
+use crate::build::output::read_receipt;
 use crate::formats::mutate::{Dice, damaged};
 use crate::formats::signing::Signers;
-use crate::model::Receipt;
 use crate::store::{Context, Store};
 
 const CASES: usize = 300;
@@ -21,7 +21,7 @@ fn sample(name: &str) -> PathBuf {
 }
 
 fn claims() -> Claims {
-    Claims::of(&Receipt::read(&sample("release/receipt.json")).unwrap()).unwrap()
+    Claims::of(&read_receipt(&sample("release/receipt.json")).unwrap()).unwrap()
 }
 
 /// Counts the damaged copies of `whole` that `accepts`.

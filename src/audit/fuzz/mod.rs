@@ -14,7 +14,8 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::base::{Blob, Result};
-use crate::model::image_ref::{ImagePin, this_platform};
+use crate::model::ImagePin;
+use crate::model::image_ref::this_platform;
 use crate::store::{Context, Store};
 
 /// The cap on each test's memory.

@@ -12,12 +12,8 @@ use serde::Serialize;
 use super::Release;
 use crate::base::{Error, Result, printable};
 use crate::build::output::Observations;
-use crate::model::contract::Versions;
-use crate::model::manifest::GitInfo;
-use crate::model::receipt::ReceiptJob;
-use crate::model::{Action, JobId, Lock, project_lock};
-use crate::source::work_tree::WorkTree;
-use crate::source::{Project, project};
+use crate::model::{Action, GitInfo, JobId, Lock, ReceiptJob, Versions, project_lock};
+use crate::source::{Project, WorkTree, project};
 
 /// Where the source is.
 pub struct Checkout {

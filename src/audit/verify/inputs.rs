@@ -14,8 +14,7 @@ use crate::build;
 use crate::build::output::{Origins, SourceList};
 use crate::build::{Reuse, Scanned, Settings};
 use crate::model::explain::{self, Side};
-use crate::model::plan::Selection;
-use crate::model::{Action, HostFacts, JobId, Listing};
+use crate::model::{Action, HostFacts, JobId, Listing, Selection};
 use crate::source::Project;
 use crate::store::Context;
 
@@ -107,7 +106,7 @@ fn scan<T>(
     let settings = Settings { out: Some(out.to_owned()), listed, ..Settings::new(Reuse::Nothing, None) };
     // With no job selected, none asks this machine for a GPU.
     let build = build::scan(cx, project, &[], &settings)?;
-    Ok((look(&build)?, build.sources.beyond().to_vec()))
+    Ok((look(&build)?, build.sources.unlisted().to_vec()))
 }
 
 fn listing(build: &Scanned<'_>, jobs: &[JobId]) -> Result<SourceList> {

@@ -55,7 +55,7 @@ impl Attestations {
     /// A file that is no envelope is an error. Any other flaw only keeps that attestation from counting.
     pub fn read(files: &[PathBuf], signers: &Signers) -> Result<Self> {
         let read = |file: &PathBuf| {
-            let envelope = Envelope::parse(&crate::base::document::read_at_most(file, MAX_BYTES)?);
+            let envelope = Envelope::parse(&crate::base::read_at_most(file, MAX_BYTES)?);
             let opened = envelope.map_err(|error| error.within(file.display()))?.open(PAYLOAD_TYPE, signers);
             let signed = opened.and_then(|opened| {
                 Ok(Signed { statement: Statement::parse(&opened.payload)?, signers: opened.signers })

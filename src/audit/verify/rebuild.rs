@@ -8,8 +8,7 @@ use crate::build;
 use crate::build::exec::{Local, Roots};
 use crate::build::{Done, Reuse, Scanned, Settings};
 use crate::formats::diff;
-use crate::model::receipt::ReceiptJob;
-use crate::model::{JobId, Receipt, tree};
+use crate::model::{JobId, Receipt, ReceiptJob, tree};
 use crate::source::pinned;
 use crate::store::{Area, Context, Store, create_parent};
 

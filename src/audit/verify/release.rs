@@ -7,10 +7,9 @@ use rayon::prelude::*;
 
 use super::{Kind, Problem, contrast};
 use crate::base::{Blob, Error, IoContext, RelPath, Result};
-use crate::build::output::{FolderContents, Observations};
+use crate::build::output::{FolderContents, Observations, read_receipt};
 use crate::model::output_names::{CHECKSUMS, OWN_FILES};
-use crate::model::receipt::ReceiptJob;
-use crate::model::{Artifact, Leaf, Receipt};
+use crate::model::{Artifact, Leaf, Receipt, ReceiptJob};
 use crate::source::stamps::Stamps;
 
 pub struct Release {
@@ -22,7 +21,7 @@ pub struct Release {
 
 impl Release {
     pub fn open(path: &Path) -> Result<Self> {
-        let receipt = Receipt::read(path)?;
+        let receipt = read_receipt(path)?;
         if receipt.artifacts().next().is_none() {
             let error = Error::mismatch("the receipt lists no artifact, so it proves nothing");
             return Err(error.within(path.display()));

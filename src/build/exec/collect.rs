@@ -10,9 +10,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{Failure, Made};
-use crate::base::path::to_disk;
 use crate::base::secret::ProxyLogins;
-use crate::base::{Cause, Cursor, Error, IoContext, Pattern, Patterns, RelPath, Result, printable};
+use crate::base::{Cause, Cursor, Error, IoContext, Pattern, Patterns, RelPath, Result, printable, to_disk};
 use crate::formats::normalize;
 use crate::model::tree::{self, MAX_DEPTH};
 use crate::model::{Action, Leaf, Listing, Node, Tree, contract};

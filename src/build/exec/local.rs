@@ -15,8 +15,10 @@ use super::{Attempt, Executor, Failure, Inputs, Outcome, caches, collect};
 use crate::base::{Cause, Digest, Event, IoContext, Result, parallel, remove_tree};
 use crate::model::{Action, Lock, LockId, TreeId, contract};
 use crate::sandbox::{Console, Exit, Finished, Mount, Process, Root, RuntimeChoice, RuntimeKind, nvcc};
-use crate::source::snapshot::{Copies, Origin, TreeCopy, mirror};
-use crate::store::{self, Context, Depth, Derived, Scratch, Store};
+use crate::source::TreeCopy;
+use crate::source::snapshot::{Copies, Origin, materialize};
+use crate::store;
+use crate::store::{Context, Depth, Derived, Scratch, Store};
 use crate::toolchain::assemble::{self, Toolchain};
 
 /// How many toolchains are fetched and assembled at once, ahead of their steps.
@@ -99,7 +101,7 @@ impl Local {
             let scratch = cx.store.scratch()?;
             let copy =
                 TreeCopy { folder: scratch.path().join("files"), tree: cx.store.read_tree(tree, None)? };
-            mirror(Origin::Store(&cx.store), &copy.folder, None, &copy.tree)?;
+            materialize(Origin::Store(&cx.store), &copy.folder, None, &copy.tree)?;
             Ok((copy, scratch))
         })?;
         Ok(made.0.clone())

@@ -19,7 +19,7 @@ use crate::model::normalized::Report;
 use crate::model::{Action, Lock, Tree};
 use crate::sandbox::gpu::Gpus;
 use crate::sandbox::{Limits, Process};
-use crate::source::snapshot::TreeCopy;
+use crate::source::TreeCopy;
 use crate::store::Context;
 
 pub trait Executor: Sync {

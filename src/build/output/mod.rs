@@ -1,33 +1,32 @@
 //! The output folder: what in it is hermetic's, and replacing that with a new build's.
 
 mod commit;
-mod hold;
 mod listing;
 mod observations;
 mod sources;
 
-use std::collections::HashSet;
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-
-use rayon::prelude::*;
-
 pub use listing::FolderContents;
-use observations::Listed;
 pub use observations::{Observations, Observed};
 pub use sources::{Origins, SourceList};
 
-use crate::base::{Blob, Cancel, Error, IoContext, RelPath, Result};
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use observations::Listed;
+use rayon::prelude::*;
+
+use crate::base::{Blob, Cancel, Error, Events, IoContext, RelPath, Result, read_at_most};
 use crate::model::output_names::{
     self, CHECKSUMS, GITIGNORE, OBSERVATIONS, PENDING, RECEIPT, SHARED_GITIGNORE, SOURCES,
 };
-use crate::model::receipt::ReceiptJob;
-use crate::model::{Artifact, Leaf, Receipt};
+use crate::model::{Artifact, Leaf, Receipt, ReceiptJob, receipt};
 use crate::sandbox::writers;
 use crate::source::snapshot;
 use crate::source::stamps::Stamps;
 use crate::store;
-use crate::store::{Context, Scratch, Store, create_parent};
+use crate::store::{Access, Context, Scratch, Store, acquire, create_parent};
 
 /// An output folder, held against other builds.
 pub struct Folder<'a> {
@@ -40,6 +39,10 @@ pub struct Folder<'a> {
     /// It is hermetic's folder, but the record of what hermetic wrote is lost.
     forgotten: bool,
     _turn: File,
+}
+
+pub fn read_receipt(path: &Path) -> Result<Receipt> {
+    Receipt::parse(&read_at_most(path, receipt::MAX_BYTES)?).map_err(|error| error.within(path.display()))
 }
 
 /// The absolute path of an output folder, which need not exist, with no symlink in it.
@@ -77,11 +80,11 @@ fn paths(receipt: &Receipt) -> impl Iterator<Item = PathBuf> {
 
 impl<'a> Folder<'a> {
     pub fn open(cx: &'a Context, path: &Path) -> Result<Self> {
-        let (store, turn) = (&cx.store, hold::folder(path, &cx.events)?);
+        let (store, turn) = (&cx.store, lock_folder(path, &cx.events)?);
         // A kill during the swap leaves a folder beside this one.
         store::sweep(path.parent().unwrap_or(path), output_names::STAGING);
         let contents = FolderContents::of(path)?;
-        let [receipt, pending] = [RECEIPT, PENDING].map(|name| Receipt::read(&path.join(name)).ok());
+        let [receipt, pending] = [RECEIPT, PENDING].map(|name| read_receipt(&path.join(name)).ok());
         let mut ours: HashSet<PathBuf> = receipt.iter().chain(&pending).flat_map(paths).collect();
         let marked = contents.holds(".gitignore", GITIGNORE.as_bytes())
             || fs::read(path.join(".gitignore"))
@@ -106,8 +109,8 @@ impl<'a> Folder<'a> {
     }
 
     /// Whether each of the job's artifacts is intact here, or in the store.
-    pub fn can_supply(&self, claim: &ReceiptJob) -> bool {
-        claim.artifacts.iter().all(|artifact| {
+    pub fn can_supply(&self, job: &ReceiptJob) -> bool {
+        job.artifacts.iter().all(|artifact| {
             artifact.leaf.blob().is_none_or(|blob| self.store.has(blob)) || self.has(artifact)
         })
     }
@@ -222,6 +225,22 @@ impl<'a> Folder<'a> {
                     .copy_blob(digest, file)
                     .map_err(|error| error.within(format_args!("cannot publish `{}`", artifact.path)))
             }
+        }
+    }
+}
+
+/// Makes the folder if need be, and holds it against other builds until the file is dropped. The file lock
+/// is on the folder itself, so builds with different caches share it.
+fn lock_folder(path: &Path, events: &Events) -> Result<File> {
+    loop {
+        fs::create_dir_all(path).cannot("create", path)?;
+        let folder = File::open(path).cannot("open", path)?;
+        acquire(&folder, Access::Exclusive, &format!("the output folder {}", path.display()), events)
+            .cannot("lock", path)?;
+        // The build that we waited for has probably put another folder in this one's place.
+        let held = folder.metadata().cannot("read", path)?;
+        if fs::metadata(path).is_ok_and(|found| (found.dev(), found.ino()) == (held.dev(), held.ino())) {
+            return Ok(folder);
         }
     }
 }

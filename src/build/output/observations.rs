@@ -5,8 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::json;
-use crate::base::{Blob, Digest, RelPath};
+use crate::base::{Blob, Digest, RelPath, json};
 use crate::model::normalized::Report;
 use crate::model::{HostFacts, TreeId, output_names};
 

@@ -8,8 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::json;
-use crate::base::{Digest, Error, Result};
+use crate::base::{Digest, Error, Result, json};
 use crate::model::output_names::SOURCES;
 use crate::model::{Artifact, JobId, Listing, Lock, LockId, Tree, TreeId, receipt};
 use crate::source::Project;
@@ -67,7 +66,7 @@ impl SourceList {
         if !path.exists() {
             return Ok(None);
         }
-        let bytes = crate::base::document::read_at_most(&path, receipt::MAX_BYTES)?;
+        let bytes = crate::base::read_at_most(&path, receipt::MAX_BYTES)?;
         Self::parse(&bytes).map(Some).map_err(|error| error.within(path.display()))
     }
 

@@ -14,8 +14,7 @@ use parking_lot::Mutex;
 use super::exec::{Attempt, Executor, Failure, Inputs, Made, Outcome};
 use super::{JobResult, Reuse, Settings, build_and_publish};
 use crate::base::{Error, Event, Events, RelPath, Result};
-use crate::model::plan::Selection;
-use crate::model::{Action, Leaf, Tree, shipped_locks};
+use crate::model::{Action, Leaf, Selection, Tree, shipped_locks};
 use crate::source::Project;
 use crate::store::{Context, Store};
 

@@ -5,8 +5,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use crate::base::path::from_here;
-use crate::base::{Digest, Error, Result, printable};
+use crate::base::{Digest, Error, Result, from_here, printable};
 use crate::build;
 use crate::build::shared_cache::Transfer;
 use crate::build::{JobResult, Reuse, Scanned, Settings, output};

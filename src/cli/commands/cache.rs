@@ -11,8 +11,7 @@ use crate::cli::flags::{ProjectFlags, lookup_settings};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
 use crate::cli::render::table;
-use crate::model::ResultKey;
-use crate::model::plan::Selection;
+use crate::model::{ResultKey, Selection};
 use crate::store::gc::{self, Inventory, Limit};
 use crate::store::{Context, results};
 

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde_json::json;
 
 use crate::base::{Error, Fault, IoContext, Result};
+use crate::build::output::read_receipt;
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
 use crate::formats::diff::html::Page;
@@ -99,7 +100,7 @@ fn receipts(cx: &Context, a: &Path, b: &Path) -> Result<Option<[Receipt; 2]>> {
     if !(diff::is_receipt(a)? && diff::is_receipt(b)?) {
         return Ok(None);
     }
-    let read = Receipt::read(a).and_then(|a| Ok([a, Receipt::read(b)?]));
+    let read = read_receipt(a).and_then(|a| Ok([a, read_receipt(b)?]));
     let complain = |error: &Error| cx.events.notice(format!("{}; comparing as text", error.message));
     Ok(read.inspect_err(complain).ok())
 }

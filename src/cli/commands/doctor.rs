@@ -9,7 +9,8 @@ use serde::Serialize;
 use crate::base::{Error, Fault, IoContext, Result};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
-use crate::sandbox::{self, Engine, View, gpu};
+use crate::sandbox;
+use crate::sandbox::{Engine, View, gpu};
 use crate::source::git;
 use crate::store::Context;
 

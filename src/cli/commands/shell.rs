@@ -8,7 +8,7 @@ use crate::build::exec::{Local, Roots};
 use crate::build::shell::Shell;
 use crate::cli::flags::{self, ProjectFlags, RunFlags};
 use crate::cli::global::Global;
-use crate::model::plan::Selection;
+use crate::model::Selection;
 
 #[derive(clap::Args)]
 #[command(

@@ -8,8 +8,7 @@ use std::num::NonZeroUsize;
 
 use crate::base::Result;
 use crate::build::{Reuse, Settings};
-use crate::model::JobId;
-use crate::model::plan::Selection;
+use crate::model::{JobId, Selection};
 use crate::sandbox::{Limits, RuntimeKind};
 use crate::source::{Project, project};
 

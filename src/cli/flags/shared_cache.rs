@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::pair;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, env};
 use crate::build::Settings;
-use crate::build::shared_cache::{NAMESPACE, Push, SharedResults};
+use crate::build::shared_cache::{NAMESPACE, PushMode, SharedResults};
 use crate::formats::signing::{Signer, Signers};
 use crate::net::shared_cache::{Address, SharedCache};
 use crate::store::Context;
@@ -54,11 +54,11 @@ impl CacheFlags {
         settings.signers =
             signers.map(|file| Signers::read(file, NAMESPACE, jiff::Timestamp::now())).transpose()?;
         let push = match writing {
-            PushFlags { push_incremental: true, .. } => Push::Incremental,
-            PushFlags { push: true, .. } => Push::Clean,
-            _ => Push::Nothing,
+            PushFlags { push_incremental: true, .. } => PushMode::Incremental,
+            PushFlags { push: true, .. } => PushMode::Clean,
+            _ => PushMode::Nothing,
         };
-        let pushes = push != Push::Nothing;
+        let pushes = push != PushMode::Nothing;
         let key = writing.key(config)?;
         // The key is kept out of the source even when nothing is signed, since a step could read it.
         settings.skip.extend(key.clone().and_then(|file| config::private_half(file).canonicalize().ok()));
@@ -79,7 +79,7 @@ impl CacheFlags {
     }
 
     fn address(&self, config: &config::SharedCache) -> Result<Option<Address>> {
-        let text = self.remote_cache.clone().or_else(|| variable(URL)).or_else(|| config.url.clone());
+        let text = self.remote_cache.clone().or_else(|| env::text(URL)).or_else(|| config.url.clone());
         let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(None) };
         let mut address = Address::parse(&text)?;
         let configured = config.url.as_deref().map(Address::parse).transpose()?;
@@ -97,7 +97,7 @@ impl CacheFlags {
 
 impl PushFlags {
     fn key(&self, config: &config::SharedCache) -> Result<Option<PathBuf>> {
-        let named = self.sign_with.clone().or_else(|| variable(KEY).map(PathBuf::from));
+        let named = self.sign_with.clone().or_else(|| env::text(KEY).map(PathBuf::from));
         // An error about such a path would print the key.
         if named.as_ref().is_some_and(|path| path.to_string_lossy().contains("PRIVATE KEY")) {
             return Err(Error::input(format!(
@@ -117,12 +117,7 @@ pub fn no_cache(flag: &str) -> Error {
 /// A line of another form gives `None`.
 pub(super) fn headers_from_env(lines: &str, token: &str) -> Vec<Option<(String, String)>> {
     let bearer =
-        variable(token).map(|token| Some(("authorization".into(), format!("Bearer {}", token.trim()))));
-    let lines = variable(lines).unwrap_or_default();
+        env::text(token).map(|token| Some(("authorization".into(), format!("Bearer {}", token.trim()))));
+    let lines = env::text(lines).unwrap_or_default();
     lines.lines().filter(|line| !line.trim().is_empty()).map(|line| pair(line).ok()).chain(bearer).collect()
-}
-
-/// An empty variable counts as unset, since that is how CI services withhold a secret.
-fn variable(name: &str) -> Option<String> {
-    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
 }

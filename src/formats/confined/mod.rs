@@ -16,7 +16,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{self as sys, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
-pub use unpack::UnpackHooks as Watcher;
+pub use unpack::UnpackHooks;
 
 pub use super::archive::decompress;
 use crate::base::{IoContext, Result, remove_tree};
@@ -178,7 +178,6 @@ impl Confined {
     }
 
     fn folder(&self, path: &Path, missing: Missing) -> Result<Folder, Errno> {
-        #[cfg(target_os = "linux")]
         if let Some(folder) = self.plain_folder(path) {
             return Ok(folder);
         }
@@ -195,7 +194,6 @@ impl Confined {
 
     /// The fast path: one system call opens an existing folder with no symlink on the way. The kernel
     /// can neither make what is missing nor say where a symlink led, so the rest is left to `walk`.
-    #[cfg(target_os = "linux")]
     fn plain_folder(&self, path: &Path) -> Option<Folder> {
         let path = path.strip_prefix("/").unwrap_or(path);
         let plain = path.components().all(|part| matches!(part, Component::Normal(_)));

@@ -12,8 +12,7 @@ use super::difference::{Difference, gather};
 use crate::base::{Blob, IoContext, Result};
 use crate::formats::archive::Span;
 use crate::formats::archive::container::Kind;
-use crate::model::receipt::ReceiptJob;
-use crate::model::{Action, Leaf, Receipt, Tree, tree};
+use crate::model::{Action, Leaf, Receipt, ReceiptJob, Tree, tree};
 use crate::store::Store;
 
 /// Whether the file says that it is a receipt.

@@ -21,7 +21,7 @@ pub enum Part<'a> {
     /// The folders where an ELF file looks for libraries.
     LibraryPaths(&'a [String]),
     /// Why something could not be opened.
-    Closed(&'a str),
+    Unreadable(&'a str),
 }
 
 type Visit<'a> = dyn FnMut(&[String], Part<'_>) -> io::Result<()> + 'a;
@@ -46,7 +46,7 @@ fn descend(
         return visit(at, Part::Bytes(span));
     };
     if depth == MAX_DEPTH {
-        return visit(at, Part::Closed(&format!("it is nested deeper than the limit of {MAX_DEPTH}")));
+        return visit(at, Part::Unreadable(&format!("it is nested deeper than the limit of {MAX_DEPTH}")));
     }
     if file_type == FileType::Elf {
         visit(at, Part::LibraryPaths(&executable::library_paths(span)))?;
@@ -62,7 +62,7 @@ fn descend(
         fields(&member.fields, at, visit)?;
         match member.decompress(budget)? {
             Ok(content) => descend(budget, &content, at, depth + 1, visit)?,
-            Err(reason) => visit(at, Part::Closed(&reason))?,
+            Err(reason) => visit(at, Part::Unreadable(&reason))?,
         }
         at.truncate(outer);
     }

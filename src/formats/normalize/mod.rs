@@ -14,11 +14,11 @@ use std::io::{self, Read};
 use rayon::prelude::*;
 
 use self::checksums::Checksums;
+use super::archive::error::{Abort, MAX_DEPTH, fatal, unsupported};
+use super::archive::handler::{Input, Pass};
+use super::archive::members::{Siblings, shown};
+use super::archive::{ExpansionBudget, Format, Span};
 use crate::base::{Blob, Cause, Error, RelPath, Result};
-use crate::formats::archive::error::{Abort, MAX_DEPTH, fatal, unsupported};
-use crate::formats::archive::handler::{Input, Pass};
-use crate::formats::archive::members::{Siblings, shown};
-use crate::formats::archive::{ExpansionBudget, Format, Span};
 use crate::model::normalized::{Change, Report, Rewrite};
 use crate::store::Store;
 

@@ -50,7 +50,7 @@ impl Envelope {
 
     /// One line of JSON.
     pub fn bytes(&self) -> Vec<u8> {
-        let mut bytes = serde_json::to_vec(self).expect("an envelope has string keys");
+        let mut bytes = crate::base::json::compact(self);
         bytes.push(b'\n');
         bytes
     }

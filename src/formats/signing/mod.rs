@@ -1,6 +1,5 @@
 //! Signing and verifying DSSE envelopes with OpenSSH keys.
 
-mod agent;
 mod encoding;
 mod envelope;
 mod signer;

@@ -144,10 +144,3 @@ pub struct Selection {
     /// Axes and values. Several values of one axis are alternatives.
     pub only: Vec<(String, String)>,
 }
-
-impl Manifest {
-    /// Bad input at `span` of the manifest.
-    fn error(&self, span: std::ops::Range<usize>, message: impl Into<String>) -> Error {
-        self.document.error(span, message)
-    }
-}

@@ -57,7 +57,7 @@ impl Client {
                 ..Default::default()
             };
             let answer = self.call(async || self.storage().find_missing_blobs(request.clone()).await)?;
-            Ok(answer.into_inner().missing_blob_digests)
+            Ok::<_, Error>(answer.into_inner().missing_blob_digests)
         })?;
         Ok(answers.iter().flatten().filter_map(from_wire).filter(|blob| asked.contains(blob)).collect())
     }

@@ -1,13 +1,11 @@
 //! A back end with Bazel's layout, `ac/KEY` and `cas/DIGEST`, over anything that keeps bytes by name.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::JoinHandle;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use prost::Message;
 
 use super::backend::{Backend, CacheError};
@@ -142,17 +140,10 @@ fn transfer_all(
     progress: &Progress,
     transfer: impl Fn(Blob) -> Result<(), CacheError> + Sync,
 ) -> Result<(), CacheError> {
-    // `parallel::map` stops at an `Error`, so each `CacheError` is kept aside.
-    let failures = Mutex::new(BTreeMap::new());
-    let transfer = |&blob: &Blob| {
-        let moved = transfer(blob).and_then(|()| Ok(progress.answered()?));
-        moved.map_err(|failure| failures.lock().entry(blob).or_insert(failure).error().clone())
-    };
+    let transfer = |&blob: &Blob| transfer(blob).and_then(|()| Ok(progress.answered()?));
     let (small, large): (Vec<Blob>, Vec<Blob>) = blobs.iter().partition(|blob| blob.size < LARGE);
-    if parallel::map(&small, SMALL_AT_ONCE, transfer).is_ok() {
-        drop(parallel::map(&large, LARGE_AT_ONCE, transfer));
-    }
-    failures.into_inner().into_values().next().map_or(Ok(()), Err)
+    parallel::map(&small, SMALL_AT_ONCE, transfer)?;
+    parallel::map(&large, LARGE_AT_ONCE, transfer).map(drop)
 }
 
 fn entry_name(key: ResultKey) -> String {

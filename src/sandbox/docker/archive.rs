@@ -10,7 +10,7 @@ use tar::{Builder, EntryType, Header};
 use walkdir::WalkDir;
 
 use crate::base::{Error, Fault, IoContext, Result};
-use crate::formats::confined::{Confined, Watcher};
+use crate::formats::confined::{Confined, UnpackHooks};
 use crate::model::contract::{EPOCH, OUTDATED};
 
 const BLOCK: u64 = 512;
@@ -119,10 +119,10 @@ impl<W: Write> Packer<W> {
 }
 
 /// Unpacks an engine's archive in `dir`; nothing in it can lead outside.
-pub fn unpack(archive: &mut dyn Read, dir: &Path, watcher: &mut impl Watcher) -> Result<()> {
+pub fn unpack(archive: &mut dyn Read, dir: &Path, hooks: &mut impl UnpackHooks) -> Result<()> {
     let mut archive = Tail { inner: archive, zeros: 0 };
     // The engine wrote it, so a bad archive is the machine's fault and not the user's.
-    Confined::open(dir)?.unpack_with(&mut archive, watcher).map_err(|error| error.blame(Fault::Machine))?;
+    Confined::open(dir)?.unpack_with(&mut archive, hooks).map_err(|error| error.blame(Fault::Machine))?;
     // An engine that fails after it has begun to answer just stops, perhaps between two entries.
     if archive.zeros < 2 * BLOCK {
         return Err(Error::machine("the engine's archive has no end, so files may be missing from it"));

@@ -11,7 +11,7 @@ use bollard::query_parameters::RemoveImageOptions;
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Method, RequestBuilder};
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, env};
 use crate::net::tokio;
 use crate::store::Context;
 
@@ -41,7 +41,7 @@ pub fn architecture() -> String {
 impl Engine {
     /// The engine at `DOCKER_HOST`, or else the first that answers at a usual socket.
     pub fn connect(_: &Context) -> Result<Self> {
-        if let Some(address) = variable("DOCKER_HOST") {
+        if let Some(address) = env::text("DOCKER_HOST") {
             return Self::at(&address).map_err(|error| error.hint("the address comes from DOCKER_HOST"));
         }
         let mut first_failure = None;
@@ -59,7 +59,7 @@ impl Engine {
 
     pub(super) fn at(address: &str) -> Result<Self> {
         let local = address.starts_with("unix://");
-        if !local && (!address.starts_with("tcp://") || variable("DOCKER_TLS_VERIFY").is_some()) {
+        if !local && (!address.starts_with("tcp://") || env::text("DOCKER_TLS_VERIFY").is_some()) {
             return Err(Error::machine(format!(
                 "cannot use the engine at {address}: only unix:// and plain tcp:// work"
             ))
@@ -176,10 +176,9 @@ fn no_answer(address: &str, error: &(dyn std::error::Error + 'static)) -> Error 
 
 /// The engine's own words, or the innermost error: the errors between them add nothing.
 pub fn engine_message(error: &(dyn std::error::Error + 'static)) -> String {
-    match (error.downcast_ref(), error.source()) {
-        (Some(ApiError::DockerResponseServerError { message, .. }), _) => message.trim().to_owned(),
-        (_, Some(source)) => engine_message(source),
-        (_, None) => error.to_string(),
+    match std::iter::successors(Some(error), |&error| error.source()).find_map(|error| error.downcast_ref()) {
+        Some(ApiError::DockerResponseServerError { message, .. }) => message.trim().to_owned(),
+        _ => crate::net::root_cause(error),
     }
 }
 
@@ -191,12 +190,8 @@ pub fn found<T>(reply: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
 fn usual_sockets() -> Vec<PathBuf> {
-    let (run, home) = (variable("XDG_RUNTIME_DIR").map(PathBuf::from), std::env::home_dir());
+    let (run, home) = (env::text("XDG_RUNTIME_DIR").map(PathBuf::from), std::env::home_dir());
     let system = Some(PathBuf::from("/var/run"));
     [
         (&system, "docker.sock"),

@@ -13,7 +13,7 @@ use super::engine::{Engine, architecture};
 use super::lease::{Lease, Role, draft_tag};
 use super::transfer;
 use crate::base::{Blob, Digest, Error, Hashing, IoContext, Result, Task, remove_tree};
-use crate::formats::confined::Watcher;
+use crate::formats::confined::UnpackHooks;
 use crate::model::definition::MOUNT_POINTS;
 use crate::store::{Area, Context};
 
@@ -168,7 +168,7 @@ fn kept() -> impl Iterator<Item = &'static Path> {
 /// Unpacks all but the `kept` paths.
 struct Changes;
 
-impl Watcher for Changes {
+impl UnpackHooks for Changes {
     fn admit(&mut self, path: &Path) -> Result<bool> {
         Ok(!kept().any(|kept| path.starts_with(kept)))
     }

@@ -9,7 +9,7 @@ use object::elf::{DT_SONAME, FileHeader64};
 use object::read::elf::FileHeader;
 use object::{Endianness, ReadCache};
 
-use crate::base::{IoContext, Result};
+use crate::base::{IoContext, Result, entries};
 use crate::sandbox::process::{GPU_LIBRARY_DIR, Mount};
 
 /// Sandbox path to host path.
@@ -44,8 +44,7 @@ pub fn file_name(path: &Path) -> &str {
 
 /// The entries of `folder`, sorted; none if it cannot be listed.
 pub fn list(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> =
-        folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths = entries(folder);
     paths.sort();
     paths
 }

@@ -16,7 +16,6 @@
 mod cgroup;
 mod channel;
 mod confine;
-mod devices;
 mod extra_mounts;
 mod failure;
 mod init;

@@ -12,7 +12,7 @@ use super::failure::{Failure, OrDenied};
 use super::mounts::{self, resolve};
 use super::order::Sorter;
 use super::plan::{Bind, Plan, View};
-use super::{devices, extra_mounts, kernel_files, source};
+use super::{extra_mounts, kernel_files, source};
 use crate::base::{IoContext, Result, remove_tree};
 use crate::model::contract::{HOME_DIR, NEEDS_DIR, SOURCE_DIR};
 use crate::sandbox::process::OWN_DIR;
@@ -58,7 +58,7 @@ pub fn enter(plan: &Plan) -> Result<View, Failure> {
             mounts::bind_read_only(bind.host(), &point)?;
         }
     }
-    devices::mount(&resolve(root, "/dev")?, &plan.devices)?;
+    kernel_files::mount_dev(&resolve(root, "/dev")?, &plan.devices)?;
     kernel_files::mount_proc(&resolve(root, "/proc")?, plan)?;
     kernel_files::mount_sys(&resolve(root, "/sys")?, &stage, plan)?;
     if plan.network {

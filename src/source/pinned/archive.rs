@@ -8,8 +8,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::base::path::from_disk;
-use crate::base::{Blob, Error, IoContext, RelPath, Result};
+use crate::base::{Blob, Error, IoContext, RelPath, Result, from_disk};
 use crate::formats::confined::{Confined, decompress};
 use crate::model::project_lock::Request;
 use crate::model::{Leaf, Listing, Node, Tree};

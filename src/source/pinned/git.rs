@@ -8,11 +8,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use crate::base::path::from_disk;
-use crate::base::{Cause, Error, IoContext, RelPath, Result, printable};
+use crate::base::{Cause, Error, IoContext, RelPath, Result, from_disk, printable};
 use crate::model::plan::Source;
-use crate::model::project_lock::SourcePin;
-use crate::model::{Leaf, Listing, Tree};
+use crate::model::{Leaf, Listing, SourcePin, Tree};
 use crate::net::fetch;
 use crate::source::git::{self, DESCRIBE, Ended, Failure};
 use crate::source::sniff;

@@ -13,9 +13,9 @@ pub use archive::LONE_FILE;
 
 use super::project::Project;
 use crate::base::{Cause, Digest, Error, Result};
-use crate::model::Tree;
 use crate::model::plan::Source;
-use crate::model::project_lock::{self, Request, SourcePin};
+use crate::model::project_lock::{self, Request};
+use crate::model::{SourcePin, Tree};
 use crate::net::fetch::{self, Download, Fetcher, NetrcLogin};
 use crate::store::{Context, confirmed_pins as confirmed};
 

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::materialize::{Origin, Stop, TreeCopy, materialize};
-use crate::base::{Digest, Error, IoContext, remove_tree};
+use crate::base::{Digest, Error, IoContext, entries, remove_tree};
 use crate::model::{Tree, TreeId};
 use crate::store::{Area, Depth, Store, lock_file};
 
@@ -90,10 +90,9 @@ impl Copies {
     /// The copy of `tree` that an earlier build left, if no later one has replaced it.
     pub fn left(store: &Store, project: Digest, tree: TreeId) -> Option<Self> {
         let _file_lock = lock_slots(store, project).ok()?;
-        let list =
-            |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        let home = list(store.entry(Area::Sources, project))
-            .flat_map(list)
+        let home = entries(&store.entry(Area::Sources, project))
+            .into_iter()
+            .flat_map(|slot| entries(&slot))
             .find(|home| state(home) == Some(tree))?;
         let held = lock_file(&home.with_file_name("held")).ok()?;
         held.lock_shared().ok()?;

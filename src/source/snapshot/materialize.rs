@@ -10,8 +10,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use rustix::fs::{AtFlags, CWD, FileType, OFlags, Timespec, Timestamps, statat};
 
-use crate::base::path::to_disk;
-use crate::base::{Blob, Digest, Error, IoContext, RelPath, remove_tree};
+use crate::base::{Blob, Digest, Error, IoContext, RelPath, remove_tree, to_disk};
 use crate::model::contract::EPOCH;
 use crate::model::{Leaf, Node, Tree};
 use crate::store::{Depth, Store};

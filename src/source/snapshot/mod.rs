@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 pub use copies::{Copies, CopyRequest};
-pub use materialize::{Origin, Stop, TreeCopy, create, materialize as mirror};
+pub use materialize::{Origin, Stop, TreeCopy, create, materialize};
 pub use walk::Scope;
 
 use self::walk::Problem;

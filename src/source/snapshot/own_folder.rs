@@ -60,7 +60,7 @@ fn written(folder: &Path) -> HashSet<PathBuf> {
         path: PathBuf,
     }
     let read = |name| {
-        let bytes = crate::base::document::read_at_most(&folder.join(name), receipt::MAX_BYTES).ok()?;
+        let bytes = crate::base::read_at_most(&folder.join(name), receipt::MAX_BYTES).ok()?;
         serde_json::from_slice::<Receipt>(&bytes).ok()
     };
     let receipts = [RECEIPT, PENDING].into_iter().filter_map(read);

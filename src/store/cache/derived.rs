@@ -18,8 +18,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, openat, statat, unlinkat
 
 use super::scratch::create_locked;
 use super::{Area, Store, create_parent};
-use crate::base::folders::walk_sorted;
-use crate::base::{Digest, IoContext, Result};
+use crate::base::{Digest, IoContext, Result, walk_sorted};
 
 /// The hash is on its second line.
 const CHECKSUM_FILE: &str = "seal";

@@ -40,8 +40,7 @@ pub use wait::{Access, acquire};
 
 use parking_lot::Mutex;
 
-use crate::base::folders::entries;
-use crate::base::{Cause, Digest, Error, Events, IoContext, Result};
+use crate::base::{Cause, Digest, Error, Events, IoContext, Result, entries};
 
 const WHAT: &str = "the cache";
 

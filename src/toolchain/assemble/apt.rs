@@ -10,7 +10,7 @@ use super::rootfs;
 use super::runner::Runner;
 use crate::base::{Cause, Error, Result};
 use crate::formats::confined::Confined;
-use crate::model::lock::{AptPin, Pin};
+use crate::model::{AptPin, Pin};
 use crate::net::fetch::{Download, Fetcher};
 
 /// With no sources and no lists, apt can only put the given files in order and hand them to dpkg.

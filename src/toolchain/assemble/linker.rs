@@ -7,9 +7,9 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::base::{IoContext, Result};
+use crate::base::{IoContext, Result, walk_sorted};
 use crate::formats::confined::Confined;
-use crate::store::{LinkPermit, Store, walk_sorted};
+use crate::store::{LinkPermit, Store};
 
 /// How a file gets from the cache into a root.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use super::rootfs;
 use super::runner::{Command, Output, Runner};
 use crate::base::{Error, Result};
 use crate::formats::confined::Confined;
-use crate::model::lock::{Pin, WheelPin};
+use crate::model::{Pin, WheelPin};
 use crate::net::fetch::not_cached;
 use crate::sandbox::Mount;
 use crate::store::Config;

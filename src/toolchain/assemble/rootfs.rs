@@ -11,11 +11,10 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::base::{Error, IoContext, Result};
+use crate::base::{Error, IoContext, Result, walk_sorted};
 use crate::formats::confined::Confined;
 use crate::model::contract::{EPOCH, GID, HOME_DIR, HOST_NAME, UID};
 use crate::model::definition::MOUNT_POINTS;
-use crate::store::walk_sorted;
 
 const USER: &str = "hermetic";
 /// The limit on a file that is read into memory; the largest real ones have a few megabytes.

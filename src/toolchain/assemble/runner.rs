@@ -7,8 +7,7 @@ use super::rootfs;
 use super::variables::over_base_env;
 use crate::base::{Digest, Error, Result};
 use crate::formats::confined::Confined;
-use crate::model::Env;
-use crate::model::lock::Pin;
+use crate::model::{Env, Pin};
 use crate::sandbox::{Console, Exit, Mount, Process, Root, RuntimeChoice, Wanted, Workspace};
 use crate::store::{Context, Scratch};
 

@@ -7,7 +7,6 @@ mod layout;
 mod manifest;
 mod registry;
 mod source;
-mod whiteout;
 
 use std::path::Path;
 
@@ -20,8 +19,8 @@ pub use registry::push;
 use source::{LocalFiles, Origin, Source, StoreOnly};
 
 use crate::base::{Blob, Error, Result};
-use crate::model::Env;
-use crate::model::image_ref::{ImagePin, Reference, this_platform};
+use crate::model::image_ref::this_platform;
+use crate::model::{Env, ImagePin, Reference};
 use crate::store::Context;
 
 /// Pins what `reference` names now. A relative path in it starts from `base_dir`.

@@ -14,9 +14,8 @@ use toml::Spanned;
 
 use super::image;
 use crate::base::{Document, Result};
-use crate::model::image_ref::{ImagePin, Reference};
 use crate::model::lock::Content;
-use crate::model::{Definition, Lock};
+use crate::model::{Definition, ImagePin, Lock, Reference};
 use crate::sandbox::RuntimeChoice;
 use crate::store::Context;
 

@@ -4,8 +4,9 @@ use std::io::Read;
 
 use super::resolver::Resolver;
 use crate::base::{Error, RelPath, Result};
+use crate::model::WheelPin;
 use crate::model::definition::{pypi_name, words};
-use crate::model::lock::{Content, WheelPin};
+use crate::model::lock::Content;
 use crate::sandbox::Exit;
 use crate::toolchain::assemble::pypi::{self, WHEELS};
 use crate::toolchain::assemble::runner::Output;

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use crate::base::{Document, Error, Place, Result};
+use crate::model::Lock;
 use crate::model::definition::Text;
-use crate::model::lock::{Content, Lock};
+use crate::model::lock::Content;
 use crate::sandbox::RuntimeChoice;
 use crate::store::Context;
 use crate::toolchain::assemble::runner::Runner;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Blob, Digest, Error, IoContext, Result};
+use crate::base::{Blob, Digest, IoContext, Result};
 use crate::model::{Action, ActionId, Listing};
 
 pub const VERSION: u32 = 1;
@@ -79,10 +79,6 @@ pub fn files(named: Option<&Path>) -> Result<Vec<ProgramFile>> {
     };
     if let Some(named) = named {
         return Ok(vec![hash(PROGRAM, named)?]);
-    }
-    if !cfg!(target_os = "linux") {
-        return Err(Error::input("workers run Linux, and this hermetic is built for another system")
-            .hint("name a static Linux build as `worker-binary` in the configuration"));
     }
     // This path stays valid even if an upgrade replaces the file during a build.
     let this = PathBuf::from("/proc/self/exe");

@@ -8,8 +8,7 @@ use std::time::Duration;
 use prost::Message;
 
 use super::protocol::{self, ProgramFile};
-use crate::base::path::to_disk;
-use crate::base::{Blob, Error, RelPath, Result};
+use crate::base::{Blob, Error, RelPath, Result, to_disk};
 use crate::build::exec::Inputs;
 use crate::model::{Action, Leaf, Listing, Node, Tree, TreeId};
 use crate::net::reapi::{Content, Endpoint, api, protobuf, to_wire};
@@ -88,7 +87,7 @@ impl Submission {
         }
         let lock = inputs.lock.content().to_toml();
         let request = protocol::Request { version: protocol::VERSION, action: action.clone(), lock, timeout };
-        let request = serde_json::to_vec(&request).expect("a request has string keys");
+        let request = crate::base::json::compact(&request);
         files.add(protocol::REQUEST, Leaf::file(Blob::of(&request), false), Content::Bytes(request))?;
 
         let Files { listing, mut contents } = files;

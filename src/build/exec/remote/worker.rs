@@ -10,13 +10,14 @@ use parking_lot::Mutex;
 use super::protocol::{self, Report, Request, StepResult};
 use crate::base::{Blob, Cancel, Digest, Document, Error, Event, Events, IoContext, Result};
 use crate::build::exec::{Attempt, Executor, Failure, Inputs, Local, Made, Roots};
-use crate::model::contract::Versions;
 use crate::model::lock::Content;
-use crate::model::{Action, Leaf, Lock};
+use crate::model::{Action, Leaf, Lock, Versions};
 use crate::net::transfer::wrong_hash;
 use crate::sandbox::{RuntimeKind, gpu};
-use crate::source::snapshot::{Origin, TreeCopy, mirror};
-use crate::store::{self, Config, Context, Scratch, Store};
+use crate::source::TreeCopy;
+use crate::source::snapshot::{Origin, materialize};
+use crate::store;
+use crate::store::{Config, Context, Scratch, Store};
 
 /// Carries out the request in the working folder, and says whether the step succeeded.
 /// Without a `cache` that lasts, the toolchain is assembled for this job alone.
@@ -51,7 +52,7 @@ pub fn work(
     let (scratch, tree) = (cx.store.scratch()?, cx.store.read_tree(action.source, None)?);
     let source = TreeCopy { folder: scratch.path().join("source"), tree };
     let origin = Origin::Checkout { root: Path::new(protocol::SOURCE), stored: &[], store: &cx.store };
-    mirror(origin, &source.folder, None, &source.tree)?;
+    materialize(origin, &source.folder, None, &source.tree)?;
 
     let attempt =
         Attempt { timeout, gpus: gpus.as_ref(), ..Attempt::new("the step", crate::base::parallel::cores()) };
@@ -138,6 +139,6 @@ fn export(store: &Store, report: &Report) -> Result<()> {
         store::create_parent(Path::new(&path))?;
         store.copy_blob(digest, File::create_new(&path).cannot("create", &path)?)?;
     }
-    let bytes = serde_json::to_vec(report).expect("a report has string keys");
+    let bytes = crate::base::json::compact(report);
     fs::write(protocol::REPORT, bytes).cannot("write", protocol::REPORT)
 }

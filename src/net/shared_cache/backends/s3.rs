@@ -160,7 +160,7 @@ impl S3 {
             let next = chunks.lock().next();
             let (index, chunk) = next.ok_or_else(|| Error::machine("an earlier part could not be read"))?;
             let part = self.client.put_part(path, id, index, chunk?.into());
-            Ok((index, upload.progress.allow_silence(size, || call(part))?))
+            Ok::<_, Error>((index, upload.progress.allow_silence(size, || call(part))?))
         })?;
         parts.sort_by_key(|(index, _)| *index);
         let parts = parts.into_iter().map(|(_, part)| part).collect();

@@ -4,8 +4,8 @@ use rattler_conda_types::Version;
 
 use crate::base::{Error, Result};
 use crate::formats::confined::Confined;
-use crate::model::definition;
-use crate::model::lock::{CondaPin, Content};
+use crate::model::lock::Content;
+use crate::model::{CondaPin, definition};
 use crate::toolchain::assemble::rootfs;
 
 /// The package whose glibc runs every program.

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use super::base_system::SYSROOT;
 use super::package::Package;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, walk_sorted};
 use crate::formats::confined::{Confined, decompress};
-use crate::store::{Area, walk_sorted};
+use crate::store::Area;
 use crate::toolchain::assemble::assembly::{Assembly, ROOT, key};
 use crate::toolchain::assemble::linker::copy_tree;
 use crate::toolchain::assemble::rootfs;

@@ -19,8 +19,8 @@ use super::assembly::{Assembly, key};
 use super::linker::Linker;
 use crate::base::{Digest, Error, Result};
 use crate::formats::confined::Confined;
-use crate::model::definition;
-use crate::model::lock::{CondaPin, Content, Pin};
+use crate::model::lock::Content;
+use crate::model::{CondaPin, Pin, definition};
 use crate::net::fetch::{Download, Fetcher};
 use crate::store::{Area, Config};
 

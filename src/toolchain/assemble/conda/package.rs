@@ -11,10 +11,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::base::{Blob, Digest, Error, IoContext, Result};
+use crate::base::{Blob, Digest, Error, IoContext, Result, walk_sorted};
 use crate::formats::confined::{Confined, decompress};
-use crate::model::lock::CondaPin;
-use crate::store::{Store, walk_sorted};
+use crate::model::CondaPin;
+use crate::store::Store;
 use crate::toolchain::assemble::rootfs;
 
 const FILES: &str = "files";
@@ -140,12 +140,17 @@ fn placeholders(files: &Confined) -> Result<BTreeMap<PathBuf, Placeholder>> {
     Ok(found)
 }
 
-/// rattler refuses an entry with no `path_type`, and ignores a placeholder with no `file_mode`.
+/// rattler refuses an entry with no `path_type`, and ignores a placeholder that it cannot read.
 fn with_defaults(mut entry: Map<String, Value>) -> serde_json::Result<PathsEntry> {
     entry.retain(|_, value| !value.is_null());
     entry.entry("path_type").or_insert("hardlink".into());
     entry.entry("file_mode").or_insert("text".into());
-    serde_json::from_value(entry.into())
+    let has_placeholder = entry.contains_key("prefix_placeholder");
+    let entry: PathsEntry = serde_json::from_value(entry.into())?;
+    if has_placeholder && entry.prefix_placeholder.is_none() {
+        return Err(serde::de::Error::custom("a `prefix_placeholder` or its `file_mode` is not valid"));
+    }
+    Ok(entry)
 }
 
 fn read_json<T: DeserializeOwned>(files: &Confined, name: &str) -> Result<Option<T>> {

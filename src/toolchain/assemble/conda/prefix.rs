@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 use super::base_system::NATIVE_TRIPLETS;
 use super::package::Package;
 use super::relocate::relocate;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, walk_sorted};
 use crate::formats::confined::Confined;
 use crate::model::definition::is_word;
-use crate::store::walk_sorted;
 use crate::toolchain::assemble::linker::Linker;
 use crate::toolchain::assemble::rootfs;
 
