@@ -27,4 +27,9 @@ mod audit;
 
 mod cli;
 
+// Fuzzing crosses the layers, and calls what the library does not export.
+#[cfg(test)]
+#[path = "../tests/fuzz/mod.rs"]
+mod fuzz;
+
 pub use cli::main;

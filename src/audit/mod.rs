@@ -3,8 +3,6 @@
 pub mod bundle;
 pub mod check;
 pub mod components;
-#[cfg(test)]
-mod fuzz;
 pub mod sbom;
 pub mod statement;
 pub mod verify;

@@ -1,8 +1,6 @@
 //! What every layer needs: errors, events, cancellation, digests, paths and patterns.
 
 pub mod cancel;
-#[cfg(test)]
-pub mod capped;
 pub mod digest;
 pub mod document;
 pub mod env;

@@ -4,7 +4,5 @@ pub mod archive;
 pub mod confined;
 pub mod diff;
 pub mod layer_writer;
-#[cfg(test)]
-pub mod mutate;
 pub mod normalize;
 pub mod signing;

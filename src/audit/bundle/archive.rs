@@ -193,7 +193,7 @@ pub fn malformed(why: impl std::fmt::Display) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::mutate::{Dice, damaged};
+    use crate::fuzz::mutate::{Dice, damaged};
     use crate::model::Tree;
 
     fn sample() -> (Listing, Vec<u8>) {

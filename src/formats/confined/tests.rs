@@ -10,7 +10,7 @@ use tar::EntryType;
 
 use super::{Confined, decompress};
 use crate::formats::archive::Codec;
-use crate::formats::mutate::{compress, tar_header};
+use crate::fuzz::mutate::{compress, tar_header};
 
 fn folder() -> (tempfile::TempDir, Confined) {
     let temp = tempfile::tempdir().unwrap();

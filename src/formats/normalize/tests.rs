@@ -7,10 +7,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::Report;
-use crate::base::capped::capped;
 use crate::base::{Digest, RelPath};
 use crate::formats::archive::{Codec, decompress};
-use crate::formats::mutate::{compress, normalize_blob, read_all};
+use crate::fuzz::capped::capped;
+use crate::fuzz::mutate::{compress, normalize_blob, read_all};
 use crate::store::{Area, Store};
 
 /// Names and contents.

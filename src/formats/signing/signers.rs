@@ -165,7 +165,7 @@ pub fn parse_time(text: &str) -> Result<Timestamp, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::mutate::{Dice, damaged};
+    use crate::fuzz::mutate::{Dice, damaged};
 
     fn key() -> String {
         let pair = ssh_key::private::Ed25519Keypair::from_seed(&[7; 32]);

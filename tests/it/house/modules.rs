@@ -20,9 +20,10 @@ static CODE: LazyLock<BTreeMap<Module, String>> = LazyLock::new(|| {
         let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
         (Module::from_iter(module), noise.replace_all(code, "").into_owned())
     });
-    let is_test = |name: &String| ["tests", "fuzz"].contains(&name.as_str());
     modules
-        .filter(|(module, _)| !module.iter().any(is_test) && *module != ["lib"] && *module != ["main"])
+        .filter(|(module, _)| {
+            !module.iter().any(|name| name == "tests") && *module != ["lib"] && *module != ["main"]
+        })
         .collect()
 });
 

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
+use super::capped::capped;
+use super::mutate::normalize_blob;
 use crate::base::Blob;
-use crate::base::capped::capped;
-use crate::formats::mutate::normalize_blob;
 use crate::store::Store;
 
 const SIZE: u64 = 5 << 30;

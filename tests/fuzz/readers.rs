@@ -3,10 +3,10 @@
 
 use std::ops::Range;
 
+use super::capped::capped;
+use super::mutate::{Dice, normalize_blob, pair};
 use super::{MEBIBYTES, assert_balanced, samples};
-use crate::base::capped::capped;
 use crate::formats::diff;
-use crate::formats::mutate::{Dice, normalize_blob, pair};
 use crate::store::Store;
 
 fn fuzz(cases: Range<u64>) {

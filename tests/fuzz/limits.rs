@@ -7,11 +7,11 @@ use std::path::Path;
 use tar::{EntryType, Header};
 use tempfile::NamedTempFile;
 
+use super::capped::capped;
+use super::mutate::{normalize_blob, tar_header};
 use super::{MEBIBYTES, unpack};
-use crate::base::capped::capped;
 use crate::formats::archive::zip::pack;
 use crate::formats::diff;
-use crate::formats::mutate::{normalize_blob, tar_header};
 use crate::store::Store;
 
 const TOO_MUCH: u64 = (MEBIBYTES as u64 + 8) << 20;

@@ -4,13 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::MEBIBYTES;
+use super::capped::capped;
+use super::mutate::{Dice, damaged};
 use crate::audit::bundle::Bundle;
 use crate::audit::statement::{Claims, NAMESPACE};
 use crate::audit::verify::{Attestations, Inputs, check_files};
 use crate::base::Digest;
-use crate::base::capped::capped;
 use crate::build::output::read_receipt;
-use crate::formats::mutate::{Dice, damaged};
 use crate::formats::signing::Signers;
 use crate::store::{Context, Store};
 

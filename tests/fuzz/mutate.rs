@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use super::archive::{Codec, tar};
 use crate::base::{Blob, RelPath};
+use crate::formats::archive::{Codec, tar};
 use crate::model::normalized::Report;
 use crate::store::Store;
 
@@ -129,6 +129,6 @@ pub fn tar_header(kind: ::tar::EntryType, name: &str, target: &str, size: u64) -
 pub fn normalize_blob(store: &Store, name: &str, blob: Blob) -> (Blob, Report) {
     let path = RelPath::new(name).unwrap();
     let mut files = BTreeMap::from([(path.clone(), blob)]);
-    let report = super::normalize::outputs(store, &mut files).unwrap();
+    let report = crate::formats::normalize::outputs(store, &mut files).unwrap();
     (files[&path], report)
 }

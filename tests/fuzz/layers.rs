@@ -4,10 +4,10 @@ use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
+use super::capped::capped;
+use super::mutate::{Dice, pair};
 use super::{MEBIBYTES, assert_balanced, samples, unpack};
-use crate::base::capped::capped;
 use crate::base::remove_tree;
-use crate::formats::mutate::{Dice, pair};
 use crate::store::Store;
 
 fn names(folder: &str) -> Vec<String> {

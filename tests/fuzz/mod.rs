@@ -3,10 +3,12 @@
 //!
 //! A case's number is its random seed. The output of a failed test ends with the last number tried.
 
+pub mod capped;
 mod evidence;
 mod large;
 mod layers;
 mod limits;
+pub mod mutate;
 mod readers;
 
 use std::fs;
