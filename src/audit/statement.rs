@@ -171,12 +171,9 @@ fn digests<'a>(descriptors: impl Iterator<Item = &'a Value>) -> Result<BTreeMap<
 impl Claims {
     pub fn of(receipt: &Receipt) -> Result<Self> {
         let (mut jobs, mut outputs) = (BTreeMap::new(), BTreeMap::new());
-        for claim in &receipt.jobs {
-            jobs.insert(
-                claim.name.clone(),
-                Job { matrix: claim.matrix.clone(), action: claim.action.clone() },
-            );
-            outputs.insert(claim.name.clone(), claim.outputs()?.id().0);
+        for job in &receipt.jobs {
+            jobs.insert(job.name.clone(), Job { matrix: job.matrix.clone(), action: job.action.clone() });
+            outputs.insert(job.name.clone(), job.outputs()?.id().0);
         }
         let subjects =
             receipt.artifacts().filter_map(|file| Some((file.path.clone(), file.leaf.blob()?.digest)));

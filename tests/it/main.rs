@@ -26,6 +26,7 @@ mod house;
 mod image;
 mod incremental;
 mod live_view;
+mod local_cache;
 mod messages;
 mod native;
 mod normalize;
@@ -33,7 +34,6 @@ mod nvcc;
 mod pipeline;
 mod shared_cache;
 mod toolchain;
-mod upkeep;
 
 fn main() -> std::process::ExitCode {
     harness::main()

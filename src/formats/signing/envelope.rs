@@ -20,7 +20,6 @@ pub struct Envelope {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(expecting = "struct Seal")]
 struct Signature {
     /// A hint of which key to try. The signature does not cover it.
     keyid: Option<String>,
