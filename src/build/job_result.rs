@@ -122,8 +122,8 @@ pub enum Kept {
     Files,
 }
 
-/// `left_out` tells whether a path is in the checkout and not in the job's source.
-pub fn explain(
+/// The error for a step that failed. `left_out` tells whether a path is in the checkout and not in the job's source.
+pub fn explain_failure(
     store: &Store,
     job: &Job,
     failure: Failure,

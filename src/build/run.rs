@@ -212,7 +212,7 @@ impl Runner<'_> {
                         None => Kept::Nothing,
                     };
                     let left_out = |path: &_| sources.leaves_out(id, path);
-                    let error = job_result::explain(&cx.store, job, cause, log, kept, left_out)
+                    let error = job_result::explain_failure(&cx.store, job, cause, log, kept, left_out)
                         .because(Cause::StepFailed);
                     return Ok(JobResult::Failed(Failed { error, action: Some(action), logs, time }));
                 }

@@ -44,7 +44,7 @@ pub fn scan<'a>(
     if settings.listed.is_none() {
         project.check_definitions(selected)?;
     }
-    let hosts = find(&project.plan, if settings.remote { &[] } else { selected }, &settings.gpus)?;
+    let hosts = find_hosts(&project.plan, if settings.remote { &[] } else { selected }, &settings.gpus)?;
     for area in [Area::Sources, Area::Failed, Area::History, Area::Logs] {
         cx.store.mark_used(&cx.store.entry(area, project.id()));
     }
@@ -95,7 +95,7 @@ impl<'a> Scanned<'a> {
     /// Lets the build work out the key of a job that is not among the selected ones.
     pub fn include(&mut self, id: JobId) -> Result<()> {
         self.project.check_definitions(&[id])?;
-        self.hosts.extend(find(&self.project.plan, &[id], &self.settings.gpus)?);
+        self.hosts.extend(find_hosts(&self.project.plan, &[id], &self.settings.gpus)?);
         Ok(())
     }
 
@@ -204,13 +204,14 @@ const CPU_FIELDS: [&str; 9] = [
     "CPU part",
 ];
 
-pub struct Host {
-    pub gpus: Option<Gpus>,
-    pub facts: HostFacts,
+/// What a `gpu` or `host-specific` job may learn about this machine, and so belongs in its cache key.
+struct Host {
+    gpus: Option<Gpus>,
+    facts: HostFacts,
 }
 
 /// Has an entry for each of `jobs` that depends on the host. Fails if a GPU cannot be had.
-pub fn find(plan: &Plan, jobs: &[JobId], chosen_gpus: &[String]) -> Result<HashMap<JobId, Arc<Host>>> {
+fn find_hosts(plan: &Plan, jobs: &[JobId], chosen_gpus: &[String]) -> Result<HashMap<JobId, Arc<Host>>> {
     let mut kinds: HashMap<_, Arc<Host>> = HashMap::new();
     let mut hosts = HashMap::new();
     for &id in jobs {
@@ -238,7 +239,7 @@ fn machine() -> Result<HostFacts> {
     let cpu = first_core.filter(|(field, _)| CPU_FIELDS.contains(&field.trim()));
     let mut facts: HostFacts =
         cpu.map(|(field, value)| (format!("processor {}", field.trim()), value.trim().to_owned())).collect();
-    facts.insert("cores".to_owned(), crate::base::parallel::cores().to_string());
+    facts.insert("cores".to_owned(), parallel::cores().to_string());
     facts.insert("kernel".to_owned(), rustix::system::uname().release().to_string_lossy().into_owned());
     Ok(facts)
 }

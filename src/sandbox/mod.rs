@@ -14,7 +14,7 @@ pub mod writers;
 pub use choice::{RuntimeChoice, RuntimeKind, reenter, try_native};
 pub use docker::Engine;
 pub use native::{View, source_mode};
-pub use process::Limits;
 pub use process::{
-    CA_BUNDLE, Cache, Console, Exit, Finished, Mount, Process, Root, Runtime, Variation, Wanted, Workspace,
+    CA_BUNDLE, Cache, Console, Exit, Finished, Limits, Mount, Process, Root, Runtime, Variation, Wanted,
+    Workspace,
 };

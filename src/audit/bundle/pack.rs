@@ -54,7 +54,7 @@ impl Contents {
         runtime: &RuntimeChoice,
     ) -> Result<Self> {
         let Inputs { project, jobs, list, .. } = inputs;
-        check(&project, &list.files)?;
+        refuse_private_files(&project, &list.files)?;
         let mut members = BTreeMap::new();
         for (path, leaf) in &list.files {
             let from = Bytes::File(project.root.join(path));
@@ -177,8 +177,9 @@ fn toolchain_blobs(cx: &Context, lock: &Lock, thin: bool, runtime: &RuntimeChoic
 
 const MOST_NAMED: usize = 50;
 
+/// Fails if the bundle would publish a login, an untracked file or a private key.
 /// `files` are those of the checkout that the build had.
-pub fn check(project: &Project, files: &Listing) -> Result<()> {
+fn refuse_private_files(project: &Project, files: &Listing) -> Result<()> {
     project.check_no_logins()?;
     let root = &project.root;
     let (names, what, cure) = match WorkTree::owning(root)? {

@@ -16,11 +16,9 @@ use std::collections::{BTreeMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
 use self::dates::DatePatterns;
-use self::factor::Cause;
-use self::factor::Factor;
+use self::factor::{Cause, Factor};
 use self::narrow::Narrowed;
-use self::trial::Effect;
-use self::trial::Trial;
+use self::trial::{Effect, Trial};
 use self::verdict::Finding;
 pub use self::verdict::Verdict;
 use crate::base::{Result, parallel};

@@ -106,7 +106,8 @@ impl Effect {
     }
 }
 
-/// One for each of `Factor::ALL`. They depend only on the job's toolchain and variables.
+/// Looks from inside the sandbox at which variations take effect: one for each of `Factor::ALL`.
+/// They depend only on the job's toolchain and variables.
 pub fn effects(trial: &Trial<'_>) -> Result<Vec<Effect>> {
     let cx = trial.build.cx;
     let runtime = trial.local.choice().get(cx)?;

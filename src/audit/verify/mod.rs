@@ -16,8 +16,7 @@ pub use choices::Checkout;
 pub use inputs::{Caveats, Inputs};
 pub use quorum::{Agreement, Attestations, Quorum};
 pub use rebuild::{RebuildOptions, rebuild};
-pub use release::Release;
-pub use release::{check_files, find_artifact};
+pub use release::{Release, check_files, find_artifact};
 
 use crate::base::{Cause, Error, Result, printable};
 use crate::model::explain;

@@ -2,8 +2,7 @@
 
 mod content;
 
-pub use content::{AptPin, CondaPin, Pin, WheelPin};
-pub use content::{Content, Origin};
+pub use content::{AptPin, CondaPin, Content, Origin, Pin, WheelPin};
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -31,7 +30,7 @@ impl Lock {
     /// A lock that is, or will be, the file at `path`.
     pub fn new(path: &Path, content: Content) -> Result<Self> {
         let path = std::path::absolute(path).cannot_input("find", path)?;
-        Ok(Self { id: LockId(id(&content)), path, content })
+        Ok(Self { id: LockId(hash_of(&content)), path, content })
     }
 
     #[must_use]
@@ -72,7 +71,7 @@ impl Lock {
 type Parts = BTreeMap<String, String>;
 
 /// The SHA-256 of the components, with whole hashes, as compact JSON with sorted keys.
-pub fn id(content: &Content) -> Digest {
+fn hash_of(content: &Content) -> Digest {
     Digest::of_json(&components(content, Digest::hex))
 }
 
@@ -83,7 +82,8 @@ impl Content {
     }
 }
 
-pub fn components(content: &Content, show: fn(&Digest) -> String) -> Parts {
+/// One walk over a lock gives both its hash and the explanation of that hash.
+fn components(content: &Content, show: fn(&Digest) -> String) -> Parts {
     let mut parts = files(content, show);
     for (name, value) in &content.activation {
         parts.insert(format!("activation {name}"), value.clone());

@@ -138,7 +138,7 @@ pub fn fill(
         outputs: patterns(&step.outputs)?,
         output_places: step.outputs.iter().map(|written| document.place(written.span())).collect(),
         optional_outputs: patterns(&step.optional_outputs)?,
-        caches: paths(document, &step.caches)?,
+        caches: cache_folders(document, &step.caches)?,
         contract: Versions {
             normalize: if step.normalize { current.normalize } else { 0 },
             nvcc: if step.deterministic_nvcc { current.nvcc } else { 0 },
@@ -161,19 +161,19 @@ const MAX_BYTES: usize = 255;
 /// Engines mount things of their own at these.
 const ENGINES_OWN: [&str; 3] = ["/etc", "/run", "/var/tmp"];
 
-/// The paths, tidied and sorted, so that one meaning has one action.
-pub fn paths(document: &Document, list: &List) -> Result<Vec<String>> {
+/// The folders that a step keeps between its runs, tidied and sorted, so that one meaning has one action.
+fn cache_folders(document: &Document, list: &List) -> Result<Vec<String>> {
     let mut paths = Vec::new();
     for written in list {
-        let path =
-            accept(written.get_ref(), &paths).map_err(|error| error.at(document.place(written.span())))?;
+        let path = check_cache_folder(written.get_ref(), &paths)
+            .map_err(|error| error.at(document.place(written.span())))?;
         paths.push(path);
     }
     paths.sort();
     Ok(paths)
 }
 
-fn accept(text: &str, others: &[String]) -> Result<String> {
+fn check_cache_folder(text: &str, others: &[String]) -> Result<String> {
     let Some(relative) = text.strip_prefix('/') else {
         return Err(Error::input("a cache folder needs an absolute path")
             .hint(format!("such as /ccache; the home folder is {HOME_DIR}")));

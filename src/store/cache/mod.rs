@@ -17,31 +17,25 @@ mod scratch;
 mod wait;
 
 use std::collections::HashSet;
-use std::fs::Metadata;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use rustix::fs::AtFlags;
-use rustix::fs::CWD;
-use rustix::fs::Timespec;
-use rustix::fs::Timestamps;
-use rustix::fs::UTIME_NOW;
+use parking_lot::Mutex;
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 
-pub use area::{Area, Category};
-pub use area::{TAG, TAG_FILE, is_digest};
+pub use area::{Area, Category, TAG, TAG_FILE, is_digest};
 pub use derived::{Depth, Derived};
 pub use links::LinkPermit;
 pub use scratch::{Scratch, sweep};
 pub use wait::{Access, acquire};
 
-use parking_lot::Mutex;
-
 use crate::base::{Cause, Digest, Error, Events, IoContext, Result, entries};
 
+/// How the user is told of a wait for the gate.
 const WHAT: &str = "the cache";
 
 /// Seconds and nanoseconds, by the file system's clock.
