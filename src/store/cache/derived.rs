@@ -308,4 +308,26 @@ mod tests {
         assert!(store.derive(Area::Roots, Digest::of("key"), Depth::Files, clean).is_err());
         assert!(store.find_derived(Area::Roots, Digest::of("key"), Depth::Files).is_none());
     }
+
+    #[test]
+    fn a_purge_never_takes_a_folder_that_is_being_made() {
+        let temp = tempfile::tempdir().unwrap();
+        let store = Store::quiet(temp.path());
+        let fill = |draft: &Path| fs::write(draft.join("file"), "text").cannot("write to", draft);
+        std::thread::scope(|scope| {
+            let makers = [0, 1, 2, 3].map(|maker| {
+                let store = &store;
+                scope.spawn(move || {
+                    for round in 0..200 {
+                        let key = Digest::of(format!("{maker} {round}"));
+                        let made = store.derive(Area::Packages, key, Depth::Files, fill).unwrap();
+                        made.check(store, Depth::Files).unwrap();
+                    }
+                })
+            });
+            while !makers.iter().all(|maker| maker.is_finished()) {
+                store.purge().unwrap();
+            }
+        });
+    }
 }

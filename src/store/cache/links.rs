@@ -66,8 +66,11 @@ impl Store {
     /// Removes what was discarded, as far as running steps allow.
     pub fn purge(&self) -> Result<()> {
         let folder = self.area(Area::Discarded);
-        // Each lock is let go at once: there may be more of them than a process can have open.
-        let bins: Vec<PathBuf> = abandoned(&folder, "").map(|(path, _)| path).collect();
+        // Each lock is let go at once: there may be more of them than a process can have open. An empty folder
+        // may be a new one that its maker is about to lock and fill, so it is removed while the lock is held.
+        let bins: Vec<PathBuf> = abandoned(&folder, "")
+            .filter_map(|(path, _held)| fs::remove_dir(&path).is_err().then_some(path))
+            .collect();
         if bins.is_empty() { Ok(()) } else { self.remove_linked(&bins) }
     }
 
