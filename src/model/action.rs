@@ -1,11 +1,12 @@
 //! Everything that decides a job's outputs, and nothing else.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::contract::{Env, Versions};
+use super::contract::{EPOCH, Env, Versions};
 use super::ids::{ActionId, LockId, ResultKey, TreeId};
+use super::stabilize::Stabilize;
 use crate::base::{Digest, RelPath, json};
 
 /// Its id is the SHA-256 of its compact JSON, with the fields in this order.
@@ -31,6 +32,20 @@ pub struct Action {
     /// The folders that may be kept between runs, sorted. What they hold is not in the action.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub caches: Vec<String>,
+    /// `SOURCE_DATE_EPOCH`, and the time of the files in `/src` and `/in`.
+    #[serde(default = "default_epoch", skip_serializing_if = "is_default_epoch")]
+    pub epoch: u64,
+    /// The facts of the host that the step's programs see fixed.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub stabilize: BTreeSet<Stabilize>,
+}
+
+fn default_epoch() -> u64 {
+    EPOCH
+}
+
+fn is_default_epoch(epoch: &u64) -> bool {
+    *epoch == EPOCH
 }
 
 /// What a `gpu` or `host-specific` job may learn about the machine. Empty for all other jobs.

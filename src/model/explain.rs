@@ -55,6 +55,8 @@ pub fn reasons(old: &Side<'_>, new: &Side<'_>, tree: impl Fn(TreeId) -> Option<A
         network,
         host_specific,
         caches,
+        epoch,
+        stabilize,
     } = old.action;
     let now = new.action;
 
@@ -88,6 +90,8 @@ pub fn reasons(old: &Side<'_>, new: &Side<'_>, tree: impl Fn(TreeId) -> Option<A
         ("network", *network != now.network),
         ("host-specific", *host_specific != now.host_specific),
         ("caches", *caches != now.caches),
+        ("epoch", *epoch != now.epoch),
+        ("stabilize", *stabilize != now.stabilize),
         ("normalize", contract.normalize != now.contract.normalize),
         ("deterministic-nvcc", contract.nvcc != now.contract.nvcc),
         (

@@ -14,6 +14,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
 use toml::{Spanned, Value};
 
+use super::stabilize::Stabilize;
 use crate::base::{Digest, Document, Result};
 
 pub const FILE: &str = "hermetic.toml";
@@ -158,6 +159,9 @@ pub struct Step {
     /// Keep nvcc's process id and file times out of what it compiles.
     #[serde(default = "yes")]
     pub deterministic_nvcc: bool,
+    /// Facts of the host that the step's programs see fixed. `hermetic check --fix` writes this.
+    #[serde(default)]
+    pub stabilize: Vec<Stabilize>,
     /// The result depends on this machine's processor, which becomes part of the cache key.
     #[serde(default)]
     pub host_specific: bool,

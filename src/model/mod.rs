@@ -14,6 +14,7 @@ pub mod plan;
 pub mod project_lock;
 pub mod receipt;
 pub mod shipped_locks;
+mod stabilize;
 pub mod tree;
 
 pub use action::{Action, HostFacts};
@@ -26,4 +27,5 @@ pub use manifest::{GitInfo, Manifest};
 pub use plan::{Job, JobId, Plan, Selection};
 pub use project_lock::{ProjectLock, SourcePin};
 pub use receipt::{Artifact, Receipt, ReceiptJob};
+pub use stabilize::Stabilize;
 pub use tree::{Leaf, Listing, Node, Tree};

@@ -71,7 +71,7 @@ pub struct Process {
     pub source: Option<PathBuf>,
     /// Files of `source`, from its top, that the process finds dated `contract::OUTDATED`.
     pub outdated: Vec<PathBuf>,
-    /// Read-only files and folders. They lie under `/in` or `/.hermetic`.
+    /// Read-only files and folders. They lie under `/in`, `/.hermetic` or `/etc`.
     pub mounts: Vec<Mount>,
     pub caches: Vec<Cache>,
     /// A folder for the runtime's own use, which the caller removes. It is empty, or an earlier

@@ -226,6 +226,8 @@ impl Project {
             network: job.network,
             host_specific: job.host_specific,
             caches: job.caches.clone(),
+            epoch: crate::model::contract::EPOCH,
+            stabilize: job.stabilize.clone(),
         })
     }
 

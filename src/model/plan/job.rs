@@ -1,6 +1,6 @@
 //! A step with one combination of its matrix filled in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use crate::base::{Document, Error, Pattern, Place, RelPath, Result};
 use crate::model::contract::{Env, HOME_DIR, SOURCE_DIR, Versions};
 use crate::model::definition::MOUNT_POINTS;
 use crate::model::manifest::{GitInfo, List, Manifest, Name, Step};
+use crate::model::stabilize::Stabilize;
 
 /// Linux refuses an argument or a variable of 128 KiB.
 const MAX_TEXT: usize = 120 << 10;
@@ -37,6 +38,7 @@ pub struct Job {
     pub optional_outputs: Vec<String>,
     pub caches: Vec<String>,
     pub contract: Versions,
+    pub stabilize: BTreeSet<Stabilize>,
     pub gpus: Vec<String>,
     pub host_specific: bool,
     pub network: bool,
@@ -144,6 +146,7 @@ pub fn fill(
             nvcc: if step.deterministic_nvcc { current.nvcc } else { 0 },
             ..current
         },
+        stabilize: step.stabilize.iter().copied().collect(),
         gpus: step.gpu.0.clone(),
         host_specific: step.host_specific,
         network: step.network,

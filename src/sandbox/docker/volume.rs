@@ -155,8 +155,9 @@ impl<'a> Volume<'a> {
         let writable =
             [("/src", SOURCE_DIR), ("/tmp", "/tmp"), ("/home", HOME_DIR), ("/verdict", init::VERDICT_PATH)];
         let again = self.podman_covers().filter_map(|(at, is_tmp)| is_tmp.then_some(("/tmp", at)));
-        let same =
-            [NEEDS_DIR, OWN_DIR].into_iter().chain(self.etc_files().iter().copied()).map(|path| (path, path));
+        let mounts = self.process.mounts.iter().map(|mount| mount.at.as_str());
+        let in_etc = mounts.filter(|at| at.starts_with("/etc/")).chain(self.etc_files().iter().copied());
+        let same = [NEEDS_DIR, OWN_DIR].into_iter().chain(in_etc).map(|path| (path, path));
         // Podman puts the host's subscription files there.
         let secrets = self.engine.is_podman().then_some(("/empty", "/run/secrets"));
         let bind = |mode| move |(from, at)| format!("{}{from}:{at}:{mode}", self.path);
