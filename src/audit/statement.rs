@@ -46,8 +46,10 @@ struct Job {
 /// All that signers must agree on.
 pub struct Claims {
     parameters: Parameters,
-    /// Each job's tree, which also covers symlinks and executable bits.
+    /// Each job's tree, which also covers symlinks, modes and empty folders.
     outputs: BTreeMap<RelPath, Digest>,
+    /// The plain form of each, for a comparison with a statement whose trees are all plain.
+    plain_outputs: BTreeMap<RelPath, Digest>,
     pub subjects: BTreeMap<RelPath, Digest>,
 }
 
@@ -59,7 +61,7 @@ pub struct Statement {
 
 /// The payload for `receipt`.
 pub fn statement(receipt: &Receipt, components: &Components, rebuilt: bool) -> Result<Vec<u8>> {
-    let Claims { parameters, outputs, subjects } = Claims::of(receipt)?;
+    let Claims { parameters, outputs, plain_outputs, subjects } = Claims::of(receipt)?;
     if subjects.is_empty() {
         return Err(Error::mismatch(
             "the build has no file among its outputs, so there is nothing to attest",
@@ -80,7 +82,14 @@ pub fn statement(receipt: &Receipt, components: &Components, rebuilt: bool) -> R
         .chain(components.toolchains.keys().map(|id| named("lock", &id.0)))
         .chain(parts)
         .collect();
-    let byproducts: Vec<Value> = (outputs.iter().map(|(job, digest)| tree(job.as_str(), digest)))
+    let output = |(job, digest): (&RelPath, &Digest)| {
+        let mut descriptor = tree(job.as_str(), digest);
+        if plain_outputs[job] != *digest {
+            descriptor["annotations"] = json!({ "plain": plain_outputs[job].hex() });
+        }
+        descriptor
+    };
+    let byproducts: Vec<Value> = (outputs.iter().map(output))
         .chain([named(output_names::RECEIPT, &Digest::of(receipt.bytes()))])
         .collect();
     let statement = json!({
@@ -134,10 +143,18 @@ impl Statement {
             return Err(Error::mismatch(format!("the statement has no {lacking}, so it proves nothing")));
         }
         let byproducts = run["byproducts"].as_array().into_iter().flatten();
-        let outputs = digests(byproducts.filter(|byproduct| byproduct["mediaType"] == TREE))?;
+        let trees = byproducts.filter(|byproduct| byproduct["mediaType"] == TREE);
+        let outputs = digests(trees.clone())?;
+        let mut plain_outputs = outputs.clone();
+        plain_outputs.extend(trees.filter_map(|tree| {
+            Some((
+                RelPath::new(tree["name"].as_str()?).ok()?,
+                Digest::deserialize(&tree["annotations"]["plain"]).ok()?,
+            ))
+        }));
         let rebuilt =
             run["builder"]["id"] == REBUILDER && definition["internalParameters"]["rebuilt"] == true;
-        Ok(Self { claims: Claims { parameters, outputs, subjects }, rebuilt })
+        Ok(Self { claims: Claims { parameters, outputs, plain_outputs, subjects }, rebuilt })
     }
 }
 
@@ -170,15 +187,17 @@ fn digests<'a>(descriptors: impl Iterator<Item = &'a Value>) -> Result<BTreeMap<
 
 impl Claims {
     pub fn of(receipt: &Receipt) -> Result<Self> {
-        let (mut jobs, mut outputs) = (BTreeMap::new(), BTreeMap::new());
+        let (mut jobs, mut outputs, mut plain_outputs) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for job in &receipt.jobs {
             jobs.insert(job.name.clone(), Job { matrix: job.matrix.clone(), action: job.action.clone() });
-            outputs.insert(job.name.clone(), job.outputs()?.id().0);
+            let tree = job.outputs()?;
+            outputs.insert(job.name.clone(), tree.id().0);
+            plain_outputs.insert(job.name.clone(), tree.plain().id().0);
         }
         let subjects =
             receipt.artifacts().filter_map(|file| Some((file.path.clone(), file.leaf.blob()?.digest)));
         let parameters = Parameters { options: receipt.options.clone(), jobs };
-        Ok(Self { parameters, outputs, subjects: subjects.collect() })
+        Ok(Self { parameters, outputs, plain_outputs, subjects: subjects.collect() })
     }
 
     /// The inputs of the job that made `subject`.
@@ -186,6 +205,21 @@ impl Claims {
         let name = subject.as_str();
         let mut folders = name.match_indices('/').filter_map(|(end, _)| RelPath::new(&name[..end]).ok());
         folders.find_map(|job| Some(&self.parameters.jobs.get(&job)?.action))
+    }
+
+    fn tree(&self, job: &RelPath, with_modes: bool) -> Option<Digest> {
+        if with_modes { &self.outputs } else { &self.plain_outputs }.get(job).copied()
+    }
+
+    fn needs<'a>(
+        &'a self,
+        action: &'a Action,
+        with_modes: bool,
+    ) -> impl Iterator<Item = (&'a RelPath, Digest)> {
+        action.needs.iter().map(move |(at, &TreeId(need))| {
+            let plain = || self.tree(self.outputs.iter().find(|&(_, &made)| made == need)?.0, false);
+            (at, if with_modes { need } else { plain().unwrap_or(need) })
+        })
     }
 
     /// The first way in which `other` does not say all that this says. It may have further jobs.
@@ -203,8 +237,10 @@ impl Claims {
             if own != action || same.matrix != job.matrix {
                 return Some(format!("{} in `{name}`", other_inputs(&action, &own)));
             }
-            let outputs = self.outputs.get(name);
-            if other_action != action || outputs.is_none() || outputs != other.outputs.get(name) {
+            let with_modes = job.action.contract.keeps_modes() && same.action.contract.keeps_modes();
+            let (outputs, other_outputs) = (self.tree(name, with_modes), other.tree(name, with_modes));
+            let same_needs = self.needs(&action, with_modes).eq(other.needs(&other_action, with_modes));
+            if !same_needs || outputs.is_none() || outputs != other_outputs {
                 consequence.get_or_insert_with(|| format!("other files, links or modes around `{name}`"));
             }
         }

@@ -1,5 +1,6 @@
 //! What became of a job: how a success is recorded, and how a failure is explained.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use super::exec::Failure;
 use crate::base::{Blob, Error, RelPath};
-use crate::model::{Action, Job, ReceiptJob, ResultKey, Tree, normalized};
+use crate::model::{Action, Job, Lock, ReceiptJob, ResultKey, Tree, contract, normalized};
 use crate::store::Store;
 use crate::store::results::{self, Pulled, Record};
 
@@ -87,6 +88,7 @@ impl Done {
     }
 }
 
+const MOST_VARIABLES: usize = 3;
 const TAIL_LINES: usize = 15;
 const TAIL_BYTES: u64 = 8 << 10;
 
@@ -107,7 +109,7 @@ const USUAL_MISTAKES: [(&[&str], &str); 3] = [
     ),
     (
         &["Read-only file system"],
-        "a step can write only in /src, /tmp and $HOME; to install, use DESTDIR or a prefix under /src",
+        "a step can write only in /src, /tmp, /var/tmp and $HOME; to install, use DESTDIR or a prefix under /src",
     ),
 ];
 
@@ -126,6 +128,7 @@ pub enum Kept {
 pub fn explain_failure(
     store: &Store,
     job: &Job,
+    lock: &Lock,
     failure: Failure,
     log: Blob,
     kept: Kept,
@@ -155,6 +158,7 @@ pub fn explain_failure(
     for (_, cure) in USUAL_MISTAKES.iter().filter(|(signs, _)| signs.iter().any(|sign| tail.contains(sign))) {
         error = error.hint(*cure);
     }
+    error = variable_hints(&tail, job, lock).take(MOST_VARIABLES).fold(error, Error::hint);
     if let Some(path) = missed_paths(&tail).find(left_out) {
         error = error.hint(format!(
             "`{path}` is in the checkout, but the step cannot see it: git ignores it, or `inputs` leaves it out"
@@ -166,6 +170,32 @@ pub fn explain_failure(
         Kept::Log => error.hint(log),
         Kept::Files => error.hint(format!("{log}; `hermetic shell --failed {name}` opens its files")),
     }
+}
+
+/// For each variable that the log speaks of and that the user did not set: who did.
+fn variable_hints<'a>(log: &'a str, job: &'a Job, lock: &'a Lock) -> impl Iterator<Item = String> {
+    let ours = contract::base_env().into_keys().chain(["JOBS".to_owned()]);
+    let mut setters = BTreeMap::from_iter(ours.map(|name| (name, "hermetic".to_owned())));
+    let content = lock.content();
+    let toolchains =
+        content.activation.keys().chain(content.definition.env.keys().map(|name| name.get_ref()));
+    setters.extend(toolchains.map(|name| (name.clone(), format!("the toolchain {}", lock.name()))));
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    // `NAME=` is a command that is echoed, and a line that starts with the name is make's short form of one.
+    let is_named = move |name: &str| {
+        log.match_indices(name).any(|(start, _)| {
+            let (before, after) = (&log[..start], &log[start + name.len()..]);
+            !before.ends_with(is_word)
+                && !after.starts_with(|c| is_word(c) || c == '=')
+                && !(before.trim_end_matches(' ').ends_with("\n  |") && after.starts_with("  "))
+        })
+    };
+    let is_users = |name: &str| job.env.contains_key(name) || job.run.contains(&format!("{name}="));
+    let named =
+        setters.into_iter().filter(move |(name, _)| name != "PATH" && is_named(name) && !is_users(name));
+    named.map(|(name, setter)| {
+        format!("{setter} sets {name}; `unset {name}` in `run` removes it, and the step's `env` changes it")
+    })
 }
 
 /// Each word that could be a source path, in the lines that complain of a missing file.

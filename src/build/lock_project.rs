@@ -44,7 +44,8 @@ pub fn pin(cx: &Context, project: &mut Project, runtime: Option<RuntimeKind>) ->
     let cached = scan(cx, project, &all, &settings)?;
     let mut unpinned = Vec::new();
     for &id in &online {
-        let pinned = cached.action(id)?.and_then(|action| network::pinned_outputs(project, id, &action));
+        let pinned =
+            cached.action(id)?.and_then(|action| network::pinned_outputs(&cx.store, project, id, &action));
         unpinned.extend(pinned.is_none().then_some(id));
     }
 
@@ -53,7 +54,7 @@ pub fn pin(cx: &Context, project: &mut Project, runtime: Option<RuntimeKind>) ->
         scan(cx, project, &selected, &settings)?.stage(&[])?.run(&Local::new(runtime, Roots::Cached))?;
     let mut made = Vec::new();
     for (id, done) in ran.succeeded()?.jobs.into_iter().filter(|(id, _)| unpinned.contains(id)) {
-        let pin = JobPin { inputs: done.action.unlabelled().id(), outputs: done.outputs.id() };
+        let pin = JobPin { inputs: network::inputs_id(&cx.store, &done.action), outputs: done.outputs.id() };
         made.push((plan.jobs[id].name.clone(), pin));
     }
     project.pins.job.extend(made);

@@ -1,19 +1,30 @@
 //! Holding a job with `network = true` to the inputs and outputs that `hermetic.lock` pins.
 
+use std::sync::Arc;
+
 use crate::base::{Cause, Error, Result, printable};
-use crate::model::{Action, Job, JobId, Tree, TreeId, explain, project_lock, tree};
+use crate::model::{Action, ActionId, Job, JobId, Tree, TreeId, explain, project_lock, tree};
 use crate::source::Project;
 use crate::store::{Context, Store};
 
+/// What `JobPin::inputs` holds for `action`. It leaves out the modes of the needs, which pins have never covered.
+pub fn inputs_id(store: &Store, action: &Action) -> ActionId {
+    let mut action = action.unlabelled();
+    for need in action.needs.values_mut() {
+        *need = store.read_tree(*need, None).map_or(*need, |tree| tree.plain().id());
+    }
+    action.id()
+}
+
 /// What the job must make, if it has a network and was pinned with this action.
-pub fn pinned_outputs(project: &Project, id: JobId, action: &Action) -> Option<TreeId> {
+pub fn pinned_outputs(store: &Store, project: &Project, id: JobId, action: &Action) -> Option<TreeId> {
     let pin = project.pins.job.get(&project.plan.jobs[id].name)?;
-    (action.network && pin.inputs == action.unlabelled().id()).then_some(pin.outputs)
+    (action.network && pin.inputs == inputs_id(store, action)).then_some(pin.outputs)
 }
 
 /// Like `pinned_outputs`, and fails if the job has a network and no such pin.
-pub fn require_pin(project: &Project, id: JobId, action: &Action) -> Result<Option<TreeId>> {
-    let (job, pinned) = (&project.plan.jobs[id], pinned_outputs(project, id, action));
+pub fn require_pin(store: &Store, project: &Project, id: JobId, action: &Action) -> Result<Option<TreeId>> {
+    let (job, pinned) = (&project.plan.jobs[id], pinned_outputs(store, project, id, action));
     if pinned.is_some() || !action.network {
         return Ok(pinned);
     }
@@ -31,13 +42,24 @@ pub fn check_online(cx: &Context, job: &Job) -> Result<()> {
     Ok(())
 }
 
-pub fn check_outputs(store: &Store, job: &Job, pinned: Option<TreeId>, outputs: &Tree) -> Result<()> {
-    let Some(expected) = pinned.filter(|pinned| *pinned != outputs.id()) else { return Ok(()) };
+/// The job's outputs as they are pinned.
+pub fn check_outputs(
+    store: &Store,
+    job: &Job,
+    pinned: Option<TreeId>,
+    outputs: Arc<Tree>,
+) -> Result<Arc<Tree>> {
+    let Some(expected) = pinned else { return Ok(outputs) };
+    if let Some(outputs) = outputs.as_pinned(expected) {
+        return store.put_tree(&outputs).map(|()| outputs);
+    }
     let mut files = Vec::new();
     if let Ok(pinned) = store.read_tree(expected, None) {
-        tree::compare(&pinned, outputs, &mut |path, _, _| {
+        tree::compare(&pinned, &outputs, &mut |path, _, _| {
             files.push(format!("differs: {}", printable(path)))
         });
+        let modes = pinned.mode_changes_to(&outputs).into_iter().filter(|_| !pinned.is_plain());
+        files.extend(modes.map(|change| format!("{} {change}", printable(change.path.as_str()))));
     }
     let (name, found, files) = (&job.name, outputs.id(), explain::list(&files, 10));
     let message = format!(

@@ -183,7 +183,7 @@ impl Runner<'_> {
             logs.push(log);
             match result {
                 Ok(Made { outputs, normalized }) => {
-                    network::check_outputs(&cx.store, job, query.pinned, &outputs)?;
+                    let outputs = network::check_outputs(&cx.store, job, query.pinned, outputs)?;
                     normalized
                         .notices
                         .iter()
@@ -212,8 +212,9 @@ impl Runner<'_> {
                         None => Kept::Nothing,
                     };
                     let left_out = |path: &_| sources.leaves_out(id, path);
-                    let error = job_result::explain_failure(&cx.store, job, cause, log, kept, left_out)
-                        .because(Cause::StepFailed);
+                    let error =
+                        job_result::explain_failure(&cx.store, job, &inputs.lock, cause, log, kept, left_out)
+                            .because(Cause::StepFailed);
                     return Ok(JobResult::Failed(Failed { error, action: Some(action), logs, time }));
                 }
             }

@@ -159,7 +159,7 @@ impl<'a> Scanned<'a> {
     pub(super) fn query(&self, id: JobId) -> Result<Option<Query<'_>>> {
         let Some(action) = self.action(id)? else { return Ok(None) };
         if !self.settings.pinning {
-            network::require_pin(self.project, id, &action)?;
+            network::require_pin(&self.cx.store, self.project, id, &action)?;
         }
         Ok(Some(self.query_of(id, action)))
     }
@@ -169,7 +169,7 @@ impl<'a> Scanned<'a> {
         Query {
             job: job.name.as_str(),
             host: self.host_facts(id),
-            pinned: network::pinned_outputs(self.project, id, &action),
+            pinned: network::pinned_outputs(&self.cx.store, self.project, id, &action),
             incremental_need: job
                 .needs
                 .iter()

@@ -8,7 +8,7 @@ use super::scan::scan;
 use super::settings::{Reuse, Settings};
 use super::stage::Staged;
 use crate::base::{Error, Result};
-use crate::model::{Action, JobId};
+use crate::model::{Action, JobId, Versions};
 use crate::sandbox::{Console, Exit, Wanted};
 use crate::source::Project;
 use crate::source::snapshot::Copies;
@@ -58,6 +58,9 @@ impl Shell<'_> {
         let gone = |why: &str| Error::input(format!("cannot open the files of `{name}`: {why}"));
         let history = history::read(store, self.project);
         let action = history.jobs.get(name).ok_or_else(|| gone("it has not run here"))?.last.action(store)?;
+        if action.contract.sandbox != Versions::CURRENT.sandbox {
+            return Err(gone("it failed under another release of hermetic").hint("build it again first"));
+        }
         if self.project.lock(id)?.id() != action.toolchain {
             return Err(
                 gone("it failed on another toolchain").hint("pass the same --lock and --set as the build")
@@ -65,9 +68,11 @@ impl Shell<'_> {
         }
         let mut build = scan(self.cx, self.project, &[], self.settings)?;
         build.include(id)?;
-        let copies = match Copies::left(store, self.project.id(), action.source) {
+        let copies = match Copies::left(store, self.project.id(), action.source, action.epoch) {
             Some(copies) => copies,
-            None if build.sources.tree(id)?.id() == action.source => {
+            None if (build.sources.tree(id)?.id(), self.project.epoch(id)?)
+                == (action.source, action.epoch) =>
+            {
                 build.sources.copy(&[id], Reuse::Results)?
             }
             None => return Err(gone("the source has changed since it failed").hint("build it again first")),

@@ -3,16 +3,22 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+
 use super::settings::{Reuse, Settings};
 use crate::base::{Digest, Error, Pattern, Patterns, RelPath, Result, parallel, printable};
 use crate::model::plan::Source;
 use crate::model::project_lock::Request;
-use crate::model::{JobId, Node, Tree, output_names};
+use crate::model::{Epoch, Job, JobId, Node, Tree, output_names};
 use crate::sandbox::writers;
+use crate::source::repository::{self, Repository};
 use crate::source::snapshot::{Copies, CopyRequest, Origin, Scope, Snapshot, Stop};
 use crate::source::stamps::Stamps;
 use crate::source::{Project, pinned};
 use crate::store::Context;
+
+/// In the tree of `Sources::repositories`.
+const COMMON: &str = "common";
 
 pub struct Sources<'a> {
     cx: &'a Context,
@@ -22,6 +28,9 @@ pub struct Sources<'a> {
     views: HashMap<&'a [String], View>,
     /// One for each of the plan's sources.
     pinned: Vec<OnceLock<Result<Arc<Tree>>>>,
+    /// Read only if a job has `git = true`.
+    repository: OnceLock<Result<Repository>>,
+    reuse: Reuse,
     /// Dropped after the views, which share its folders, so that it is the one to free them.
     snapshot: Snapshot,
 }
@@ -31,6 +40,8 @@ struct View {
     patterns: Patterns,
     checkout: OnceLock<Result<Arc<Tree>>>,
     whole: OnceLock<Result<Arc<Tree>>>,
+    /// The `.git` beside it, for each epoch.
+    git: Mutex<HashMap<u64, Result<Arc<Tree>>>>,
 }
 
 impl<'a> Sources<'a> {
@@ -75,10 +86,24 @@ impl<'a> Sources<'a> {
                     .hint("give it an `at` where the project has nothing"));
             }
         }
-        let view = |patterns| View { patterns, checkout: OnceLock::new(), whole: OnceLock::new() };
+        let view = |patterns| View {
+            patterns,
+            checkout: OnceLock::new(),
+            whole: OnceLock::new(),
+            git: Mutex::default(),
+        };
         let views = inputs.into_iter().map(|(texts, patterns)| (texts, view(patterns))).collect();
         let pinned = project.plan.sources.iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { cx, project, snapshot, unlisted, views, pinned })
+        Ok(Self {
+            cx,
+            project,
+            snapshot,
+            unlisted,
+            views,
+            pinned,
+            repository: OnceLock::new(),
+            reuse: settings.reuse,
+        })
     }
 
     /// The checkout's files that were left out because `Settings::listed` does not have them.
@@ -98,6 +123,54 @@ impl<'a> Sources<'a> {
 
     /// All that the job has at `/src`.
     pub fn tree(&self, id: JobId) -> Result<Arc<Tree>> {
+        let (job, files) = (&self.project.plan.jobs[id], self.files(id)?);
+        if !job.git {
+            return Ok(files);
+        }
+        let git = self
+            .git(id)
+            .map_err(|error| error.within(format_args!("step `{}` has `git = true`", job.step)))?;
+        Ok(files.graft(repository::FOLDER, Node::Folder(git)))
+    }
+
+    fn git(&self, id: JobId) -> Result<Arc<Tree>> {
+        let (view, epoch, store) = (self.view(id), self.project.epoch(id)?, &self.cx.store);
+        if let Some(bundled) = &self.project.bundled_repositories {
+            let index = bundled.get(&self.index_name(id)?).cloned();
+            let (common, index) = (bundled.folder(COMMON).zip(index))
+                .ok_or_else(|| Error::mismatch("the bundle holds no repository for it"))?;
+            return Ok(common.graft(repository::INDEX, index));
+        }
+        let read = || Repository::of(store, self.project, self.reuse != Reuse::Nothing);
+        let make = || {
+            let repository = self.repository.get_or_init(read).as_ref().map_err(Error::clone)?;
+            repository.beside(store, &*self.files(id)?, &view.patterns, epoch)
+        };
+        view.git.lock().entry(epoch).or_insert_with(make).clone()
+    }
+
+    /// The `.git` folders of `jobs` in one tree: what they have in common, and each distinct index.
+    pub fn repositories(&self, jobs: &[JobId]) -> Result<Arc<Tree>> {
+        let mut all = Tree::empty();
+        for &id in jobs.iter().filter(|&&id| self.project.plan.jobs[id].git) {
+            let git = self.git(id)?;
+            let (index, common): (Vec<_>, Vec<_>) =
+                git.entries().iter().cloned().partition(|(name, _)| name == repository::INDEX);
+            all = all.graft(COMMON, Node::Folder(Tree::new(common)));
+            for (_, index) in index {
+                all = all.graft(&self.index_name(id)?, index);
+            }
+        }
+        Ok(all)
+    }
+
+    fn index_name(&self, id: JobId) -> Result<String> {
+        let inputs = &self.project.plan.jobs[id].inputs;
+        Ok(format!("index-{}", Digest::of_json(&(inputs, self.project.epoch(id)?)).short()))
+    }
+
+    /// The job's files from the checkout and from pinned sources.
+    fn files(&self, id: JobId) -> Result<Arc<Tree>> {
         let view = self.view(id);
         let add_source = |tree: Arc<Tree>, (index, source): (usize, &Source)| {
             let Some(cursor) = view.patterns.at(source.at.as_str()) else { return Ok(tree) };
@@ -149,18 +222,23 @@ impl<'a> Sources<'a> {
             return Ok(Copies::none());
         }
         self.fetch(jobs)?;
-        let name = |inputs: &[String]| Digest::of(inputs.join("\0"));
+        // Jobs with one name have one tree and one epoch.
+        let name = |job: &Job| {
+            Digest::of(format!("{} {} {}", job.git, job.epoch == Epoch::Commit, job.inputs.join("\0")))
+        };
         let request = |&id: &JobId| {
-            Ok(CopyRequest { inputs: name(&self.project.plan.jobs[id].inputs), tree: self.tree(id)? })
+            let inputs = name(&self.project.plan.jobs[id]);
+            Ok(CopyRequest { inputs, tree: self.tree(id)?, epoch: self.project.epoch(id)? })
         };
         let requests = jobs.iter().map(request).collect::<Result<Vec<_>>>()?;
-        let stored = Vec::from_iter(self.project.plan.sources.iter().map(|source| &source.at));
+        let git = RelPath::new(repository::FOLDER).expect("it is a plain name");
+        let stored = Vec::from_iter(self.project.plan.sources.iter().map(|source| &source.at).chain([&git]));
         let store = &self.cx.store;
         let origin = Origin::Checkout { root: &self.project.root, stored: &stored, store };
         if matches!(reuse, Reuse::Nothing) {
             return Copies::fresh(store, origin, &requests);
         }
-        let in_use = self.views.keys().map(|inputs| name(inputs)).collect();
+        let in_use = self.project.plan.jobs.iter().map(name).collect();
         Copies::kept(store, self.project.id(), origin, &requests, &in_use)
     }
 

@@ -45,7 +45,10 @@ impl Staged<'_> {
 
     /// The lock and the source copy that `action` names.
     pub fn inputs(&self, id: JobId, action: &Action) -> Result<Inputs<'_>> {
-        Ok(Inputs { lock: self.build.project.lock(id)?, source: self.copies.get(action.source) })
+        Ok(Inputs {
+            lock: self.build.project.lock(id)?,
+            source: self.copies.get(action.source, action.epoch),
+        })
     }
 
     /// A run of the job that keeps nothing if it fails.

@@ -1,6 +1,7 @@
 //! What every step sees, on every runtime, and the versions of all that shapes a build's bytes.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,22 +14,36 @@ pub const SOURCE_DIR: &str = "/src";
 /// Holds the outputs of the steps that a step needs.
 pub const NEEDS_DIR: &str = "/in";
 pub const HOME_DIR: &str = "/home/hermetic";
-/// The mtime of every source file and the default `SOURCE_DATE_EPOCH`. Zip needs 1980 or later.
+/// The other folders that a step may write in, with their modes. They start empty.
+pub const TEMPORARY_DIRS: [(&str, u32); 3] = [("/tmp", 0o1777), ("/var/tmp", 0o1777), (HOME_DIR, 0o755)];
+/// The loopback device also has these. With only its usual addresses, glibc takes the machine for one that
+/// has no IP at all, and under `AI_ADDRCONFIG` resolves not even `localhost`. `docker/init.c` has them too.
+pub const EXTRA_ADDRESSES: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2)), IpAddr::V6(Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 1))];
+/// The default of `Action::epoch`: 2000-01-01.
 pub const EPOCH: u64 = 946_684_800;
+/// What an epoch may be. Zip needs 1980 or later, for `outdated` files too, and gzip's field ends in 2106.
+pub const EPOCHS: std::ops::RangeInclusive<u64> = 315_619_200..=u32::MAX as u64;
 
 /// The mtime of a source file that a step is meant to make anew, so that make finds it out of date.
-pub const OUTDATED: u64 = EPOCH - 24 * 60 * 60;
+pub fn outdated(epoch: u64) -> u64 {
+    epoch.saturating_sub(24 * 60 * 60)
+}
 
 pub type Env = BTreeMap<String, String>;
 
 /// The variables that every step starts from; the toolchain's and then the manifest's override them.
 pub fn base_env() -> Env {
     [
+        // CMake takes a file with the same mtime as the installed one for the same file.
+        ("CMAKE_INSTALL_ALWAYS", "1"),
         ("HOME", HOME_DIR),
         ("HOSTNAME", HOST_NAME),
         ("LANG", "C.UTF-8"),
         ("LC_ALL", "C.UTF-8"),
         ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+        // Open MPI's shared store misreads /proc/self/maps under an old glibc on a new kernel, and cannot start.
+        ("PMIX_MCA_gds", "hash"),
         ("PYTHONHASHSEED", "0"),
         ("SOURCE_DATE_EPOCH", &EPOCH.to_string()),
         ("TZ", "UTC"),
@@ -59,6 +74,11 @@ impl Versions {
     /// Every number set to 1, except a 0, which says that a step has switched that part off.
     pub fn unlabelled(self) -> Self {
         Self { sandbox: 1, root: 1, normalize: self.normalize.min(1), nvcc: self.nvcc.min(1) }
+    }
+
+    /// Whether the trees that were recorded with these numbers can have modes and empty folders.
+    pub fn keeps_modes(self) -> bool {
+        self.sandbox > 1
     }
 
     /// The earlier release that wrote these numbers, if they are not this one's.

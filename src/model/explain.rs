@@ -80,6 +80,9 @@ pub fn reasons(old: &Side<'_>, new: &Side<'_>, tree: impl Fn(TreeId) -> Option<A
                 old.zip(new).map_or(presence(old.is_some()), |(old, new)| old.change_to(new)),
             );
         });
+        for change in old.mode_changes_to(&new) {
+            say(kind, &format!("{prefix}{}", change.path), &change.to_string());
+        }
     }
 
     let settings = [

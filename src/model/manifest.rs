@@ -14,6 +14,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
 use toml::{Spanned, Value};
 
+use super::contract::EPOCHS;
 use super::stabilize::Stabilize;
 use crate::base::{Digest, Document, Result};
 
@@ -46,6 +47,9 @@ pub struct Body {
     /// it.
     #[schemars(with = "Option<String>")]
     pub lock: Option<Spanned<String>>,
+    /// `SOURCE_DATE_EPOCH` and the time of the source's files: a date, or "commit" for the time of the commit.
+    #[schemars(extend("default" = "2000-01-01"))]
+    pub epoch: Option<Epoch>,
     /// The project's licence, as an SPDX expression, for the SBOM.
     pub license: Option<String>,
     /// Environment variables for every step.
@@ -173,6 +177,9 @@ pub struct Step {
     /// source.
     #[schemars(with = "Option<GitInfo>", extend("default" = false))]
     pub git_info: Option<Spanned<GitInfo>>,
+    /// Give the step a small `.git`, with the commit, its tag and its files.
+    #[serde(default)]
+    pub git: bool,
 }
 
 fn yes() -> bool {
@@ -294,6 +301,34 @@ impl TryFrom<Value> for Timeout {
         let time = time.filter(|time| time.is_positive() && time.as_hours() < 24 * 365);
         time.map(|time| Self(time.unsigned_abs()))
             .ok_or("expected a time under a year, such as 90, \"90s\" or \"1h 30m\"")
+    }
+}
+
+/// A date such as "2026-12-01", or "commit".
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(try_from = "Json", extend("type" = "string", "pattern" = r"^(commit$|\d{4}-\d\d-\d\d)"))]
+pub enum Epoch {
+    Seconds(u64),
+    Commit,
+}
+
+impl TryFrom<Value> for Epoch {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, &'static str> {
+        let text = match value {
+            Value::String(text) if text == "commit" => return Ok(Self::Commit),
+            Value::String(text) => text,
+            Value::Datetime(date) => date.to_string(),
+            _ => String::new(),
+        };
+        let time = if text.len() == "YYYY-MM-DD".len() { text + "T00:00:00Z" } else { text };
+        let time: jiff::Timestamp = time.parse().map_err(|_| {
+            "expected a date such as \"2026-12-01\", a time such as \"2026-12-01T09:30:00Z\", or \"commit\""
+        })?;
+        let seconds = u64::try_from(time.as_second()).ok().filter(|seconds| EPOCHS.contains(seconds));
+        seconds.map(Self::Seconds).ok_or("archives can hold only the dates from 1980-01-02 to 2106-02-07")
     }
 }
 

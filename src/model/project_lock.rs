@@ -48,7 +48,7 @@ pub struct SourcePin {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct JobPin {
-    /// The id of `Action::unlabelled`, so that a new release of hermetic leaves the pin as it is.
+    /// The id of `Action::unlabelled` with plain needs, so that a new release of hermetic leaves the pin as it is.
     pub inputs: ActionId,
     /// The tree that it made.
     pub outputs: TreeId,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::action::Action;
 use super::ids::ActionId;
-use super::tree::{Leaf, Listing, Tree};
+use super::tree::{Leaf, Listing, Modes, Tree};
 use crate::base::{Error, RelPath, Result, json};
 
 const FORMAT: &str = "hermetic-receipt";
@@ -38,6 +38,9 @@ pub struct ReceiptJob {
     pub action_id: ActionId,
     pub action: Action,
     pub artifacts: Vec<Artifact>,
+    /// What the jobs that need it get besides the artifacts, by path from the job's folder.
+    #[serde(default, skip_serializing_if = "Modes::is_empty")]
+    pub modes: Modes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +58,7 @@ impl ReceiptJob {
             .into_iter()
             .map(|(path, leaf)| Artifact { path: name.join(&path), leaf })
             .collect();
-        Self { name, matrix, action_id: action.id(), action, artifacts }
+        Self { name, matrix, action_id: action.id(), action, artifacts, modes: outputs.modes() }
     }
 
     /// The job's own folder.
@@ -70,7 +73,11 @@ impl ReceiptJob {
                 return Err(Error::input(format!("{:?} is listed twice", path.as_str())));
             }
         }
-        Tree::from_listing(&listing)
+        let tree = Tree::with_modes(&listing, &self.modes)?;
+        if tree.modes() != self.modes {
+            return Err(Error::input(format!("the modes of job `{}` do not fit its artifacts", self.name)));
+        }
+        Ok(tree)
     }
 }
 

@@ -41,9 +41,11 @@ impl Recipe {
         Some(definition)
     }
 
-    pub fn manifest(&self, lock: &str) -> String {
+    pub fn manifest(&self, lock: &str, epoch: jiff::civil::Date) -> String {
         let Self { run, outputs, .. } = self;
-        format!("lock = \"{lock}.lock\"\n\n[step.build]\nrun = '''\n{run}\n'''\noutputs = [\"{outputs}\"]\n")
+        format!(
+            "lock = \"{lock}.lock\"\nepoch = \"{epoch}\"\n\n[step.build]\nrun = '''\n{run}\n'''\noutputs = [\"{outputs}\"]\n"
+        )
     }
 }
 

@@ -67,9 +67,11 @@ pub struct Process {
     /// The whole environment.
     pub env: Env,
     /// `/src` is a private, writable view of this folder, which is itself never written.
-    /// Without one it starts empty.
+    /// Without one it starts empty. The folder is called `src`, and is alone in its parent.
     pub source: Option<PathBuf>,
-    /// Files of `source`, from its top, that the process finds dated `contract::OUTDATED`.
+    /// The time of the files in `source`.
+    pub epoch: u64,
+    /// Files of `source`, from its top, that the process finds dated `contract::outdated`.
     pub outdated: Vec<PathBuf>,
     /// Read-only files and folders. They lie under `/in`, `/.hermetic` or `/etc`.
     pub mounts: Vec<Mount>,
@@ -186,6 +188,7 @@ impl Process {
             argv,
             env,
             source: None,
+            epoch: crate::model::contract::EPOCH,
             outdated: Vec::new(),
             mounts: Vec::new(),
             caches: Vec::new(),

@@ -4,6 +4,7 @@ pub mod definition_file;
 pub mod git;
 pub mod pinned;
 pub mod project;
+pub mod repository;
 pub mod snapshot;
 pub mod sniff;
 pub mod stamps;

@@ -10,7 +10,9 @@ use super::work_tree::{Lookup, WorkTree};
 use crate::base::{Digest, Document, Error, IoContext, Pattern, Patterns, RelPath, Result, entries, secret};
 use crate::model::plan::Source;
 use crate::model::project_lock::{self, Request};
-use crate::model::{Action, Env, GitInfo, JobId, Lock, Manifest, Plan, ProjectLock, TreeId, manifest};
+use crate::model::{
+    Action, Env, Epoch, GitInfo, JobId, Lock, Manifest, Plan, ProjectLock, Tree, TreeId, contract, manifest,
+};
 
 const LOCKS_FOLDER: &str = "lockfiles";
 const GIT_VARIABLES: [&str; 2] = ["GIT_COMMIT", "GIT_DESCRIBE"];
@@ -26,6 +28,12 @@ pub struct Project {
     early_lookup: Mutex<Option<Lookup>>,
     /// The values that a receipt gives in their place.
     recalled_git: OnceLock<[String; 2]>,
+    /// The time of the project's commit, found on first use.
+    commit_time: Mutex<Option<Result<u64>>>,
+    /// The time that a receipt gives in its place.
+    pub recalled_commit_time: Option<u64>,
+    /// What a bundle holds for the steps with `git = true`; see `Sources::repositories`.
+    pub bundled_repositories: Option<Arc<Tree>>,
     /// A pin that cannot be checked is an error, even if its files are in the cache.
     pub is_audited: bool,
     /// The sources whose pins need no further check.
@@ -130,6 +138,9 @@ impl Project {
             git: Mutex::default(),
             early_lookup: Mutex::default(),
             recalled_git: OnceLock::new(),
+            commit_time: Mutex::default(),
+            recalled_commit_time: None,
+            bundled_repositories: None,
             is_audited: false,
             settled_pins: Mutex::default(),
             chosen: chosen.map(Arc::new),
@@ -189,8 +200,7 @@ impl Project {
     pub fn env(&self, id: JobId) -> Result<Env> {
         let job = &self.plan.jobs[id];
         let own = || {
-            let tree = WorkTree::around(&self.root)
-                .ok_or_else(|| Error::input("the project is not in a git work tree"))?;
+            let tree = self.own_work_tree()?;
             Ok([tree.commit()?, tree.describe()?])
         };
         let values = match &job.git_info {
@@ -207,6 +217,28 @@ impl Project {
             .into_iter()
             .chain(GIT_VARIABLES.map(str::to_owned).into_iter().zip(values))
             .collect())
+    }
+
+    pub(super) fn own_work_tree(&self) -> Result<WorkTree> {
+        WorkTree::around(&self.root).ok_or_else(|| Error::input("the project is not in a git work tree"))
+    }
+
+    pub fn epoch(&self, id: JobId) -> Result<u64> {
+        let own = || {
+            let time = self.own_work_tree()?.commit_time()?;
+            let unfit = || Error::input("the commit's time is not one that archives can hold");
+            contract::EPOCHS.contains(&time).then_some(time).ok_or_else(unfit)
+        };
+        match (self.plan.jobs[id].epoch, self.recalled_commit_time) {
+            (Epoch::Seconds(time), _) | (Epoch::Commit, Some(time)) => Ok(time),
+            (Epoch::Commit, None) => {
+                self.commit_time.lock().get_or_insert_with(own).clone().map_err(|error| {
+                    error
+                        .within("the manifest has `epoch = \"commit\"`")
+                        .hint("give `epoch` a date, such as \"2026-12-01\"")
+                })
+            }
+        }
     }
 
     /// The job's action, given the tree at `/src` and the trees that its needs made.
@@ -226,7 +258,7 @@ impl Project {
             network: job.network,
             host_specific: job.host_specific,
             caches: job.caches.clone(),
-            epoch: crate::model::contract::EPOCH,
+            epoch: self.epoch(id)?,
             stabilize: job.stabilize.clone(),
         })
     }
@@ -244,6 +276,7 @@ impl Project {
     /// For when the checkout has changed since git was asked about it.
     pub fn forget_git_info(&self) {
         *self.git.lock() = None;
+        *self.commit_time.lock() = None;
     }
 
     pub fn settled_pins(&self) -> MutexGuard<'_, HashSet<String>> {

@@ -1,5 +1,6 @@
 //! What git knows of a work tree: its commit, what it tracks and ignores, and whether it was edited.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -133,7 +134,28 @@ impl WorkTree {
         (is_hex && matches!(id.len(), 40 | 64)).then(|| id.to_owned())
     }
 
-    pub fn describe(&self) -> Result<String> {
+    /// A command that reads commits and objects as they are stored, and fetches none.
+    pub(super) fn history_command(&self) -> Command {
+        let mut git = git::in_work_tree(&self.top, Config::Repository);
+        git.arg("--no-replace-objects").env("GIT_ALLOW_PROTOCOL", "");
+        git
+    }
+
+    pub(super) fn history(&self, args: &[&str]) -> Result<Vec<u8>> {
+        self.run(self.history_command().args(args))
+    }
+
+    /// When the commit was made, in seconds.
+    pub fn commit_time(&self) -> Result<u64> {
+        let commit = self.history(&["cat-file", "commit", "HEAD"])?;
+        let commit = String::from_utf8_lossy(&commit);
+        let committer = commit.lines().find(|line| line.starts_with("committer "));
+        let time = committer.and_then(|line| line.rsplit(' ').nth(1)?.parse().ok());
+        time.ok_or_else(|| Error::input("the commit has no time"))
+    }
+
+    /// Fails if the clone lacks commits that `git describe` would count.
+    pub(super) fn require_history(&self) -> Result<()> {
         let shallow = self.line(&["rev-parse", "--is-shallow-repository"])? == "true";
         if shallow && self.git(&["describe", "--tags", "--exact-match"]).is_err() {
             return Err(Error::input(
@@ -141,49 +163,93 @@ impl WorkTree {
             )
             .hint("run `git fetch --unshallow --tags`"));
         }
+        Ok(())
+    }
+
+    pub fn describe(&self) -> Result<String> {
+        self.require_history()?;
         Ok(self.line(&DESCRIBE)? + if self.is_edited()? { "-dirty" } else { "" })
     }
 
-    /// Whether a tracked file, of a submodule too, is not as the commit has it. The user's settings count,
-    /// since they decide what a checkout looks like.
-    fn is_edited(&self) -> Result<bool> {
-        // A repository can come from a stranger, and its own filters are programs, so they are turned off.
+    /// The settings under which to compare files with the commit; `None` if there are no safe ones.
+    /// A repository can come from a stranger, and its own filters are programs, so they are turned off.
+    fn safe_settings(&self) -> Result<Option<Vec<String>>> {
         let mut overrides = vec!["status.renames=false".to_owned()];
         for (name, value) in self.config(Config::Repository, &[], r"^filter\..*\.(clean|process)$")? {
             if name.contains(['=', char::REPLACEMENT_CHARACTER]) {
-                return Ok(true);
+                return Ok(None);
             }
             if !LFS_FILTERS.iter().any(|known| known.as_bytes() == value) {
                 let filter = name.rsplit_once('.').unwrap_or_default().0;
                 overrides.extend([format!("{name}="), format!("{filter}.required=false")]);
             }
         }
+        Ok(Some(overrides))
+    }
+
+    /// The tracked files that are not as the commit has them, from the top, without those in submodules.
+    /// The user's settings count, since they decide what a checkout looks like.
+    pub(super) fn edited_files(&self) -> Result<HashSet<PathBuf>> {
+        let path = |name: &[u8]| PathBuf::from(OsStr::from_bytes(name));
+        let Some(overrides) = self.safe_settings()? else {
+            return Ok(self.index()?.tracked.iter().map(|name| path(name)).collect());
+        };
         let git = || {
             let mut git = git::in_work_tree(&self.top, Config::User);
             git.args(overrides.iter().flat_map(|setting| ["-c", setting]));
             git
         };
-        let status = ["status", "--porcelain", "--untracked-files=no", "--ignore-submodules=dirty"];
-        if !self.run(git().args(status))?.is_empty() {
-            return Ok(true);
-        }
+        let status = ["status", "--porcelain", "-z", "--untracked-files=no", "--ignore-submodules=dirty"];
+        let status = self.run(git().args(status))?;
+        let mut edited: HashSet<_> =
+            status.split(|&byte| byte == 0).filter_map(|line| line.get(3..)).map(path).collect();
         let unwatched = self.index()?.unwatched.iter().filter(|file| file.object.is_some());
         let (present, absent): (Vec<_>, Vec<_>) =
             unwatched.partition(|file| self.top.join(&file.path).is_file());
         for files in present.chunks(200) {
             let found =
                 self.run(git().args(["hash-object", "--"]).args(files.iter().map(|file| &file.path)))?;
-            let committed = files.iter().filter_map(|file| file.object.as_deref());
-            if !String::from_utf8_lossy(&found).lines().eq(committed) {
-                return Ok(true);
-            }
+            let found = String::from_utf8_lossy(&found);
+            let differing =
+                files.iter().zip(found.lines()).filter(|(file, id)| file.object.as_deref() != Some(id));
+            edited.extend(differing.map(|(file, _)| file.path.clone()));
+        }
+        edited.extend(absent.iter().filter(|file| !file.is_skipped).map(|file| file.path.clone()));
+        Ok(edited)
+    }
+
+    /// Whether a tracked file, of a submodule too, is not as the commit has it.
+    fn is_edited(&self) -> Result<bool> {
+        if !self.edited_files()?.is_empty() {
+            return Ok(true);
         }
         for submodule in self.submodules()? {
             if submodule.is_edited()? {
                 return Ok(true);
             }
         }
-        Ok(absent.iter().any(|file| !file.is_skipped))
+        Ok(false)
+    }
+
+    /// `path` from the top of the work tree.
+    pub(super) fn path_of<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.top).unwrap_or(path)
+    }
+
+    /// Whether anything is at `path`, from the top.
+    pub(super) fn has(&self, path: &Path) -> bool {
+        self.top.join(path).symlink_metadata().is_ok()
+    }
+
+    /// The tracked paths in `folder`, each from there. `folder` is from the top.
+    pub(super) fn tracked_under(&self, folder: &Path) -> Result<Vec<&[u8]>> {
+        let prefix = folder.join("");
+        Ok(self
+            .index()?
+            .tracked
+            .iter()
+            .filter_map(|path| path.strip_prefix(prefix.as_os_str().as_bytes()))
+            .collect())
     }
 
     fn index(&self) -> Result<&Index> {

@@ -20,6 +20,9 @@ const SOURCE: &str = "source";
 const LOCKS: &str = "lockfiles";
 const OUT: &str = "out";
 const PINNED: &str = "pinned";
+const GIT: &str = "git";
+/// The modes and empty folders under `PINNED` and `GIT`, if there are any.
+const MODES: &str = "modes.json";
 const BLOBS: &str = "blobs/sha256";
 
 #[derive(Serialize, Deserialize)]

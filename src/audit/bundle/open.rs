@@ -9,16 +9,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::archive::{self, MAX_MEMBERS, malformed};
-use super::{BLOBS, FORMAT, INDEX, Index, LOCKS, OUT, PINNED, SOURCE, VERSION};
+use super::{BLOBS, FORMAT, GIT, INDEX, Index, LOCKS, MODES, OUT, PINNED, SOURCE, VERSION};
 use crate::audit::verify::{Checkout, Release};
 use crate::base::{Blob, IoContext, RelPath, Result, json};
-use crate::model::{Leaf, Listing, Lock, Node, Tree, manifest, output_names, project_lock};
+use crate::model::{Leaf, Listing, Lock, Modes, Node, Tree, manifest, output_names, project_lock};
 use crate::source::project;
 use crate::source::snapshot::{Origin, materialize};
 use crate::store::{Context, Scratch, Store};
 use crate::toolchain::assemble;
 
 const MAX_INDEX: u64 = 1 << 20;
+const MAX_MODES: u64 = 256 << 20;
 
 pub struct Bundle {
     pub index: Index,
@@ -28,6 +29,7 @@ pub struct Bundle {
     locks: Vec<Arc<Lock>>,
     /// The pinned sources whose files it holds.
     sources: Vec<String>,
+    repositories: Arc<Tree>,
     scratch: Scratch,
 }
 
@@ -51,10 +53,10 @@ impl Bundle {
             cx.cancel.check().and_then(|()| store.put(content))
         })?;
         check_members(&index, &members)?;
-        let tree = Tree::from_listing(&members).map_err(malformed)?;
+        let tree = Tree::with_modes(&members, &read_modes(&store, &members)?).map_err(malformed)?;
         for name in [SOURCE, LOCKS, OUT] {
             let files = tree.folder(name).cloned().unwrap_or_else(Tree::empty);
-            materialize(Origin::Store(&store), &scratch.path().join(name), None, &files)?;
+            materialize(Origin::Store(&store), &scratch.path().join(name), &files)?;
         }
         let pins = project::read_pins(&scratch.path().join(SOURCE))?;
         let pinned = tree.folder(PINNED).map_or(&[][..], |pinned| pinned.entries());
@@ -88,7 +90,8 @@ impl Bundle {
         let empty =
             pins.source.iter().filter(|(_, pin)| pin.tree == Tree::empty().id()).map(|(name, _)| name);
         let sources = pinned.iter().map(|(name, _)| name).chain(empty).cloned().collect();
-        Ok(Self { index, release, cx, locks, sources, scratch })
+        let repositories = tree.folder(GIT).cloned().unwrap_or_else(Tree::empty);
+        Ok(Self { index, release, cx, locks, sources, repositories, scratch })
     }
 
     pub fn checkout(&self, set: Vec<(String, String)>, strict: bool) -> Checkout {
@@ -97,6 +100,7 @@ impl Bundle {
             lock: None,
             bundled: self.locks.clone(),
             bundled_sources: self.sources.clone(),
+            bundled_repositories: Some(self.repositories.clone()),
             set,
             strict,
         }
@@ -111,6 +115,19 @@ fn read_index(body: &mut impl Read) -> Result<Index> {
         return Err(malformed(format_args!("it does not start with {INDEX}")));
     }
     json::parse_versioned(&bytes, "bundle", FORMAT, VERSION)
+}
+
+fn read_modes(store: &Store, members: &Listing) -> Result<Modes> {
+    let member = members.iter().find(|(path, _)| path.as_str() == MODES);
+    let Some(blob) = member.and_then(|(_, leaf)| leaf.blob()) else { return Ok(Modes::new()) };
+    if blob.size > MAX_MODES {
+        return Err(malformed(format_args!("its {MODES} is larger than the limit of 256 MiB")));
+    }
+    let modes: Modes = serde_json::from_slice(&store.read_blob(blob.digest)?).map_err(malformed)?;
+    match modes.keys().find(|path| ![PINNED, GIT].iter().any(|folder| path.as_ref().starts_with(folder))) {
+        Some(path) => Err(malformed(format_args!("{:?} cannot have a mode", path.as_str()))),
+        None => Ok(modes),
+    }
 }
 
 /// What hermetic itself will open must be a file, and git must find no repository to obey.

@@ -6,10 +6,12 @@ use std::io::{BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::archive::{MAX_MEMBERS, Writer};
-use super::{BLOBS, FORMAT, INDEX, Index, LOCKS, OUT, PINNED, SOURCE, VERSION};
+use super::{BLOBS, FORMAT, GIT, INDEX, Index, LOCKS, MODES, OUT, PINNED, SOURCE, VERSION};
 use crate::audit::verify::{Inputs, Release};
 use crate::base::{Blob, Document, Error, IoContext, RelPath, Result, json, printable};
-use crate::model::{Leaf, Listing, Lock, Reference, explain, manifest, output_names, project_lock};
+use crate::model::{
+    Leaf, Listing, Lock, Node, Reference, Tree, explain, manifest, output_names, project_lock,
+};
 use crate::sandbox::RuntimeChoice;
 use crate::source::sniff::FileKind;
 use crate::source::{Project, WorkTree, pinned};
@@ -53,7 +55,7 @@ impl Contents {
         thin: bool,
         runtime: &RuntimeChoice,
     ) -> Result<Self> {
-        let Inputs { project, jobs, list, .. } = inputs;
+        let Inputs { project, jobs, list, repositories, .. } = inputs;
         refuse_private_files(&project, &list.files)?;
         let mut members = BTreeMap::new();
         for (path, leaf) in &list.files {
@@ -86,16 +88,20 @@ impl Contents {
         }
         locks.sort();
 
+        let mut trees = Tree::empty().graft(GIT, Node::Folder(repositories));
         for source in project.sources_of(&jobs)? {
             let is_remote = |address: &String| address.contains(':') && !address.starts_with("file:");
             if thin && source.addresses.iter().any(is_remote) {
                 continue;
             }
             let tree = pinned::fetch(cx, &project, source)?;
-            for (path, leaf) in tree.listing() {
-                members
-                    .insert(format!("{PINNED}/{}/{path}", source.name), Member { leaf, from: Bytes::Stored });
-            }
+            trees = trees.graft(&format!("{PINNED}/{}", source.name), Node::Folder(tree));
+        }
+        for (path, leaf) in trees.listing() {
+            members.insert(path.to_string(), Member { leaf, from: Bytes::Stored });
+        }
+        if !trees.is_plain() {
+            members.insert(MODES.to_owned(), Member::held(json::pretty(&trees.modes())));
         }
 
         for artifact in release.receipt.artifacts() {

@@ -12,7 +12,8 @@ use serde::Serialize;
 use super::Release;
 use crate::base::{Error, Result, printable};
 use crate::build::output::Observations;
-use crate::model::{Action, GitInfo, JobId, Lock, ReceiptJob, Versions, project_lock};
+use crate::model::contract::EPOCHS;
+use crate::model::{Action, Epoch, GitInfo, JobId, Lock, ReceiptJob, Tree, Versions, project_lock};
 use crate::source::{Project, WorkTree, project};
 
 /// Where the source is.
@@ -25,6 +26,8 @@ pub struct Checkout {
     pub bundled: Vec<Arc<Lock>>,
     /// The pinned sources whose files the bundle holds.
     pub bundled_sources: Vec<String>,
+    /// The bundle's repositories for the steps with `git = true`.
+    pub bundled_repositories: Option<Arc<Tree>>,
     /// The options that the auditor expects.
     pub set: Vec<(String, String)>,
     /// Any caveat is a problem.
@@ -42,6 +45,10 @@ pub enum Choice {
     Lock { path: String },
     /// This checkout would give steps other values, or none.
     GitInfo { commit: String, describe: String },
+    /// The manifest has `epoch = "commit"`, and this checkout has a commit of another time, or none.
+    Epoch { seconds: u64 },
+    /// Steps with `git = true` get the bundle's repository, which no clone vouches for.
+    Repository,
 }
 
 /// Opens the checkout as the receipt's maker had it.
@@ -89,6 +96,17 @@ pub fn repeat(release: &Release, checkout: Checkout) -> Result<(Project, Receipt
         choices.extend(git_info(&project.root, recorded_jobs[&id])?);
         project.recall_git_info(id, &recorded_jobs[&id].action.env);
     }
+    let dated = recorded_jobs.iter().filter(|&(&id, _)| project.plan.jobs[id].epoch == Epoch::Commit);
+    if let Some((&id, recorded)) = dated.min_by_key(|&(&id, _)| id) {
+        let seconds = recorded.action.epoch;
+        if project.epoch(id).ok() != Some(seconds) {
+            choices.push(Choice::Epoch { seconds });
+            project.recalled_commit_time = Some(seconds).filter(|seconds| EPOCHS.contains(seconds));
+        }
+    }
+    let has_git = recorded_jobs.keys().any(|&id| project.plan.jobs[id].git);
+    choices.extend((has_git && checkout.bundled_repositories.is_some()).then_some(Choice::Repository));
+    project.bundled_repositories = checkout.bundled_repositories;
     choices.sort();
     choices.dedup();
     Ok((project, recorded_jobs, choices))
@@ -181,6 +199,8 @@ impl fmt::Display for Choice {
             Self::Option { name, value } => format!("the option {name}={value}"),
             Self::Lock { path } => format!("the lock {path}, in place of the manifest's"),
             Self::GitInfo { commit, describe } => format!("GIT_COMMIT={commit} and GIT_DESCRIBE={describe}"),
+            Self::Epoch { seconds } => format!("SOURCE_DATE_EPOCH={seconds}, as the time of the commit"),
+            Self::Repository => "the bundle's `.git`, for the steps with `git = true`".to_owned(),
         }))
     }
 }

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -14,7 +15,7 @@ use crate::build;
 use crate::build::output::{Origins, SourceList};
 use crate::build::{Reuse, Scanned, Settings};
 use crate::model::explain::{self, Side};
-use crate::model::{Action, HostFacts, JobId, Listing, Selection};
+use crate::model::{Action, HostFacts, JobId, Listing, Selection, Tree};
 use crate::source::Project;
 use crate::store::Context;
 
@@ -24,6 +25,8 @@ pub struct Inputs {
     /// Each comes after those that it needs.
     pub jobs: Vec<JobId>,
     pub list: SourceList,
+    /// From `Sources::repositories`.
+    pub repositories: Arc<Tree>,
     pub caveats: Caveats,
     /// How these inputs are not the receipt's.
     pub problems: Vec<Problem>,
@@ -55,8 +58,9 @@ impl Inputs {
         let jobs = project.plan.select(&Selection::default())?;
         project.is_audited = true;
         project.check_definitions(&jobs)?;
-        let (list, _) = scan(cx, &project, out, None, |build| listing(build, &jobs))?;
-        Ok(Self { project, jobs, list, caveats: Caveats::default(), problems: Vec::new() })
+        let look = |build: &Scanned<'_>| Ok((listing(build, &jobs)?, build.sources.repositories(&jobs)?));
+        let ((list, repositories), _) = scan(cx, &project, out, None, look)?;
+        Ok(Self { project, jobs, list, repositories, caveats: Caveats::default(), problems: Vec::new() })
     }
 
     /// The receipt's jobs, under its options and locks.
@@ -68,7 +72,7 @@ impl Inputs {
         let listed = SourceList::read(folder)?;
         let paths = listed.as_ref().map(|listed| listed.files.keys().cloned().collect());
         let mut problems = Vec::new();
-        let (list, left_out) = scan(cx, &project, folder, paths, |build| {
+        let ((list, repositories), left_out) = scan(cx, &project, folder, paths, |build| {
             let list = listing(build, &jobs)?;
             problems.extend(listed.iter().flat_map(|listed| other_source(&listed.files, &list.files)));
             let source_is_reported = !problems.is_empty();
@@ -76,7 +80,7 @@ impl Inputs {
             for &id in &jobs {
                 problems.extend(other_inputs(build, id, &recorded_jobs, source_is_reported)?);
             }
-            Ok(list)
+            Ok((list, build.sources.repositories(&jobs)?))
         })?;
         if project.plan.options != receipt.options {
             let details = vec!["the manifest has options that the receipt does not".to_owned()];
@@ -91,7 +95,7 @@ impl Inputs {
             let why = || vec!["--strict takes no input from the receipt".to_owned()];
             problems.extend(from_receipt.iter().map(|choice| Problem::new(Kind::OtherInputs, choice, why())));
         }
-        Ok(Self { project, jobs, list, caveats: Caveats { left_out, from_receipt }, problems })
+        Ok(Self { project, jobs, list, repositories, caveats: Caveats { left_out, from_receipt }, problems })
     }
 }
 

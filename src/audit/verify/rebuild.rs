@@ -8,7 +8,7 @@ use crate::build;
 use crate::build::exec::{Local, Roots};
 use crate::build::{Done, Reuse, Scanned, Settings};
 use crate::formats::diff;
-use crate::model::{JobId, Receipt, ReceiptJob, tree};
+use crate::model::{Action, JobId, Receipt, ReceiptJob, tree};
 use crate::source::pinned;
 use crate::store::{Area, Context, Store, create_parent};
 
@@ -46,6 +46,10 @@ pub fn rebuild(cx: &Context, inputs: &Inputs, options: RebuildOptions<'_>) -> Re
         Settings { reuse: Reuse::Nothing, out: Some(options.out.to_owned()), listed, ..options.settings };
     let local = Local::new(settings.runtime, Roots::Fresh);
     let staged = build::scan(cx, project, jobs, &settings)?.stage(&[])?;
+    // Only listings: a pin is checked against those of the job's needs, which have not been built yet.
+    for recorded in options.supplier.iter().filter(|_| !taken.is_empty()).flat_map(|receipt| &receipt.jobs) {
+        cx.store.put_tree(&*recorded.outputs()?)?;
+    }
     for &(id, recorded) in &taken {
         staged.accept(id, pinned_result(&staged.build, id, recorded)?);
     }
@@ -104,13 +108,12 @@ fn check_permissions<'a>(
 
 fn pinned_result(build: &Scanned<'_>, id: JobId, recorded: &ReceiptJob) -> Result<Done> {
     let outputs = recorded.outputs()?;
-    if build::require_pin(build.project, id, &recorded.action)? != Some(outputs.id()) {
+    if build::require_pin(&build.cx.store, build.project, id, &recorded.action)? != Some(outputs.id()) {
         return Err(Error::mismatch(format!(
             "the receipt's outputs of `{}` are not the pinned ones",
             recorded.name
         )));
     }
-    build.cx.store.put_tree(&outputs)?;
     Ok(Done::given(recorded.action.clone(), outputs))
 }
 
@@ -131,9 +134,17 @@ impl Rebuilt {
                 }
                 problems.push(Problem::new(Kind::NotReproduced, format!("{}/{path}", recorded.name), lines));
             });
+            if recorded.action.contract.keeps_modes() {
+                problems.extend(expected.mode_changes_to(&made).into_iter().map(|change| {
+                    let path = format!("{}/{}", recorded.name, change.path);
+                    Problem::new(Kind::NotReproduced, path, vec![format!("it {change}")])
+                }));
+            }
         }
         let ids = |receipt: &Receipt| {
-            Vec::from_iter(receipt.jobs.iter().map(|recorded| recorded.action.unlabelled().id()))
+            // The needs are outputs of other jobs, which have just been compared.
+            let own = |job: &ReceiptJob| Action { needs: Default::default(), ..job.action.unlabelled() }.id();
+            Vec::from_iter(receipt.jobs.iter().map(own))
         };
         if problems.is_empty() && ids(&release.receipt) != ids(&self.receipt) {
             let details = vec!["it changed while it was being audited".to_owned()];

@@ -45,7 +45,15 @@ fn a_checkout_that_is_not_the_receipts_is_named_by_what_differs() {
     let release = release(&world);
     let problems = |strict| {
         let (root, set) = (world.path(""), Vec::new());
-        let checkout = Checkout { root, lock: None, bundled: vec![], bundled_sources: vec![], set, strict };
+        let checkout = Checkout {
+            root,
+            lock: None,
+            bundled: vec![],
+            bundled_sources: vec![],
+            bundled_repositories: None,
+            set,
+            strict,
+        };
         headlines(Inputs::recall(&world.cx, &release, checkout).unwrap().problems)
     };
     world.write("new", "");

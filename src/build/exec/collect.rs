@@ -14,7 +14,7 @@ use crate::base::secret::ProxyLogins;
 use crate::base::{Cause, Cursor, Error, IoContext, Pattern, Patterns, RelPath, Result, printable, to_disk};
 use crate::formats::normalize;
 use crate::model::tree::{self, MAX_DEPTH};
-use crate::model::{Action, Leaf, Listing, Node, Tree, contract};
+use crate::model::{Action, Leaf, Listing, Mode, Modes, Node, Tree, contract};
 use crate::sandbox::Wanted;
 use crate::store::Context;
 
@@ -68,11 +68,15 @@ pub fn outputs(cx: &Context, action: &Action, workspace: &Path) -> Result<Result
 
 fn collect(cx: &Context, action: &Action, workspace: &Path) -> Result<Result<Made, Failure>> {
     let patterns = patterns(action)?;
-    let mut listing = Listing::from_iter(folder(cx, workspace, "", &patterns.start())?);
-    let mut outputs = Tree::from_listing(&listing)?;
+    let (mut listing, mut modes) = (Listing::new(), Modes::new());
+    for Found { path, leaf, mode } in folder(cx, workspace, "", &patterns.start())? {
+        modes.extend(mode.map(|mode| (path.clone(), mode)));
+        listing.extend(leaf.map(|leaf| (path, leaf)));
+    }
+    let mut outputs = Tree::with_modes(&listing, &modes)?;
     for (index, pattern) in patterns.iter().take(action.outputs.len()).enumerate() {
         if !pattern.excludes() && !outputs.has_any(&Patterns::new(vec![pattern.clone()]).start()) {
-            return Ok(Err(Failure::Missing { index, written: written(workspace, pattern) }));
+            return Ok(Err(Failure::Missing { index, written: written(workspace, pattern, action.epoch) }));
         }
     }
     check_links(&listing)?;
@@ -90,22 +94,30 @@ fn collect(cx: &Context, action: &Action, workspace: &Path) -> Result<Result<Mad
                 *leaf = Leaf::file(files[path], executable);
             }
         }
-        outputs = Tree::from_listing(&listing)?;
+        outputs = Tree::with_modes(&listing, &modes)?;
     }
     cx.store.put_tree(&outputs)?;
     Ok(Ok(Made { outputs, normalized }))
 }
 
-/// `prefix` is empty, or ends with a slash.
-fn folder(cx: &Context, workspace: &Path, prefix: &str, cursor: &Cursor<'_>) -> Result<Vec<(RelPath, Leaf)>> {
+#[derive(Clone)]
+struct Found {
+    path: RelPath,
+    /// `None` for a folder.
+    leaf: Option<Leaf>,
+    /// `None` for a link, and for a file with the usual mode.
+    mode: Option<Mode>,
+}
+
+/// The selected files, links and folders, and the folders that lead to them. `prefix` is empty, or ends with a slash.
+fn folder(cx: &Context, workspace: &Path, prefix: &str, cursor: &Cursor<'_>) -> Result<Vec<Found>> {
     let shown = |path: &str| format!("the output `{}`", printable(path));
     if prefix.matches('/').count() > MAX_DEPTH {
         return Err(refusal(tree::too_deep(prefix).message));
     }
     let dir = workspace.join(prefix);
-    let entries = allow(&dir, 0o500)
-        .and_then(|_| fs::read_dir(&dir)?.collect::<io::Result<Vec<_>>>())
-        .cannot("list", shown(prefix))?;
+    let mode = Mode::of_folder(allow(&dir, 0o500).cannot("list", shown(prefix))?);
+    let entries: Vec<_> = fs::read_dir(&dir).and_then(Iterator::collect).cannot("list", shown(prefix))?;
     let take = |entry: fs::DirEntry| {
         let name = entry.file_name();
         let Some(cursor) = cursor.enter(&name.to_string_lossy()) else { return Ok(Vec::new()) };
@@ -117,24 +129,32 @@ fn folder(cx: &Context, workspace: &Path, prefix: &str, cursor: &Cursor<'_>) -> 
             refusal(format!("the {part} of the output {:?} is not UTF-8", Path::new(prefix).join(&name)))
         };
         let path = format!("{prefix}{}", name.to_str().ok_or_else(|| not_utf8("name"))?);
-        let leaf = if kind.is_dir() {
+        let (leaf, mode) = if kind.is_dir() {
             return folder(cx, workspace, &format!("{path}/"), &cursor);
         } else if kind.is_symlink() {
             let target = fs::read_link(entry.path()).cannot("read", shown(&path))?;
-            Leaf::Link { link: target.into_os_string().into_string().map_err(|_| not_utf8("target"))? }
-        } else if kind.is_file() {
-            let mode = allow(&entry.path(), 0o400).cannot("read", shown(&path))?;
-            Leaf::file(
-                cx.store.put(File::open(entry.path()).cannot("read", shown(&path))?)?,
-                mode & 0o100 != 0,
+            (
+                Leaf::Link { link: target.into_os_string().into_string().map_err(|_| not_utf8("target"))? },
+                None,
             )
+        } else if kind.is_file() {
+            let mode = Mode::of_file(allow(&entry.path(), 0o400).cannot("read", shown(&path))?);
+            let blob = cx.store.put(File::open(entry.path()).cannot("read", shown(&path))?)?;
+            let executable = mode.is_executable();
+            (Leaf::file(blob, executable), Some(mode).filter(|&mode| mode != Mode::usual(executable)))
         } else {
             return Err(refusal(format!("{} is not a file, folder or symlink", shown(&path)))
                 .hint("leave it out with a `!` pattern"));
         };
-        Ok(vec![(RelPath::new(&path).expect("a folder's entry is a plain name"), leaf)])
+        let path = RelPath::new(&path).expect("a folder's entry is a plain name");
+        Ok(vec![Found { path, leaf: Some(leaf), mode }])
     };
-    Ok(entries.into_par_iter().map(take).collect::<Result<Vec<_>>>()?.concat())
+    let mut found = entries.into_par_iter().map(take).collect::<Result<Vec<_>>>()?.concat();
+    if !prefix.is_empty() && (cursor.selects() || !found.is_empty()) {
+        let path = RelPath::new(prefix).expect("it is made of plain names");
+        found.push(Found { path, leaf: None, mode: Some(mode) });
+    }
+    Ok(found)
 }
 
 /// Gives the owner the permissions in `needed`, which root has anyway, and returns the mode as it was.
@@ -194,11 +214,11 @@ fn check_no_login(cx: &Context, listing: &Listing) -> Result<()> {
 }
 
 /// A few files that the step wrote; those whose names fit `pattern`, if there are any.
-fn written(workspace: &Path, pattern: &Pattern) -> Vec<String> {
+fn written(workspace: &Path, pattern: &Pattern, epoch: u64) -> Vec<String> {
     let files = walkdir::WalkDir::new(workspace.join("")).into_iter().flatten().take(HINT_SEARCH);
     let new = files.filter(|entry| {
         fs::symlink_metadata(entry.path()).is_ok_and(|found| {
-            !found.is_dir() && ![contract::EPOCH, contract::OUTDATED].contains(&(found.mtime() as u64))
+            !found.is_dir() && ![epoch, contract::outdated(epoch)].contains(&(found.mtime() as u64))
         })
     });
     let mut found: Vec<(bool, String)> = new

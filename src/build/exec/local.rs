@@ -7,16 +7,17 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::disk::Space;
 use super::log::Log;
 use super::{Attempt, Executor, Failure, Inputs, Outcome, caches, collect};
-use crate::base::{Cause, Digest, Event, IoContext, Result, parallel, remove_tree};
+use crate::base::{Cause, Digest, Error, Event, IoContext, Result, parallel, remove_tree};
 use crate::model::{Action, Lock, LockId, TreeId, contract};
 use crate::sandbox::{Console, Exit, Finished, Mount, Process, Root, RuntimeChoice, RuntimeKind, nvcc};
 use crate::source::TreeCopy;
-use crate::source::snapshot::{Copies, Origin, materialize};
+use crate::source::snapshot::{Copies, Origin};
 use crate::store;
 use crate::store::{Context, Depth, Derived, Scratch, Store};
 use crate::toolchain::assemble::{self, Toolchain};
@@ -35,7 +36,7 @@ pub struct Local {
     choice: RuntimeChoice,
     roots: Roots,
     toolchains: Once<LockId, (Toolchain, Option<Scratch>)>,
-    needs: Once<TreeId, (TreeCopy, Scratch)>,
+    needs: Once<(TreeId, u64), (TreeCopy, Scratch)>,
     /// Set once there is a fresh root, which the runtime must forget in the end.
     audit: OnceLock<Context>,
     /// The threads that remove the folders of finished steps, while their results are stored and published.
@@ -96,12 +97,10 @@ impl Local {
     }
 
     /// A folder that holds the stored `tree` for as long as this executor lives.
-    fn need(&self, cx: &Context, tree: TreeId) -> Result<TreeCopy> {
-        let made = self.needs.get(tree, || {
-            let scratch = cx.store.scratch()?;
-            let copy =
-                TreeCopy { folder: scratch.path().join("files"), tree: cx.store.read_tree(tree, None)? };
-            materialize(Origin::Store(&cx.store), &copy.folder, None, &copy.tree)?;
+    fn need(&self, cx: &Context, tree: TreeId, epoch: u64) -> Result<TreeCopy> {
+        let made = self.needs.get((tree, epoch), || {
+            let (scratch, tree) = (cx.store.scratch()?, cx.store.read_tree(tree, None)?);
+            let copy = TreeCopy::new(Origin::Store(&cx.store), &scratch.path().join("files"), tree, epoch)?;
             Ok((copy, scratch))
         })?;
         Ok(made.0.clone())
@@ -119,16 +118,25 @@ impl Local {
         let Toolchain { id, dir, env: toolchain_env, kept } = self.toolchain(cx, &inputs.lock)?;
         let mut env = contract::base_env();
         env.extend(toolchain_env);
+        if action.epoch != contract::EPOCH {
+            check_is_past(action.epoch)?;
+            env.insert("SOURCE_DATE_EPOCH".to_owned(), action.epoch.to_string());
+        }
         env.insert("JOBS".to_owned(), attempt.cores.to_string());
         env.extend(action.env.clone());
         let argv = ["/bin/sh", "-e", "-c", "--", &action.run].map(str::to_owned).to_vec();
-        let needs = action.needs.values().map(|&tree| self.need(cx, tree)).collect::<Result<Vec<_>>>()?;
+        let needs = action
+            .needs
+            .values()
+            .map(|&tree| self.need(cx, tree, action.epoch))
+            .collect::<Result<Vec<_>>>()?;
         let mount = |(at, need): (_, &TreeCopy)| Mount {
             host: need.folder.clone(),
             at: format!("{}/{at}", contract::NEEDS_DIR),
         };
         let mut process = Process {
             source: Some(inputs.source.folder.clone()),
+            epoch: action.epoch,
             outdated: collect::outdated(action, &inputs.source.tree)?,
             mounts: action.needs.keys().zip(&needs).map(mount).collect(),
             caches: caches::open(cx, action, attempt, &dir, scratch)?,
@@ -244,6 +252,19 @@ impl Executor for Local {
     fn prepare(&self, cx: &Context, locks: &[Arc<Lock>]) {
         drop(parallel::map(locks, PREPARED_AT_ONCE, |lock| self.toolchain(cx, lock)));
     }
+}
+
+/// What a step writes must not be older than its source, or make would build it for ever.
+fn check_is_past(epoch: u64) -> Result<()> {
+    let (time, now) =
+        (Timestamp::from_second(epoch.cast_signed()).unwrap_or(Timestamp::MAX), Timestamp::now());
+    if time <= now {
+        return Ok(());
+    }
+    Err(Error::input(format!(
+        "the epoch is {time}, which is in the future: this machine's clock says {now:.0}"
+    ))
+    .hint("a date means its midnight in UTC; give `epoch` an earlier one, or set the clock"))
 }
 
 fn keep_failed(state: &Path, at: &Path) -> Result<()> {

@@ -49,7 +49,8 @@ pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
         next =
             format!("hermetic lock {} && {next}", write_or_keep("images", &format!("{name}.toml"), &text)?);
     }
-    if !create(MANIFEST, &recipe.manifest(name))? {
+    let today = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date();
+    if !create(MANIFEST, &recipe.manifest(name, today))? {
         return Err(exists());
     }
     say(format_args!("wrote {MANIFEST}, for {}", recipe.what));

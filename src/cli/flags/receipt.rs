@@ -83,6 +83,7 @@ impl ReceiptFlags {
         Ok(Checkout {
             root,
             lock,
+            bundled_repositories: None,
             bundled: Vec::new(),
             bundled_sources: Vec::new(),
             set: self.set.clone(),

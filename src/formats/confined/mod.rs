@@ -16,7 +16,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{self as sys, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
-pub use unpack::UnpackHooks;
+pub use unpack::{ArchiveModes, UnpackHooks};
 
 pub use super::archive::decompress;
 use crate::base::{IoContext, Result, remove_tree};

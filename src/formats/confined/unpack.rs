@@ -1,7 +1,7 @@
 //! Streaming a tar archive into the folder, with the same result for root as for anyone else.
 
 use std::cell::Cell;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
@@ -28,9 +28,22 @@ pub trait UnpackHooks {
 
     /// Called after an entry is written to `real`, a path from the root with no symlink in its folders.
     fn made(&mut self, _real: &Path) {}
+
+    /// Called after `made`, with the mode as the archive has it.
+    fn has_mode(&mut self, _real: &Path, _mode: u32) {}
 }
 
 impl UnpackHooks for () {}
+
+/// Each entry's mode as the archive has it, by its real path.
+#[derive(Default)]
+pub struct ArchiveModes(pub BTreeMap<PathBuf, u32>);
+
+impl UnpackHooks for ArchiveModes {
+    fn has_mode(&mut self, real: &Path, mode: u32) {
+        self.0.insert(real.to_owned(), mode & 0o7777);
+    }
+}
 
 impl Confined {
     /// Unpacks an uncompressed tar stream (see `decompress`), and reads it to its end.
@@ -59,7 +72,9 @@ impl Confined {
             if !entry.header().entry_type().is_pax_global_extensions() {
                 let path = relative_path(&entry.path().map_err(damaged)?)?;
                 if path.file_name().is_some() && hooks.admit(&path)? {
-                    hooks.made(&writer.write(&path, &mut entry)?);
+                    let real = writer.write(&path, &mut entry)?;
+                    hooks.made(&real);
+                    hooks.has_mode(&real, entry.header().mode().map_err(damaged)?);
                 }
             }
             io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;

@@ -93,7 +93,12 @@ fn values<'a, K: Ord, V: ToString + PartialEq>(
 pub fn trees(store: &Store, a: &Tree, b: &Tree, folders: &[Option<PathBuf>; 2]) -> Result<Vec<Difference>> {
     let mut changes = Vec::new();
     tree::compare(a, b, &mut |path, a, b| changes.push((path.to_owned(), a.cloned(), b.cloned())));
-    gather(&changes, |(name, a, b)| {
+    let modes = a.mode_changes_to(b).into_iter().map(|change| {
+        let [a, b] = [change.old, change.new].map(|mode| mode.map(String::from));
+        Difference::new(Kind::Permissions, "unusual mode, or an empty folder's", a, b)
+            .inside(change.path.as_str())
+    });
+    let found = gather(&changes, |(name, a, b)| -> Result<_> {
         let intact = |side: usize, blob: Blob| {
             let places =
                 [folders[side].as_ref().map(|folder| folder.join(name)), Some(store.blob_path(blob.digest))];
@@ -125,7 +130,8 @@ pub fn trees(store: &Store, a: &Tree, b: &Tree, folders: &[Option<PathBuf>; 2]) 
             found.push(Difference::changed(Kind::Permissions, "mode", noun(a), noun(b)).inside(name));
         }
         Ok(found)
-    })
+    })?;
+    Ok(found.into_iter().chain(modes).collect())
 }
 
 fn noun(leaf: &Leaf) -> String {

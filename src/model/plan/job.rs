@@ -9,9 +9,9 @@ use toml::Spanned;
 use super::matrix::{self, Combination};
 use super::scope::{Scope, Target};
 use crate::base::{Document, Error, Pattern, Place, RelPath, Result};
-use crate::model::contract::{Env, HOME_DIR, SOURCE_DIR, Versions};
+use crate::model::contract::{EPOCH, Env, HOME_DIR, SOURCE_DIR, Versions};
 use crate::model::definition::MOUNT_POINTS;
-use crate::model::manifest::{GitInfo, List, Manifest, Name, Step};
+use crate::model::manifest::{Epoch, GitInfo, List, Manifest, Name, Step};
 use crate::model::stabilize::Stabilize;
 
 /// Linux refuses an argument or a variable of 128 KiB.
@@ -42,7 +42,9 @@ pub struct Job {
     pub gpus: Vec<String>,
     pub host_specific: bool,
     pub network: bool,
+    pub epoch: Epoch,
     pub git_info: GitInfo,
+    pub git: bool,
     pub timeout: Option<Duration>,
     pub retries: u8,
     /// Whether it is built when no step is named.
@@ -150,6 +152,10 @@ pub fn fill(
         gpus: step.gpu.0.clone(),
         host_specific: step.host_specific,
         network: step.network,
+        // The pin of a job with a network must outlive a commit.
+        epoch: (manifest.body.epoch.filter(|&epoch| epoch != Epoch::Commit || !step.network))
+            .unwrap_or(Epoch::Seconds(EPOCH)),
+        git: step.git,
         git_info: step.git_info.as_ref().map_or(GitInfo::Nobody, |info| info.get_ref().clone()),
         timeout: step.timeout.map(|timeout| timeout.0),
         retries: step.retries,

@@ -1,8 +1,11 @@
 //! A folder's content, named by one digest.
 //!
 //! A tree's bytes are the protobuf encoding of the Remote Execution API's `Directory`: names,
-//! digests, sizes, executable bits and link targets, and nothing else. It holds no empty folder.
+//! digests, sizes, executable bits and link targets. A file or folder with an unusual mode, and an
+//! empty folder, also has a `unix_mode`. A tree with none of those is called plain.
 
+mod encode;
+mod modes;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +16,9 @@ use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
+pub use modes::{Mode, ModeChange, Modes};
+
+use self::encode::encode;
 use super::ids::TreeId;
 use crate::base::{Blob, Cursor, Digest, Error, RelPath, Result};
 
@@ -38,7 +44,16 @@ pub type Listing = BTreeMap<RelPath, Leaf>;
 pub struct Tree {
     /// Sorted by name.
     entries: Vec<(String, Node)>,
+    modes: OwnModes,
+    is_plain: bool,
     blob: Blob,
+}
+
+/// The part of `Modes` that one folder holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct OwnModes {
+    folder: Option<Mode>,
+    files: BTreeMap<String, Mode>,
 }
 
 impl PartialEq for Tree {
@@ -74,11 +89,25 @@ impl Leaf {
 }
 
 impl Tree {
-    /// The names must be distinct.
-    pub fn new(mut entries: Vec<(String, Node)>) -> Arc<Self> {
-        entries.retain(|(_, node)| !matches!(node, Node::Folder(tree) if tree.is_empty()));
+    /// The names must be distinct. Empty folders that have no mode are left out.
+    pub fn new(entries: Vec<(String, Node)>) -> Arc<Self> {
+        Self::with_own_modes(entries, OwnModes::default())
+    }
+
+    /// Drops the modes that say nothing, so that one meaning has one id.
+    fn with_own_modes(mut entries: Vec<(String, Node)>, mut modes: OwnModes) -> Arc<Self> {
+        entries.retain(|(_, node)| !matches!(node, Node::Folder(tree) if tree.is_empty() && tree.is_plain));
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        Arc::new(Self { blob: Blob::of(&encode(&entries)), entries })
+        modes.folder = modes.folder.filter(|&mode| mode != Mode::FOLDER || entries.is_empty());
+        modes.files.retain(|name, &mut mode| match find(&entries, name) {
+            Some(&Node::Leaf(Leaf::File { executable, .. })) => {
+                mode.is_executable() == executable && mode != Mode::usual(executable)
+            }
+            _ => false,
+        });
+        let is_plain = modes == OwnModes::default()
+            && entries.iter().all(|(_, node)| !matches!(node, Node::Folder(tree) if !tree.is_plain));
+        Arc::new(Self { blob: Blob::of(&encode(&entries, &modes)), entries, modes, is_plain })
     }
 
     pub fn empty() -> Arc<Self> {
@@ -87,29 +116,104 @@ impl Tree {
 
     /// Fails if one path lies under another.
     pub fn from_listing(listing: &Listing) -> Result<Arc<Self>> {
-        Self::nest(listing.iter().map(|(path, leaf)| (path, path.as_str(), leaf)).collect(), 0)
+        Self::with_modes(listing, &Modes::new())
     }
 
-    fn nest(leaves: Vec<(&RelPath, &str, &Leaf)>, depth: usize) -> Result<Arc<Self>> {
-        let mut entries = BTreeMap::new();
+    /// `modes` may also have entries that say what is usual.
+    pub fn with_modes(listing: &Listing, modes: &Modes) -> Result<Arc<Self>> {
+        let leaves = listing.iter().map(|(path, leaf)| Item {
+            path,
+            leaf: Some(leaf),
+            mode: modes.get(path).copied(),
+        });
+        let folders = modes.iter().filter(|(path, _)| !listing.contains_key(*path));
+        let folders = folders.map(|(path, &mode)| Item { path, leaf: None, mode: Some(mode) });
+        Self::nest(leaves.chain(folders).map(|item| (item.path.as_str(), item)).collect(), 0)
+    }
+
+    /// Each item comes with its path from this folder, which is empty for the folder itself.
+    fn nest(items: Vec<(&str, Item<'_>)>, depth: usize) -> Result<Arc<Self>> {
+        let (mut entries, mut modes) = (BTreeMap::new(), OwnModes::default());
         let mut folders = BTreeMap::<&str, Vec<_>>::new();
-        for (path, rest, leaf) in leaves {
-            match rest.split_once('/') {
-                None => drop(entries.insert(rest.to_owned(), Node::Leaf(leaf.clone()))),
-                Some(_) if depth == MAX_DEPTH => return Err(too_deep(path.as_str())),
-                Some((name, rest)) => folders.entry(name).or_default().push((path, rest, leaf)),
+        for (rest, item) in items {
+            match (rest.split_once('/'), item.leaf) {
+                _ if rest.is_empty() => modes.folder = item.mode.map(|mode| Mode::of_folder(mode.bits())),
+                (None, Some(leaf)) => {
+                    entries.insert(rest.to_owned(), Node::Leaf(leaf.clone()));
+                    modes.files.extend(item.mode.map(|mode| (rest.to_owned(), mode)));
+                }
+                _ if depth == MAX_DEPTH => return Err(too_deep(item.path.as_str())),
+                (split, _) => {
+                    let (name, rest) = split.unwrap_or((rest, ""));
+                    folders.entry(name).or_default().push((rest, item));
+                }
             }
         }
         for (name, inside) in folders {
             if entries.contains_key(name) {
                 return Err(Error::input(format!(
                     "{:?} lies under `{name}`, which is no folder",
-                    inside[0].0.as_str()
+                    inside[0].1.path.as_str()
                 )));
             }
             entries.insert(name.to_owned(), Node::Folder(Self::nest(inside, depth + 1)?));
         }
-        Ok(Self::new(entries.into_iter().collect()))
+        Ok(Self::with_own_modes(entries.into_iter().collect(), modes))
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.is_plain
+    }
+
+    /// The same files and links, with the usual modes and no empty folder.
+    pub fn plain(self: &Arc<Self>) -> Arc<Self> {
+        if self.is_plain {
+            return self.clone();
+        }
+        let plain = |(name, node): &(String, Node)| match node {
+            Node::Folder(tree) => (name.clone(), Node::Folder(tree.plain())),
+            Node::Leaf(_) => (name.clone(), node.clone()),
+        };
+        Self::new(self.entries.iter().map(plain).collect())
+    }
+
+    /// Itself or its plain form, whichever has the id. A pin of a plain tree vouches for no modes.
+    pub fn as_pinned(self: &Arc<Self>, id: TreeId) -> Option<Arc<Self>> {
+        Some(if self.id() == id { self.clone() } else { self.plain() }).filter(|tree| tree.id() == id)
+    }
+
+    pub fn folder_mode(&self) -> Mode {
+        self.modes.folder.unwrap_or(Mode::FOLDER)
+    }
+
+    /// `None` unless this folder has a file of that name.
+    pub fn file_mode(&self, name: &str) -> Option<Mode> {
+        let &Node::Leaf(Leaf::File { executable, .. }) = self.get(name)? else { return None };
+        Some(self.modes.files.get(name).copied().unwrap_or(Mode::usual(executable)))
+    }
+
+    pub fn modes(&self) -> Modes {
+        let mut modes = Modes::new();
+        self.gather_modes("", &mut modes);
+        modes
+    }
+
+    fn gather_modes(&self, prefix: &str, found: &mut Modes) {
+        let path = |name: &str| RelPath::new(&format!("{prefix}{name}")).ok();
+        found.extend(self.modes.files.iter().filter_map(|(name, &mode)| Some((path(name)?, mode))));
+        for (name, node) in &self.entries {
+            if let Node::Folder(tree) = node
+                && !tree.is_plain
+            {
+                found.extend(path(name).zip(tree.modes.folder));
+                tree.gather_modes(&format!("{prefix}{name}/"), found);
+            }
+        }
+    }
+
+    /// What `compare` leaves out.
+    pub fn mode_changes_to(&self, new: &Self) -> Vec<ModeChange> {
+        ModeChange::between(&self.modes(), &new.modes())
     }
 
     pub fn blob(&self) -> Blob {
@@ -129,8 +233,7 @@ impl Tree {
     }
 
     pub fn get(&self, name: &str) -> Option<&Node> {
-        let index = self.entries.binary_search_by(|entry| entry.0.as_str().cmp(name)).ok()?;
-        Some(&self.entries[index].1)
+        find(&self.entries, name)
     }
 
     pub fn folder(&self, name: &str) -> Option<&Arc<Self>> {
@@ -179,13 +282,19 @@ impl Tree {
                 }
             })
             .collect();
+        let is_left =
+            |(_, node): &(_, Node)| !matches!(node, Node::Folder(tree) if tree.is_empty() && tree.is_plain);
+        if !cursor.selects() && !kept.iter().any(is_left) {
+            return Self::empty();
+        }
         if kept.iter().map(|(_, node)| node).eq(self.entries.iter().map(|(_, node)| node)) {
             return self.clone();
         }
-        Self::new(kept.into_iter().map(|(name, node)| (name.clone(), node)).collect())
+        let kept = kept.into_iter().map(|(name, node)| (name.clone(), node));
+        Self::with_own_modes(kept.collect(), self.modes.clone())
     }
 
-    /// Whether `select` would keep anything.
+    /// Whether `select` would keep a file or a link.
     pub fn has_any(&self, cursor: &Cursor<'_>) -> bool {
         self.entries.iter().any(|(name, node)| {
             cursor.enter(name).is_some_and(|cursor| match node {
@@ -203,18 +312,14 @@ impl Tree {
                 (name, Node::Folder(self.folder(name).cloned().unwrap_or_else(Self::empty).graft(rest, node)))
             }
         };
-        Self::new(
-            self.entries
-                .iter()
-                .filter(|entry| entry.0 != name)
-                .cloned()
-                .chain([(name.to_owned(), node)])
-                .collect(),
-        )
+        let mut modes = self.modes.clone();
+        modes.files.remove(name);
+        let others = self.entries.iter().filter(|entry| entry.0 != name).cloned();
+        Self::with_own_modes(others.chain([(name.to_owned(), node)]).collect(), modes)
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        encode(&self.entries)
+        encode(&self.entries, &self.modes)
     }
 
     /// The reverse of `encode`; `folder` supplies each folder from its name and id.
@@ -229,7 +334,13 @@ impl Tree {
         };
         let directory = api::Directory::decode(bytes).map_err(|_| damaged())?;
         let mut entries = BTreeMap::new();
+        let bits = |properties: Option<api::NodeProperties>| Some(properties?.unix_mode?.value);
+        let mut modes =
+            OwnModes { folder: bits(directory.node_properties).map(Mode::of_folder), files: BTreeMap::new() };
         for file in directory.files {
+            modes
+                .files
+                .extend(bits(file.node_properties).map(|bits| (file.name.clone(), Mode::of_file(bits))));
             entries.insert(file.name, Node::Leaf(Leaf::file(blob(file.digest)?, file.is_executable)));
         }
         for link in directory.symlinks {
@@ -242,8 +353,20 @@ impl Tree {
         if entries.keys().any(|name| name.contains('/') || RelPath::new(name).is_err()) {
             return Err(damaged());
         }
-        Ok(Self::new(entries.into_iter().collect()))
+        Ok(Self::with_own_modes(entries.into_iter().collect(), modes))
     }
+}
+
+/// A path of a listing, or a folder's.
+#[derive(Clone, Copy)]
+struct Item<'a> {
+    path: &'a RelPath,
+    leaf: Option<&'a Leaf>,
+    mode: Option<Mode>,
+}
+
+fn find<'a>(sorted: &'a [(String, Node)], name: &str) -> Option<&'a Node> {
+    Some(&sorted[sorted.binary_search_by(|entry| entry.0.as_str().cmp(name)).ok()?].1)
 }
 
 pub fn too_deep(path: &str) -> Error {
@@ -278,63 +401,4 @@ fn compare_below(prefix: &str, old: Option<&Tree>, new: Option<&Tree>, visit: &m
             compare_below(&format!("{prefix}{name}/"), old_folder, new_folder, visit);
         }
     }
-}
-
-/// Every scan encodes every folder, so this writes bytes directly, with no message in between.
-/// Fields are in the order of their numbers, and one at its default is left out.
-fn encode(entries: &[(String, Node)]) -> Vec<u8> {
-    let [mut files, mut folders, mut links] =
-        [Vec::with_capacity(entries.len() * 128), Vec::new(), Vec::new()];
-    let (mut entry, mut digest) = (Vec::new(), Vec::new());
-    let mut put_blob = |entry: &mut Vec<u8>, blob: Blob| {
-        digest.clear();
-        put_bytes(&mut digest, 1, &blob.digest.digits());
-        put_number(&mut digest, 2, blob.size);
-        put_bytes(entry, 2, &digest);
-    };
-    for (name, node) in entries {
-        entry.clear();
-        put_bytes(&mut entry, 1, name.as_bytes());
-        match node {
-            &Node::Leaf(Leaf::File { digest, size, executable }) => {
-                put_blob(&mut entry, Blob { digest, size });
-                put_number(&mut entry, 4, executable.into());
-                put_bytes(&mut files, 1, &entry);
-            }
-            Node::Folder(tree) => {
-                put_blob(&mut entry, tree.blob());
-                put_bytes(&mut folders, 2, &entry);
-            }
-            Node::Leaf(Leaf::Link { link }) => {
-                put_bytes(&mut entry, 2, link.as_bytes());
-                put_bytes(&mut links, 3, &entry);
-            }
-        }
-    }
-    files.append(&mut folders);
-    files.append(&mut links);
-    files
-}
-
-fn put_bytes(out: &mut Vec<u8>, field: u8, bytes: &[u8]) {
-    if !bytes.is_empty() {
-        out.push(field << 3 | 2);
-        put_varint(out, bytes.len() as u64);
-        out.extend_from_slice(bytes);
-    }
-}
-
-fn put_number(out: &mut Vec<u8>, field: u8, number: u64) {
-    if number != 0 {
-        out.push(field << 3);
-        put_varint(out, number);
-    }
-}
-
-fn put_varint(out: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
 }

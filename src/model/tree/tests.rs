@@ -60,3 +60,39 @@ fn a_file_that_becomes_a_folder_is_two_changes() {
     compare(&old, &new, &mut |path, old, new| seen.push((path.to_owned(), old.is_some(), new.is_some())));
     assert_eq!(seen, [("a".to_owned(), true, false), ("a/b".to_owned(), false, true)]);
 }
+
+fn modes(all: &[(&str, u32)]) -> Modes {
+    all.iter().map(|&(path, bits)| (RelPath::new(path).unwrap(), Mode::of_file(bits))).collect()
+}
+
+#[test]
+fn modes_and_empty_folders_survive_encoding_and_the_usual_ones_change_no_id() {
+    let listing = listing(&["a/key", "a/text", "b/c"]);
+    let usual = [("a", 0o755), ("a/text", 0o644)];
+    let plain = Tree::from_listing(&listing).unwrap();
+    assert_eq!(Tree::with_modes(&listing, &modes(&usual)).unwrap(), plain);
+
+    let unusual = [("a/key", 0o600), ("b", 0o1777), ("d/e", 0o755)];
+    let tree = Tree::with_modes(&listing, &modes(&[&usual[..], &unusual].concat())).unwrap();
+    assert_eq!((tree.modes(), tree.listing(), tree.plain()), (modes(&unusual), listing, plain));
+    for folder in [&tree, tree.folder("a").unwrap(), tree.folder("b").unwrap()] {
+        let bytes = folder.encode();
+        assert_eq!(api::Directory::decode(&bytes[..]).unwrap().encode_to_vec(), bytes);
+        assert_eq!(
+            &Tree::decode(&bytes, |name, _| Ok(folder.folder(name).unwrap().clone())).unwrap(),
+            folder
+        );
+    }
+}
+
+#[test]
+fn a_folder_is_selected_with_its_mode_or_not_at_all() {
+    let all = modes(&[("a", 0o700), ("a/key", 0o600), ("b", 0o700), ("empty", 0o755)]);
+    let tree = Tree::with_modes(&listing(&["a/key", "a/x.c", "b/y.h"]), &all).unwrap();
+    let selected = |patterns: &[&str]| {
+        let patterns = patterns.iter().map(|text| crate::base::Pattern::new(text).unwrap());
+        tree.select(&crate::base::Patterns::new(patterns.collect()).start()).modes()
+    };
+    assert_eq!(selected(&["**/*.c"]), modes(&[("a", 0o700)]));
+    assert_eq!(selected(&["**", "!**/*.h"]), all);
+}

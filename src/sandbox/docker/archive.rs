@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tar::{Builder, EntryType, Header};
 use walkdir::WalkDir;
 
 use crate::base::{Error, Fault, IoContext, Result};
-use crate::formats::confined::{Confined, UnpackHooks};
-use crate::model::contract::{EPOCH, OUTDATED};
+use crate::formats::confined::{ArchiveModes, Confined, UnpackHooks};
+use crate::model::Mode;
+use crate::model::contract::{self, EPOCH};
 
 const BLOCK: u64 = 512;
 
@@ -50,15 +51,16 @@ impl<W: Write> Packer<W> {
     /// The file or folder `host` as `name`, with its modes and mtimes. An empty name sends only
     /// what is in the folder.
     pub fn copy(&mut self, name: impl AsRef<Path>, host: &Path) -> Result<()> {
-        self.copy_outdating(name, host, &[])
+        self.copy_outdating(name, host, &[], EPOCH)
     }
 
-    /// Like `copy`, with the files `outdated`, from the top of `host`, dated `OUTDATED`.
+    /// Like `copy`, with the files `outdated`, from the top of `host`, dated before `epoch`.
     pub fn copy_outdating(
         &mut self,
         name: impl AsRef<Path>,
         host: &Path,
         outdated: &[PathBuf],
+        epoch: u64,
     ) -> Result<()> {
         let outdated: HashSet<&Path> = outdated.iter().map(PathBuf::as_path).collect();
         let host = host.canonicalize().cannot("read", host)?;
@@ -67,16 +69,17 @@ impl<W: Write> Packer<W> {
             let inner = entry.path().strip_prefix(&host).expect("the walk stays in its folder");
             let name: PathBuf = name.as_ref().components().chain(inner.components()).collect();
             if name.file_name().is_some() {
-                self.entry(&name, entry.path(), outdated.contains(inner)).cannot("send", entry.path())?;
+                let time = outdated.contains(inner).then(|| contract::outdated(epoch));
+                self.entry(&name, entry.path(), time).cannot("send", entry.path())?;
             }
         }
         Ok(())
     }
 
-    fn entry(&mut self, name: &Path, path: &Path, is_outdated: bool) -> io::Result<()> {
+    fn entry(&mut self, name: &Path, path: &Path, time: Option<u64>) -> io::Result<()> {
         let found = fs::symlink_metadata(path)?;
         let mut header = self.header(EntryType::Directory, found.mode() & 0o7777, 0);
-        header.set_mtime(if is_outdated { OUTDATED } else { found.mtime().try_into().unwrap_or(0) });
+        header.set_mtime(time.unwrap_or(found.mtime().try_into().unwrap_or(0)));
         if found.is_dir() {
             self.tar.append_data(&mut header, name, io::empty())
         } else if found.is_symlink() {
@@ -126,6 +129,23 @@ pub fn unpack(archive: &mut dyn Read, dir: &Path, hooks: &mut impl UnpackHooks) 
     // An engine that fails after it has begun to answer just stops, perhaps between two entries.
     if archive.zeros < 2 * BLOCK {
         return Err(Error::machine("the engine's archive has no end, so files may be missing from it"));
+    }
+    Ok(())
+}
+
+/// Like `unpack`, and gives files and folders the modes that the step left, as far as a tree can hold them.
+pub fn unpack_with_modes(archive: &mut dyn Read, dir: &Path) -> Result<()> {
+    let mut modes = ArchiveModes::default();
+    unpack(archive, dir, &mut modes)?;
+    let dropped = modes.0.into_iter().filter(|(_, mode)| mode & 0o7000 != 0 || mode & 0o200 == 0);
+    for (path, bits) in dropped.map(|(path, bits)| (dir.join(path), bits)) {
+        let mode = match fs::symlink_metadata(&path) {
+            Ok(found) if found.is_dir() => Mode::of_folder(bits),
+            Ok(found) if found.is_file() => Mode::of_file(bits),
+            _ => continue,
+        };
+        fs::set_permissions(&path, fs::Permissions::from_mode(mode.bits()))
+            .cannot("set the mode of", &path)?;
     }
     Ok(())
 }

@@ -13,13 +13,19 @@ use crate::sandbox::terminal::Streams;
 const SHARED_MEMORY: i64 = 16 << 30;
 /// What package managers need in order to change files of any mode.
 const DRAFT_CAPABILITIES: [&str; 4] = ["DAC_OVERRIDE", "FOWNER", "FSETID", "SYS_CHROOT"];
+/// What init needs in order to add addresses to loopback and then become the step's user. The step has none.
+const INIT_CAPABILITIES: [&str; 5] = ["CHOWN", "NET_ADMIN", "SETGID", "SETPCAP", "SETUID"];
 
 /// What both of a run's containers have in common.
 pub fn base(process: &Process, image: &str) -> ContainerCreateBody {
     ContainerCreateBody {
         image: Some(image.to_owned()),
         entrypoint: Some(strings([init::PATH])),
-        user: Some(if process.root.is_draft() { "0:0".to_owned() } else { format!("{UID}:{GID}") }),
+        user: Some(if process.root.is_draft() || init::adds_addresses(process) {
+            "0:0".to_owned()
+        } else {
+            format!("{UID}:{GID}")
+        }),
         host_config: Some(HostConfig { network_mode: Some("none".to_owned()), ..Default::default() }),
         ..Default::default()
     }
@@ -32,13 +38,16 @@ pub fn describe(
     streams: Streams,
 ) -> ContainerCreateBody {
     let draft = process.root.is_draft();
-    let read_only = volume.podman_covers().filter(|(_, is_tmp)| !is_tmp);
+    let capabilities = match (draft, init::adds_addresses(process)) {
+        (true, _) => Some(strings(DRAFT_CAPABILITIES)),
+        (false, starts_as_root) => starts_as_root.then(|| strings(INIT_CAPABILITIES)),
+    };
     let mut host_config = HostConfig {
         binds: Some(volume.binds()),
         readonly_rootfs: Some(!draft),
-        tmpfs: Some(read_only.map(|(at, _)| (at.to_owned(), "ro".to_owned())).collect()),
+        tmpfs: volume.podman_covers_run().then(|| [("/run".to_owned(), "ro".to_owned())].into()),
         cap_drop: Some(strings(["ALL"])),
-        cap_add: draft.then(|| strings(DRAFT_CAPABILITIES)),
+        cap_add: capabilities,
         security_opt: Some(strings(["no-new-privileges"])),
         network_mode: Some(if process.network { "host" } else { "none" }.to_owned()),
         extra_hosts: process.network.then(|| vec![format!("{HOST_NAME}:127.0.0.1")]),

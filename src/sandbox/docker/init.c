@@ -11,15 +11,22 @@
 #include <asm/resource.h>
 #include <asm/unistd.h>
 #include <linux/audit.h>
+#include <linux/capability.h>
 #include <linux/errno.h>
 #include <linux/fcntl.h>
 #include <linux/filter.h>
+#include <linux/if_addr.h>
 #include <linux/personality.h>
 #include <linux/poll.h>
 #include <linux/prctl.h>
+#include <linux/rtnetlink.h>
 #include <linux/seccomp.h>
+#include <linux/stat.h>
 
 enum { SIGKILL = 9, SIGCHLD = 17, SIG_SETMASK = 2, WNOHANG = 1, WALL = 0x40000000 };
+enum { AF_INET = 2, AF_INET6 = 10, AF_NETLINK = 16, SOCK_RAW = 3 };
+/* contract::UID and GID. */
+enum { USER = 1000 };
 
 #if defined(__x86_64__)
 #define ARCH AUDIT_ARCH_X86_64
@@ -149,6 +156,32 @@ static void pretend_to_be_root(void) {
            PRETEND_FOR_DEVICES(mknodat, 2));
 }
 
+/* contract::EXTRA_ADDRESSES, on the loopback device. The answers are not read, since there may be no IPv6. */
+static void add_addresses(void) {
+#define NEW_ADDRESS(family, size, ...)                                    \
+    {{28 + size, RTM_NEWADDR, NLM_F_REQUEST | NLM_F_CREATE, 0, 0},        \
+     {family, 8 * size, IFA_F_NODAD, RT_SCOPE_HOST, 1}, {4 + size, IFA_LOCAL}, {__VA_ARGS__}}
+    static struct { struct nlmsghdr header; struct ifaddrmsg device; struct rtattr kind; unsigned char address[16]; }
+    requests[] = {NEW_ADDRESS(AF_INET, 4, 127, 0, 0, 2), NEW_ADDRESS(AF_INET6, 16, 0xfd, [15] = 1)};
+    long route = SYS(socket, AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
+    for (int index = 0; index < 2; index++) SYS(write, route, &requests[index], requests[index].header.nlmsg_len);
+    SYS(close, route);
+}
+
+/* Gives up root and every capability for good. Returns 0 if that worked. */
+static long become_user(void) {
+    static struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    static struct __user_cap_data_struct none[2];
+    /* /dev/stdout and the others open only for their owner. */
+    for (int stream = 0; stream < 3; stream++) SYS(fchown, stream, USER, USER);
+    long failure = 0;
+    for (int capability = 0; !failure; capability++) failure = SYS(prctl, PR_CAPBSET_DROP, capability);
+    if (failure != -EINVAL) return failure;
+    /* Where this is forbidden, the engine has set no group either. */
+    SYS(setgroups, 0, 0);
+    return SYS(setresgid, USER, USER, USER) ?: SYS(setresuid, USER, USER, USER) ?: SYS(capset, &header, none);
+}
+
 static void set_soft_limit(int resource, unsigned long wanted) {
     unsigned long limits[2] = {0, 0};
     SYS(prlimit64, 0, resource, 0, limits);
@@ -224,28 +257,37 @@ static long supervise(long child, long children, int lifeline) {
     }
 }
 
-/* Opens a folder that is no symlink, and makes it writable. */
-static long enter(long parent, const char *name) {
+/* Opens a folder that is no symlink, and makes it writable. `mode` gets the mode that it had. */
+static long enter(long parent, const char *name, long *mode) {
+    static struct statx found;
     long folder = SYS(openat, parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW);
-    if (folder >= 0) SYS(fchmodat, parent, name, 0755);
+    if (folder < 0) return folder;
+    need(SYS(statx, folder, "", AT_EMPTY_PATH, STATX_MODE, &found), "it cannot gather the outputs");
+    *mode = found.stx_mode & 07777;
+    SYS(fchmodat, parent, name, *mode | 0700);
     return folder;
 }
 
-/* Moves `path`, or the first thing on the way to it that is no folder, from `from` into `to`. */
+/* Moves `path`, or the first thing on the way to it that is no folder, from `from` into `to`. Folders keep their modes. */
 static void gather(long from, char *path, long to) {
     char *rest = find(path, '/');
     if (*rest) *rest++ = 0;
-    long folder = enter(from, path);
+    long mode = 0, unused, folder = enter(from, path, &mode);
     if (folder == -ENOENT || folder == -ENAMETOOLONG) return;
     if (folder >= 0 && *rest) {
         SYS(mkdirat, to, path, 0755);
-        long copy = need(enter(to, path), "it cannot gather the outputs");
+        long copy = need(enter(to, path, &unused), "it cannot gather the outputs");
         gather(folder, rest, copy);
         SYS(close, copy);
+        /* Another wanted path may lead through it. */
+        SYS(fchmodat, from, path, mode);
     } else {
         need(SYS(renameat2, from, path, to, path), "it cannot gather the outputs");
     }
-    if (folder >= 0) SYS(close, folder);
+    if (folder >= 0) {
+        need(SYS(fchmodat, to, path, mode), "it cannot gather the outputs");
+        SYS(close, folder);
+    }
 }
 
 __attribute__((used)) _Noreturn void start(char **stack) {
@@ -257,10 +299,12 @@ __attribute__((used)) _Noreturn void start(char **stack) {
     long memory = number(argument[4]), tasks = number(argument[5]);
     int captured = *find(modes, 'c') != 0;
 
+    long still_root = *find(modes, 'a') ? (add_addresses(), become_user()) : 0;
     /* The engine's variables are in /proc/1/environ, which this closes to the step. */
     SYS(prctl, PR_SET_DUMPABLE, 0);
     verdict_file = SYS(openat, AT_FDCWD, "/.hermetic/verdict", O_WRONLY | O_CLOEXEC);
     SYS(fchmod, verdict_file, 0444);
+    need(still_root, "it cannot become the step's user");
     prove(devices.first);
     if (memory) prove_limit(memory, reading(CGROUP("memory.max", "memory/memory.limit_in_bytes"), ""), memory_kills());
     if (tasks) prove_limit(tasks, reading(CGROUP("pids.max", "pids/pids.max"), ""), refused_forks());
@@ -294,9 +338,9 @@ __attribute__((used)) _Noreturn void start(char **stack) {
     if (status != 0) conclude("ran", status);
 
     if (*wanted.first) {
-        long source = need(enter(AT_FDCWD, "/src"), "it cannot gather the outputs");
+        long unused, source = need(enter(AT_FDCWD, "/src", &unused), "it cannot gather the outputs");
         need(SYS(mkdirat, source, gathered, 0755), "it cannot gather the outputs");
-        long folder = enter(source, gathered);
+        long folder = enter(source, gathered, &unused);
         for (char **path = wanted.first; *path; path++) gather(source, *path, folder);
     }
     leave(0);

@@ -18,6 +18,11 @@ pub struct Gather<'a> {
     pub paths: &'a [RelPath],
 }
 
+/// Whether init starts as root, to give the container's own loopback device `contract::EXTRA_ADDRESSES`.
+pub fn adds_addresses(process: &Process) -> bool {
+    !process.network && !process.root.is_draft()
+}
+
 /// Init opens each of `devices` before it starts the command.
 pub fn arguments(
     process: &Process,
@@ -28,6 +33,7 @@ pub fn arguments(
     let modes = [
         ('c', streams == Streams::Captured),
         ('d', process.root.is_draft()),
+        ('a', adds_addresses(process)),
         ('1', process.variation.one_core),
         ('p', process.variation.shift_pids),
         ('k', process.variation.other_kernel),

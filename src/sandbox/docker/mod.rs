@@ -23,6 +23,7 @@ use self::lease::{Lease, Role};
 use self::volume::Volume;
 use super::terminal::Streams;
 use super::{Console, Exit, Finished, Process, Root, Runtime, Variation, Workspace};
+use crate::base::search::StreamSearch;
 use crate::base::{Digest, Error, Result};
 use crate::store::Context;
 
@@ -48,7 +49,21 @@ impl Engine {
         let (filled, id) =
             if self.is_podman() { (volume.fill(), create()) } else { in_parallel(|| volume.fill(), create) };
         let id = filled.and(id)?;
-        let exit = self.run_container(cx, &id, streams, console, process.timeout)?;
+        let mut crossed_mounts = StreamSearch::new(["ross-device link", "EXDEV"]);
+        let run = |console: Console<'_>| self.run_container(cx, &id, streams, console, process.timeout);
+        let exit = match console {
+            Console::Inherit => run(Console::Inherit)?,
+            Console::Capture(sink) => run(Console::Capture(&mut |bytes| {
+                crossed_mounts.read(bytes);
+                sink(bytes);
+            }))?,
+        };
+        if crossed_mounts.found && exit != Exit::Code(0) {
+            cx.events.notice(
+                "on an engine, rename(2) and link(2) cannot lead from /tmp or $HOME into /src: \
+                 start `run` with `export TMPDIR=/src/.tmp; mkdir $TMPDIR`, or use `--runtime native`",
+            );
+        }
         let bring_back = || volume.bring_back(exit, || self.ran_out_of_memory(&id));
         let path = match &process.root {
             Root::Draft { dir } => {

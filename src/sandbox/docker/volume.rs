@@ -1,16 +1,17 @@
 //! The volume that holds a run's files, and the container through which it is read and written.
 //!
 //! ```text
-//! src/ tmp/ home/   writable for the step
-//! in/ .hermetic/    read-only: the process's mounts, and init
-//! etc/              the root's own files, mounted over those that an engine writes
-//! caches/N/         writable: the process's cache folders
-//! verdict           how the command ended, as init says
+//! src/ tmp/ var-tmp/ home/   writable for the step
+//! in/ .hermetic/             read-only: the process's mounts, and init
+//! etc/                       the root's own files, mounted over those that an engine writes
+//! caches/N/                  writable: the process's cache folders
+//! verdict                    how the command ended, as init says
 //! ```
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use bollard::models::ContainerCreateBody;
@@ -88,13 +89,13 @@ impl<'a> Volume<'a> {
         let Self { process, root, .. } = self;
         let owner = if process.root.is_draft() { 0 } else { UID };
         let mut packer = Packer::new(writer, owner);
-        packer.folder("tmp", 0o1777)?;
+        ["tmp", "var-tmp"].into_iter().try_for_each(|folder| packer.folder(folder, 0o1777))?;
         // The engine cannot make these mount points, in a folder that is read-only by then.
         let gpu_mounts = self.gpus.iter().flat_map(Passthrough::mounts);
         let points: Vec<_> = gpu_mounts.filter(|mount| mount.at.starts_with(OWN_DIR)).collect();
         let mounts = process.mounts.iter().chain(points.iter().copied());
         let ancestors = mounts.flat_map(|mount| Path::new(&mount.at[1..]).ancestors().skip(1));
-        let usual = ["src", "home", "etc", "empty", "caches", &NEEDS_DIR[1..], &OWN_DIR[1..]].map(Path::new);
+        let usual = ["home", "etc", "empty", "caches", &NEEDS_DIR[1..], &OWN_DIR[1..]].map(Path::new);
         for folder in
             ancestors.chain(usual).filter(|folder| folder.file_name().is_some()).collect::<BTreeSet<_>>()
         {
@@ -125,8 +126,9 @@ impl<'a> Volume<'a> {
         }
         let [whole, part] =
             [WHOLE, PART].map(|name| Some(process.scratch.join(name)).filter(|dir| dir.exists()));
-        if let Some(source) = process.source.as_ref().filter(|_| whole.is_none()) {
-            packer.copy_outdating("src", source, &process.outdated)?;
+        match process.source.as_ref().filter(|_| whole.is_none()) {
+            Some(source) => packer.copy_outdating("src", source, &process.outdated, process.epoch)?,
+            None => packer.folder("src", 0o755)?,
         }
         for layer in [whole, part].iter().flatten() {
             packer.copy("src", layer)?;
@@ -143,18 +145,16 @@ impl<'a> Volume<'a> {
         }
     }
 
-    /// Podman lays writable file systems over these parts of a read-only root, unless something else
-    /// is mounted there. Each comes with whether it is a link to `/tmp`, which Podman would then cover.
-    pub fn podman_covers(&self) -> impl Iterator<Item = (&'static str, bool)> {
-        let covers = self.engine.is_podman() && !self.process.root.is_draft();
-        let is_tmp = |at| self.root.resolve(at).is_ok_and(|real| real.is_some_and(|real| real == *"tmp"));
-        ["/run", "/var/tmp"].into_iter().filter(move |_| covers).map(move |at| (at, is_tmp(at)))
+    /// Podman lays a writable file system over `/run` in a read-only root, unless something else is mounted there.
+    pub fn podman_covers_run(&self) -> bool {
+        self.engine.is_podman() && !self.process.root.is_draft()
     }
 
     pub fn binds(&self) -> Vec<String> {
         let writable =
             [("/src", SOURCE_DIR), ("/tmp", "/tmp"), ("/home", HOME_DIR), ("/verdict", init::VERDICT_PATH)];
-        let again = self.podman_covers().filter_map(|(at, is_tmp)| is_tmp.then_some(("/tmp", at)));
+        // In a draft it is a folder like any other.
+        let var_tmp = (!self.process.root.is_draft()).then_some(("/var-tmp", "/var/tmp"));
         let mounts = self.process.mounts.iter().map(|mount| mount.at.as_str());
         let in_etc = mounts.filter(|at| at.starts_with("/etc/")).chain(self.etc_files().iter().copied());
         let same = [NEEDS_DIR, OWN_DIR].into_iter().chain(in_etc).map(|path| (path, path));
@@ -165,7 +165,7 @@ impl<'a> Volume<'a> {
         let caches = caches.map(|(index, cache)| format!("{}/caches/{index}:{}:rw", self.path, cache.at));
         same.chain(secrets)
             .map(bind("ro"))
-            .chain(writable.into_iter().chain(again).map(bind("rw")))
+            .chain(writable.into_iter().chain(var_tmp).map(bind("rw")))
             .chain(caches)
             .collect()
     }
@@ -175,6 +175,9 @@ impl<'a> Volume<'a> {
     pub fn bring_back(&self, exit: Exit, oom_killed: impl FnOnce() -> bool) -> Result<PathBuf> {
         let downloads = self.process.scratch.join("arrivals");
         remove_tree(&downloads).and_then(|()| fs::create_dir(&downloads)).cannot("create", &downloads)?;
+        // Other users must not reach a setuid file that the step made.
+        let scratch = &self.process.scratch;
+        fs::set_permissions(scratch, fs::Permissions::from_mode(0o700)).cannot("protect", scratch)?;
         let mut ran = Ok(());
         if let Exit::Code(status) = exit
             && status != 0
@@ -215,11 +218,15 @@ impl<'a> Volume<'a> {
     fn fetch(&self, path: &str, into: &Path) -> Result<PathBuf> {
         let options = DownloadFromContainerOptions { path: format!("{MOUNTED_AT}/{path}") };
         let reply = self.engine.api.download_from_container(&self.container, Some(options));
-        let unpack = |archive: &mut dyn std::io::Read| archive::unpack(archive, into, &mut ());
+        let unpack = |archive: &mut dyn std::io::Read| archive::unpack_with_modes(archive, into);
         self.engine.download(&self.cx.cancel, "hand over the step's files", reply, unpack)?;
         let fetched = into.join(path.rsplit('/').next().unwrap_or(path));
         if fs::symlink_metadata(&fetched).cannot("find", &fetched)?.is_symlink() {
             return Err(Error::machine(format!("{} sent a symlink for `{path}`", self.engine.describe())));
+        }
+        // It is about to be moved, for which a folder must be writable.
+        if fetched.is_dir() {
+            fs::set_permissions(&fetched, fs::Permissions::from_mode(0o755)).cannot("move", &fetched)?;
         }
         Ok(fetched)
     }

@@ -54,6 +54,16 @@ pub fn mount_proc(proc: &Path, plan: &Plan) -> Result<(), Failure> {
     Ok(())
 }
 
+/// What Linux says of the loopback device. MPI's libraries look for devices here.
+const LOOPBACK: [(&str, &str); 6] = [
+    ("address", "00:00:00:00:00:00"),
+    ("flags", "0x9"),
+    ("ifindex", "1"),
+    ("mtu", "65536"),
+    ("operstate", "unknown"),
+    ("type", "772"),
+];
+
 /// C libraries count cores in `/sys`, and a GPU's driver finds its devices there.
 pub fn mount_sys(sys: &Path, stage: &Path, plan: &Plan) -> Result<()> {
     let shown: &[&str] = if plan.devices.is_empty() {
@@ -67,6 +77,13 @@ pub fn mount_sys(sys: &Path, stage: &Path, plan: &Plan) -> Result<()> {
         if host.exists() {
             mounts::make_point(&host, &point)?;
             mounts::bind_read_only(&host, &point)?;
+        }
+    }
+    if !sys.join("class").exists() {
+        let device = sys.join("class/net/lo");
+        mounts::make_folder(&device, 0o755)?;
+        for (name, value) in LOOPBACK {
+            fs::write(device.join(name), format!("{value}\n")).cannot("write", device.join(name))?;
         }
     }
     let online = sys.join("devices/system/cpu/online");

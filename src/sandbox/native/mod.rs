@@ -18,8 +18,10 @@ mod channel;
 mod confine;
 mod extra_mounts;
 mod failure;
+mod frame;
 mod init;
 mod kernel_files;
+mod loopback;
 mod monitor;
 mod mounts;
 mod namespaces;
@@ -72,7 +74,7 @@ impl Native {
     pub fn probe(&self) -> Result<View, Failure> {
         let probe = || {
             let scratch = self.cx.store.scratch()?;
-            let (root, source) = (scratch.path().join("root"), scratch.path().join("source"));
+            let (root, source) = (scratch.path().join("root"), scratch.path().join("source/src"));
             for folder in MOUNT_POINTS.iter().map(|point| root.join(&point[1..])).chain([source.clone()]) {
                 std::fs::create_dir_all(&folder).cannot("create", &folder)?;
             }
@@ -196,7 +198,7 @@ fn workspace(plan: &Plan, view: &View, source: OwnedFd) -> Workspace {
         View::Overlay { .. } => {
             Workspace::new(format!("/proc/self/fd/{}/.", source.as_raw_fd()).into(), source)
         }
-        View::Copy { .. } => Workspace::new(plan.scratch().join(source::COPY), ()),
+        View::Copy { .. } => Workspace::new(source::copy_in(plan.scratch()), ()),
     }
 }
 

@@ -1,15 +1,14 @@
 //! The first stage: new namespaces, with the caller as their one user.
 
-use std::os::fd::AsRawFd;
-use std::{fs, io};
+use std::fs;
 
 use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, mount_change};
-use rustix::net::{AddressFamily, SocketType, socket};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{UnshareFlags, set_thread_groups, unshare_unsafe};
 
 use super::failure::{Failure, OrDenied};
+use super::loopback;
 use super::plan::Plan;
 use crate::model::contract::{GID, HOST_NAME, UID};
 
@@ -40,7 +39,7 @@ pub fn enter(plan: &Plan) -> Result<(), Failure> {
         .or_denied("set the host name")?;
     if !plan.network {
         unshare(UnshareFlags::NEWNET).or_denied("create a network namespace")?;
-        raise_loopback().or_denied("bring up loopback")?;
+        loopback::raise().or_denied("bring up loopback")?;
     }
     Ok(())
 }
@@ -48,16 +47,4 @@ pub fn enter(plan: &Plan) -> Result<(), Failure> {
 fn unshare(flags: UnshareFlags) -> Result<(), Errno> {
     // SAFETY: the hazard is in `FILES`, which splits the table of descriptors; no caller passes it.
     unsafe { unshare_unsafe(flags) }
-}
-
-fn raise_loopback() -> io::Result<()> {
-    let socket = socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    // SAFETY: all zeros is a valid `ifreq`, and the call reads one `ifreq`.
-    let result = unsafe {
-        let mut request: libc::ifreq = std::mem::zeroed();
-        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
-        request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
-        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
-    };
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

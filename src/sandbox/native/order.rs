@@ -65,9 +65,13 @@ impl Sorter {
     pub fn skeleton(&mut self, tree: &Path) -> Result<PathBuf> {
         self.skeletons += 1;
         let skeleton = self.dir.join(format!("names-{}", self.skeletons));
-        fs::create_dir(&skeleton).cannot("create", &skeleton)?;
-        self.copy_names(tree, &skeleton)?;
-        Ok(skeleton)
+        self.skeleton_at(tree, &skeleton).map(|()| skeleton)
+    }
+
+    /// The same, at a path on this sorter's file system.
+    pub fn skeleton_at(&self, tree: &Path, skeleton: &Path) -> Result<()> {
+        fs::create_dir(skeleton).cannot("create", skeleton)?;
+        self.copy_names(tree, skeleton)
     }
 
     fn copy_names(&self, folder: &Path, skeleton: &Path) -> Result<()> {

@@ -16,6 +16,7 @@ use crate::sandbox::{Mount, Process, Variation};
 pub struct Plan {
     root: OsString,
     source: Option<OsString>,
+    pub epoch: u64,
     pub outdated: Vec<OsString>,
     scratch: OsString,
     pub draft: bool,
@@ -93,6 +94,7 @@ impl Plan {
         Ok(Self {
             root: absolute(process.root.dir())?,
             source: process.source.as_deref().map(absolute).transpose()?,
+            epoch: process.epoch,
             outdated: process.outdated.iter().map(OsString::from).collect(),
             scratch: absolute(&process.scratch.join("native"))?,
             draft: process.root.is_draft(),

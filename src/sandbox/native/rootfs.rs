@@ -9,11 +9,12 @@ use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::pivot_root;
 
 use super::failure::{Failure, OrDenied};
+use super::frame::Frame;
 use super::mounts::{self, resolve};
 use super::order::Sorter;
 use super::plan::{Bind, Plan, View};
 use super::{extra_mounts, kernel_files, source};
-use crate::base::{IoContext, Result, remove_tree};
+use crate::base::{IoContext, Result};
 use crate::model::contract::{HOME_DIR, NEEDS_DIR, SOURCE_DIR};
 use crate::sandbox::process::OWN_DIR;
 
@@ -26,28 +27,31 @@ pub fn enter(plan: &Plan) -> Result<View, Failure> {
     let stage = plan.scratch().join("stage");
     mounts::make_folder(&stage, 0o755)?;
     mounts::tmpfs(&stage).map_err(|error| Failure::Denied(error.message))?;
-    let root = &stage.join("root");
-    mounts::make_folder(root, 0o755)?;
-    mounts::bind(plan.root(), root)?;
+    let (toolchain, top) = (&stage.join("toolchain"), &stage.join("top"));
+    [toolchain, top].into_iter().try_for_each(|folder| mounts::make_folder(folder, 0o755))?;
+    mounts::bind(plan.root(), toolchain)?;
 
     let mut binds: Vec<&Bind> = plan.mounts.iter().collect();
     let [needs, own, temporary, home]: [Vec<_>; 4] = [NEEDS_DIR, OWN_DIR, "/tmp", HOME_DIR]
         .map(|folder| binds.extract_if(.., |bind| Path::new(&bind.at).starts_with(folder)).collect());
-    extra_mounts::add(root, &binds)?;
-    if !plan.draft {
-        mounts::make_read_only(root)?;
-    }
+    extra_mounts::add(toolchain, &binds)?;
 
     let mut sorter = Sorter::new(&stage, plan.variation.reverse_folders)?;
-    let view = source::mount(plan, &mut sorter, &resolve(root, SOURCE_DIR)?)?;
+    let frame = Frame::around(toolchain)?;
+    let view = source::mount(plan, &frame, &sorter, &stage.join("frame"), top)?;
+    let root = if plan.draft {
+        // A package manager also writes at the top of its root, so that must stay the real folder.
+        for folder in [SOURCE_DIR, "/tmp", HOME_DIR] {
+            mounts::bind(&resolve(top, folder)?, &resolve(toolchain, folder)?)?;
+        }
+        toolchain
+    } else {
+        mounts::make_read_only(toolchain)?;
+        frame.mount_parts(toolchain, top)?;
+        top
+    };
     mount_folder_of(root, NEEDS_DIR, needs, Some(&mut sorter))?;
     mount_folder_of(root, OWN_DIR, own, None)?;
-    for (name, at, mode) in [("tmp", "/tmp", 0o1777), ("home", HOME_DIR, 0o755)] {
-        let folder = plan.scratch().join(name);
-        remove_tree(&folder).cannot("empty", &folder)?;
-        mounts::make_folder(&folder, mode)?;
-        mounts::bind(&folder, &resolve(root, at)?)?;
-    }
     for bind in temporary.into_iter().chain(home).chain(binds.into_iter().filter(|bind| bind.writable)) {
         let point = resolve(root, &bind.at)?;
         mounts::make_point(bind.host(), &point)?;

@@ -6,6 +6,8 @@
 use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long};
 use seccompiler::sock_filter;
 
+use crate::model::contract::{GID, UID};
+
 #[cfg(target_arch = "x86_64")]
 const ARCH: u32 = 0xc000_003e;
 #[cfg(target_arch = "aarch64")]
@@ -21,20 +23,27 @@ const PRETEND: i32 = 0;
 /// A call's numbers for this machine's programs and for i386 programs.
 type Call = (&'static [c_long], &'static [c_long]);
 
-/// Holds if the low 32 bits of the argument, under `mask`, equal `value`.
+/// A condition on the low 32 bits of an argument.
 #[derive(Clone, Copy)]
-struct When {
-    argument: u32,
-    mask: u32,
-    value: u32,
+enum When {
+    /// Under `mask`, they equal `value`.
+    Masked { argument: u32, mask: u32, value: u32 },
+    /// They are neither the step's own id nor -1, which stands for no change.
+    OtherId { argument: u32 },
 }
 
 /// A call, the condition on it if there is one, and the errno that it then gets.
 type Rule = (Call, Option<When>, i32);
 
 const fn masked(argument: u32, mask: u32, value: u32) -> Option<When> {
-    Some(When { argument, mask, value })
+    Some(When::Masked { argument, mask, value })
 }
+
+const fn other_id(argument: u32) -> Option<When> {
+    Some(When::OtherId { argument })
+}
+
+const _: () = assert!(UID == GID, "`When::OtherId` serves for both");
 
 const NEW_USER: u32 = libc::CLONE_NEWUSER as u32;
 const IOCTL: Call = (&[libc::SYS_ioctl], &[54]);
@@ -69,7 +78,33 @@ const BY_PATH: [&[c_long]; 2] = [&[libc::SYS_chown, libc::SYS_lchown], &[libc::S
 #[cfg(not(target_arch = "x86_64"))]
 const BY_PATH: [&[c_long]; 2] = [&[], &[]];
 
-/// With one user mapped, any other owner or identity is an error, on which dpkg and tar give up.
+const CHOWN: [Call; 2] = [(BY_PATH[0], &[198, 212]), (&[libc::SYS_fchown], &[207])];
+const FCHOWNAT: Call = (&[libc::SYS_fchownat], &[298]);
+/// The calls that take one, two and three ids.
+const SET_IDS: [Call; 3] = [
+    (&[libc::SYS_setuid, libc::SYS_setgid], &[213, 214]),
+    (&[libc::SYS_setreuid, libc::SYS_setregid], &[203, 204]),
+    (&[libc::SYS_setresuid, libc::SYS_setresgid], &[208, 210]),
+];
+
+/// With one user mapped, the kernel calls any other id invalid. A plain user's EPERM is what fakeroot,
+/// `cp -p` and many tests expect.
+const STEP: &[Rule] = &[
+    (CHOWN[0], other_id(1), libc::EPERM),
+    (CHOWN[0], other_id(2), libc::EPERM),
+    (CHOWN[1], other_id(1), libc::EPERM),
+    (CHOWN[1], other_id(2), libc::EPERM),
+    (FCHOWNAT, other_id(2), libc::EPERM),
+    (FCHOWNAT, other_id(3), libc::EPERM),
+    (SET_IDS[0], other_id(0), libc::EPERM),
+    (SET_IDS[1], other_id(0), libc::EPERM),
+    (SET_IDS[1], other_id(1), libc::EPERM),
+    (SET_IDS[2], other_id(0), libc::EPERM),
+    (SET_IDS[2], other_id(1), libc::EPERM),
+    (SET_IDS[2], other_id(2), libc::EPERM),
+];
+
+/// dpkg and tar give up on either error.
 const DRAFT: &[Rule] = &[
     ((BY_PATH[0], &[16, 182, 198, 212]), None, PRETEND),
     ((&[libc::SYS_fchown, libc::SYS_fchownat], &[95, 207, 298]), None, PRETEND),
@@ -96,7 +131,7 @@ const ARCH_AT: u32 = 4;
 const ARGUMENTS_AT: u32 = 16;
 
 pub fn filter(draft: bool) -> Vec<sock_filter> {
-    let rules = || ALWAYS.iter().chain(if draft { DRAFT } else { &[] });
+    let rules = || ALWAYS.iter().chain(if draft { DRAFT } else { STEP });
     let mut program = vec![load(ARCH_AT)];
     program.extend(if_equal(ARCH, section(rules().map(|&((own, _), when, errno)| (own, when, errno)))));
     program
@@ -113,9 +148,19 @@ fn section(rules: impl Iterator<Item = (&'static [c_long], Option<When>, i32)>) 
         fail(libc::ENOSYS),
     ];
     for (numbers, when, errno) in rules {
-        let verdict = when.map_or(vec![fail(errno)], |When { argument, mask, value }| {
-            let read = vec![load(ARGUMENTS_AT + 8 * argument), op(BPF_ALU | BPF_AND | BPF_K, mask)];
-            [read, if_equal(value, vec![fail(errno)]), vec![load(NUMBER_AT)]].concat()
+        let (argument, test) = match when {
+            None => (None, Vec::new()),
+            Some(When::Masked { argument, mask, value }) => {
+                let test = sock_filter { jf: 1, ..op(BPF_JMP | BPF_JEQ | BPF_K, value) };
+                (Some(argument), vec![op(BPF_ALU | BPF_AND | BPF_K, mask), test])
+            }
+            Some(When::OtherId { argument }) => {
+                let skip = |jt, id| sock_filter { jt, ..op(BPF_JMP | BPF_JEQ | BPF_K, id) };
+                (Some(argument), vec![skip(2, UID), skip(1, !0)])
+            }
+        };
+        let verdict = argument.map_or(vec![fail(errno)], |argument| {
+            [vec![load(ARGUMENTS_AT + 8 * argument)], test, vec![fail(errno), load(NUMBER_AT)]].concat()
         });
         program.extend(numbers.iter().flat_map(|&number| if_equal(number as u32, verdict.clone())));
     }

@@ -1,44 +1,68 @@
-//! `/src`: an overlay on the snapshot where one can serve, and a copy of it elsewhere.
+//! The writable file system that holds `/src`: an overlay on the snapshot where one can serve, and a folder
+//! with a copy of it elsewhere.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, XattrFlags, setxattr, statfs, utimensat};
 use rustix::process::{getgid, getuid};
 
+use super::frame::{CLOSED, Frame};
 use super::mounts;
 use super::order::Sorter;
 use super::plan::{Plan, SourceMode, View};
-use crate::base::{Error, IoContext, Result, remove_tree};
-use crate::model::contract::OUTDATED;
+use crate::base::{Error, IoContext, Result, entries, remove_tree};
+use crate::model::contract::{self, SOURCE_DIR};
 
-/// The folder in the scratch folder that is `/src` in copy mode.
-pub const COPY: &str = "src";
+/// In the scratch folder: the top of the root in copy mode, and the overlay's upper layer.
+const COPY: &str = "copy";
 const UPPER: &str = "changes";
 
-pub fn mount(plan: &Plan, sorter: &mut Sorter, at: &Path) -> Result<View> {
-    let continued = [COPY, UPPER].iter().any(|name| plan.scratch().join(name).exists());
-    let view = mount_view(plan, sorter, at)?;
+fn source_in(top: &Path) -> PathBuf {
+    top.join(&SOURCE_DIR[1..])
+}
+
+/// The folder that is `/src` in copy mode.
+pub fn copy_in(scratch: &Path) -> PathBuf {
+    source_in(&scratch.join(COPY))
+}
+
+/// Mounts `frame` with the source in it at `at`. `spare` is a free path on the file system of `sorter`.
+pub fn mount(plan: &Plan, frame: &Frame, sorter: &Sorter, spare: &Path, at: &Path) -> Result<View> {
+    let continued = copy_in(plan.scratch()).exists() || plan.scratch().join(UPPER).exists();
+    for top in [COPY, UPPER].map(|name| plan.scratch().join(name)).iter().filter(|top| top.exists()) {
+        mounts::make_folder(top, 0o755)?;
+        for old in entries(top).into_iter().filter(|path| *path != source_in(top)) {
+            remove_tree(&old).cannot("remove", &old)?;
+        }
+    }
+    let view = mount_view(plan, frame, sorter, spare, at)?;
     if !continued {
-        plan.outdated.par_iter().try_for_each(|file| set_time(&at.join(file), OUTDATED as i64, 0))?;
+        let (source, time) = (source_in(at), contract::outdated(plan.epoch).cast_signed());
+        plan.outdated.par_iter().try_for_each(|file| set_time(&source.join(file), time, 0))?;
     }
     Ok(view)
 }
 
 /// What an earlier process left in the scratch folder decides the mode.
-fn mount_view(plan: &Plan, sorter: &mut Sorter, at: &Path) -> Result<View> {
-    let (copy, upper) = (plan.scratch().join(COPY), plan.scratch().join(UPPER));
+fn mount_view(plan: &Plan, frame: &Frame, sorter: &Sorter, spare: &Path, at: &Path) -> Result<View> {
+    let (top, copy) = (plan.scratch().join(COPY), copy_in(plan.scratch()));
     let mut view = View::Copy { sorted: false, forced_by: None };
     match plan.source() {
         None => mounts::make_folder(&copy, 0o755)?,
         Some(_) if copy.exists() => {}
         Some(source) => {
-            let continued = upper.exists();
+            let continued = plan.scratch().join(UPPER).exists();
             let mut forced_by = None;
             if continued || plan.source_mode != Some(SourceMode::Copy) {
-                match overlay(source, plan.scratch(), sorter, at)? {
+                let names = || {
+                    mounts::make_folder(spare, 0o755)?;
+                    sorter.skeleton_at(source, &source_in(spare))?;
+                    frame.make_in(spare).map(|()| spare)
+                };
+                match overlay(source, plan.scratch(), names, at)? {
                     Ok(()) => return Ok(View::Overlay { sorted: sorter.works }),
                     Err(reason) if continued || plan.source_mode.is_some() => {
                         return Err(Error::machine(format!("/src cannot be an overlay, because {reason}"))
@@ -52,16 +76,22 @@ fn mount_view(plan: &Plan, sorter: &mut Sorter, at: &Path) -> Result<View> {
             let partial = plan.scratch().join("partial");
             remove_tree(&partial).and_then(|()| fs::create_dir(&partial)).cannot("create", &partial)?;
             copy_folder(source, &partial, &sorter)?;
-            fs::rename(&partial, &copy).cannot("create", &copy)?;
+            fs::create_dir_all(&top).and_then(|()| fs::rename(&partial, &copy)).cannot("create", &copy)?;
             view = View::Copy { sorted: sorter.works, forced_by };
         }
     }
-    mounts::bind(&copy, at)?;
+    frame.make_in(&top)?;
+    mounts::bind(&top, at)?;
     Ok(view)
 }
 
-/// Mounts the overlay. The inner error says why this machine cannot have one.
-fn overlay(source: &Path, scratch: &Path, sorter: &mut Sorter, at: &Path) -> Result<Result<(), String>> {
+/// Mounts the overlay, whose lowest layer `names` makes. The inner error says why this machine cannot have one.
+fn overlay<'a>(
+    source: &Path,
+    scratch: &Path,
+    names: impl FnOnce() -> Result<&'a Path>,
+    at: &Path,
+) -> Result<Result<(), String>> {
     let (upper, work) = (scratch.join(UPPER), scratch.join("work"));
     // A volatile overlay marks its work folder so that it cannot be used again.
     remove_tree(&work).and_then(|()| fs::create_dir(&work)).cannot("create", &work)?;
@@ -80,11 +110,8 @@ fn overlay(source: &Path, scratch: &Path, sorter: &mut Sorter, at: &Path) -> Res
         return Ok(Err("the cache folder's files belong to another user or group".into()));
     }
     let fresh = !upper.exists();
-    if fresh {
-        fs::create_dir(&upper).cannot("create", &upper)?;
-        copy_attributes(source, &upper)?;
-    }
-    let mounted = mounts::overlay([source, &sorter.skeleton(source)?], Some([&upper, &work]), at);
+    mounts::make_folder(&upper, CLOSED)?;
+    let mounted = mounts::overlay([source.parent().unwrap_or(source), names()?], Some([&upper, &work]), at);
     if mounted.is_err() && fresh {
         fs::remove_dir(&upper).cannot("remove", &upper)?;
     }
@@ -111,11 +138,11 @@ fn copy_folder(from: &Path, to: &Path, sorter: &Sorter) -> Result<()> {
     copy_attributes(from, to)
 }
 
-/// `fs::copy` has given a file its mode already, and a link has none.
+/// `fs::copy` has given a file its mode already, but its writing clears a setuid bit. A link has no mode.
 fn copy_attributes(from: &Path, to: &Path) -> Result<()> {
     let found = fs::symlink_metadata(from).cannot("examine", from)?;
-    if found.is_dir() {
-        mounts::make_folder(to, found.mode() & 0o777)?;
+    if found.is_dir() || found.mode() & 0o6000 != 0 {
+        fs::set_permissions(to, found.permissions()).cannot("set the mode of", to)?;
     }
     set_time(to, found.mtime(), found.mtime_nsec())
 }

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use crate::base::{Blob, Error, IoContext, RelPath, Result, from_disk};
-use crate::formats::confined::{Confined, decompress};
+use crate::formats::confined::{ArchiveModes, Confined, decompress};
 use crate::model::project_lock::Request;
-use crate::model::{Leaf, Listing, Node, Tree};
+use crate::model::{Leaf, Listing, Mode, Modes, Node, Tree, contract};
 use crate::store::Context;
 
 /// The name that a download which is not unpacked has in its tree.
@@ -27,9 +27,9 @@ pub fn unpack(cx: &Context, file: Blob, request: &Request) -> Result<Arc<Tree>> 
         Request::File { unpack: true, strip_components, .. } => {
             cx.store.copy_blob(file.digest, io::sink())?;
             let scratch = cx.store.scratch()?;
-            extract(&cx.store.blob_path(file.digest), &Confined::open(scratch.path())?)
+            let modes = extract(&cx.store.blob_path(file.digest), &Confined::open(scratch.path())?)
                 .map_err(|error| error.hint("`unpack = false` takes the file as it is"))?;
-            Tree::from_listing(&store_files(cx, scratch.path(), strip_components)?)?
+            store_files(cx, scratch.path(), &modes, strip_components)?
         }
         _ => Tree::new(vec![(LONE_FILE.to_owned(), Node::Leaf(Leaf::file(file, false)))]),
     };
@@ -37,18 +37,20 @@ pub fn unpack(cx: &Context, file: Blob, request: &Request) -> Result<Arc<Tree>> 
     Ok(tree)
 }
 
-fn extract(path: &Path, into: &Confined) -> Result<()> {
+fn extract(path: &Path, into: &Confined) -> Result<ArchiveModes> {
     let mut file = File::open(path).cannot("read", path)?;
     let mut magic = Vec::new();
     file.by_ref().take(4).read_to_end(&mut magic).and_then(|_| file.rewind()).cannot("read", path)?;
+    let mut modes = ArchiveModes::default();
     if magic == b"PK\x03\x04" {
-        unzip(file, into)
+        unzip(file, into, &mut modes)?;
     } else {
-        into.unpack(decompress(file).cannot("read", path)?)
+        into.unpack_with(decompress(file).cannot("read", path)?, &mut modes)?;
     }
+    Ok(modes)
 }
 
-fn unzip(file: File, into: &Confined) -> Result<()> {
+fn unzip(file: File, into: &Confined, modes: &mut ArchiveModes) -> Result<()> {
     let damaged = |cause| Error::input(format!("cannot read the archive: {cause}"));
     let mut zip = zip::ZipArchive::new(BufReader::new(file)).map_err(damaged)?;
     if zip.len() > MAX_ENTRIES || zip.decompressed_size().is_some_and(|bytes| bytes > MAX_BYTES) {
@@ -58,10 +60,25 @@ fn unzip(file: File, into: &Confined) -> Result<()> {
         let entry = zip.by_index(index).map_err(damaged)?;
         // Some Windows programs write backslashes, though the format allows only slashes.
         let name = entry.name().map_err(damaged)?.replace('\\', "/");
-        if name.ends_with('/') {
+        let (path, is_folder) = match (RelPath::new(&name), name.ends_with('/')) {
+            (Ok(path), is_folder) => (path, is_folder),
+            // Such as `./`.
+            (Err(_), true) => continue,
+            (Err(cause), false) => return Err(Error::input(format!("in the archive, {cause}"))),
+        };
+        // Some programs write a mode of 0, or a file's mode for a folder, and mean the usual one.
+        let needed = if is_folder { 0o500 } else { 0o400 };
+        // The library leaves out the setuid, setgid and sticky bits.
+        let mode = entry.unix_mode().map(|mode| match entry.external_attributes() >> 16 {
+            written if written & 0o777 == mode & 0o777 => written,
+            _ => mode,
+        });
+        let mode = mode.filter(|mode| mode & needed == needed);
+        modes.0.extend(mode.map(|mode| (path.as_ref().to_owned(), mode & 0o7777)));
+        if is_folder {
+            into.create_dir_all(&path)?;
             continue;
         }
-        let path = RelPath::new(&name).map_err(|cause| Error::input(format!("in the archive, {cause}")))?;
         let (is_link, size, mode) =
             (entry.is_symlink(), entry.size(), entry.unix_mode().unwrap_or(0) & 0o100 | 0o644);
         if is_link {
@@ -76,37 +93,53 @@ fn unzip(file: File, into: &Confined) -> Result<()> {
     Ok(())
 }
 
-/// Stores the files under `folder`, each without its first `strip` names.
-fn store_files(cx: &Context, folder: &Path, strip: usize) -> Result<Listing> {
+/// What `tar x` gives under the step's umask. A mode with a setuid, setgid or sticky bit is deliberate, and
+/// stays whole.
+fn after_umask(mode: u32) -> u32 {
+    if mode & 0o7000 == 0 { mode & !contract::UMASK } else { mode }
+}
+
+/// Stores what is under `folder`, each path without its first `strip` names.
+fn store_files(cx: &Context, folder: &Path, modes: &ArchiveModes, strip: usize) -> Result<Arc<Tree>> {
     let entries =
         walkdir::WalkDir::new(folder).into_iter().collect::<Result<Vec<_>, _>>().cannot("list", folder)?;
     let store = |entry: &walkdir::DirEntry| {
         let path = entry.path();
-        let metadata = fs::symlink_metadata(path).cannot("read", path)?;
-        let kept: PathBuf = path.strip_prefix(folder).unwrap_or(path).iter().skip(strip).collect();
-        if metadata.is_dir() || kept.as_os_str().is_empty() {
+        let (metadata, inner) =
+            (fs::symlink_metadata(path).cannot("read", path)?, path.strip_prefix(folder).unwrap_or(path));
+        let kept: PathBuf = inner.iter().skip(strip).collect();
+        if kept.as_os_str().is_empty() {
             return Ok(None);
         }
         let text = |path: &Path| from_disk(path.as_os_str().as_encoded_bytes());
-        let executable = metadata.mode() & 0o100 != 0;
-        let leaf = match metadata.is_symlink() {
-            true => Leaf::Link { link: text(&fs::read_link(path).cannot("read", path)?) },
-            false => Leaf::file(cx.store.put(File::open(path).cannot("read", path)?)?, executable),
+        let bits = after_umask(modes.0.get(inner).copied().unwrap_or(metadata.mode() & 0o777));
+        let (leaf, mode) = if metadata.is_dir() {
+            (None, Mode::of_folder(bits))
+        } else if metadata.is_symlink() {
+            (Some(Leaf::Link { link: text(&fs::read_link(path).cannot("read", path)?) }), Mode::usual(true))
+        } else {
+            let blob = cx.store.put(File::open(path).cannot("read", path)?)?;
+            (Some(Leaf::file(blob, metadata.mode() & 0o100 != 0)), Mode::of_file(bits))
         };
-        Ok(Some((RelPath::new(&text(&kept)).expect("a folder's entry is a plain name"), leaf)))
+        Ok(Some((RelPath::new(&text(&kept)).expect("a folder's entry is a plain name"), leaf, mode)))
     };
-    let mut listing = Listing::new();
     let stored = entries.par_iter().filter_map(|entry| store(entry).transpose());
-    for (path, leaf) in stored.collect::<Result<Vec<_>>>()? {
-        if listing.insert(path.clone(), leaf).is_some() {
+    let mut stored = stored.collect::<Result<Vec<_>>>()?;
+    // Stripping can give several folders one name, or a folder and a file. The file wins, and then the
+    // highest mode, so that the order of the walk does not.
+    stored.sort_by_key(|(_, leaf, mode)| (leaf.is_some(), mode.bits()));
+    let (mut listing, mut modes) = (Listing::new(), Modes::new());
+    for (path, leaf, mode) in stored {
+        if leaf.is_some_and(|leaf| listing.insert(path.clone(), leaf).is_some()) {
             return Err(Error::input(format!(
                 "with `strip-components = {strip}`, two files of the archive are both {:?}",
                 path.as_str()
             )));
         }
+        modes.insert(path, mode);
     }
     if listing.is_empty() {
         return Err(Error::input(format!("with `strip-components = {strip}`, the archive has no file")));
     }
-    Ok(listing)
+    Tree::with_modes(&listing, &modes)
 }

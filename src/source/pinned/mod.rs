@@ -143,7 +143,10 @@ fn fetch_and_check(cx: &Context, root: &Path, source: &Source, pin: &SourcePin) 
                 size: file.size,
             };
             fetcher(cx).get(&[download])?;
-            archive::unpack(cx, file, &source.request)?.id()
+            let whole = archive::unpack(cx, file, &source.request)?;
+            let tree = whole.as_pinned(pin.tree).unwrap_or(whole);
+            cx.store.put_tree(&tree)?;
+            tree.id()
         }
         _ => return Err(project_lock::stale("its pin is not whole")),
     };

@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! local/sources/PROJECT/N/held           a file lock, shared by each build that runs on slot N
-//! local/sources/PROJECT/N/INPUTS/files/  one for each distinct `inputs`
-//! local/sources/PROJECT/N/INPUTS/state   the tree in `files`; absent while that is changing
+//! local/sources/PROJECT/N/INPUTS/files/  holds a copy; one for each distinct `inputs`
+//! local/sources/PROJECT/N/INPUTS/state   the copy's tree and epoch; absent while that is changing
 //! ```
 //!
 //! A slot is patched only while no build holds it; a build that finds all slots held takes a new one.
@@ -13,17 +13,21 @@ use std::any::Any;
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use super::materialize::{Origin, Stop, TreeCopy, materialize};
+use super::materialize::{Origin, Stop, TreeCopy};
 use crate::base::{Digest, Error, IoContext, entries, remove_tree};
+use crate::model::contract::SOURCE_DIR;
 use crate::model::{Tree, TreeId};
 use crate::store::{Area, Depth, Store, lock_file};
 
+/// A copy's tree and epoch.
+type Content = (TreeId, u64);
+
 /// A folder for each of some trees. No build changes them while this lives.
 pub struct Copies {
-    folders: HashMap<TreeId, TreeCopy>,
+    folders: HashMap<Content, TreeCopy>,
     _hold: Box<dyn Any + Send + Sync>,
 }
 
@@ -31,16 +35,23 @@ pub struct CopyRequest {
     /// Names the patterns that selected `tree`; the last copy under this name is likely to be close to it.
     pub inputs: Digest,
     pub tree: Arc<Tree>,
+    pub epoch: u64,
+}
+
+impl CopyRequest {
+    fn content(&self) -> Content {
+        (self.tree.id(), self.epoch)
+    }
 }
 
 impl Copies {
-    pub fn get(&self, tree: TreeId) -> &TreeCopy {
-        &self.folders[&tree]
+    pub fn get(&self, tree: TreeId, epoch: u64) -> &TreeCopy {
+        &self.folders[&(tree, epoch)]
     }
 
     /// Keeps later builds from using `copy`, which was found damaged.
     pub fn give_up(copy: &TreeCopy) {
-        drop(fs::remove_file(copy.folder.with_file_name("state")));
+        drop(copy.folder.parent().map(|files| fs::remove_file(files.with_file_name("state"))));
     }
 
     pub fn none() -> Self {
@@ -51,8 +62,8 @@ impl Copies {
     pub fn fresh(store: &Store, origin: Origin<'_>, requests: &[CopyRequest]) -> Result<Self, Stop> {
         let scratch = store.scratch()?;
         let folders = copy_each(requests, |request| {
-            let folder = scratch.path().join(request.inputs.hex());
-            materialize(origin, &folder, None, &request.tree).map(|()| folder)
+            let parent = scratch.path().join(request.inputs.hex());
+            TreeCopy::new(origin, &parent, request.tree.clone(), request.epoch)
         })?;
         Ok(Self { folders, _hold: Box::new(scratch) })
     }
@@ -72,14 +83,14 @@ impl Copies {
             let home = |request: &CopyRequest| slot.join(request.inputs.hex());
             let folders = if held.try_lock().is_ok() {
                 remove_unused(&slot, in_use);
-                copy_each(requests, |request| patch(store, origin, &home(request), &request.tree))?
+                copy_each(requests, |request| patch(store, origin, &home(request), request))?
             } else {
                 let ready =
-                    requests.iter().filter(|request| state(&home(request)) == Some(request.tree.id()));
-                let copies = ready.filter_map(|request| intact_copy(&home(request), request.tree.clone()));
-                copies.map(|copy| (copy.tree.id(), copy)).collect()
+                    requests.iter().filter(|request| state(&home(request)) == Some(request.content()));
+                let intact = |request| intact_copy(&home(request), request.tree.clone(), request.epoch);
+                ready.filter_map(|request| Some((request.content(), intact(request)?))).collect()
             };
-            if requests.iter().all(|request| folders.contains_key(&request.tree.id())) {
+            if requests.iter().all(|request| folders.contains_key(&request.content())) {
                 held.lock_shared().cannot("lock", &slot)?;
                 return Ok(Self { folders, _hold: Box::new(held) });
             }
@@ -88,16 +99,16 @@ impl Copies {
     }
 
     /// The copy of `tree` that an earlier build left, if no later one has replaced it.
-    pub fn left(store: &Store, project: Digest, tree: TreeId) -> Option<Self> {
+    pub fn left(store: &Store, project: Digest, tree: TreeId, epoch: u64) -> Option<Self> {
         let _file_lock = lock_slots(store, project).ok()?;
         let home = entries(&store.entry(Area::Sources, project))
             .into_iter()
             .flat_map(|slot| entries(&slot))
-            .find(|home| state(home) == Some(tree))?;
+            .find(|home| state(home) == Some((tree, epoch)))?;
         let held = lock_file(&home.with_file_name("held")).ok()?;
         held.lock_shared().ok()?;
-        let copy = intact_copy(&home, store.read_tree(tree, None).ok()?)?;
-        Some(Self { folders: HashMap::from([(tree, copy)]), _hold: Box::new(held) })
+        let copy = intact_copy(&home, store.read_tree(tree, None).ok()?, epoch)?;
+        Some(Self { folders: HashMap::from([((tree, epoch), copy)]), _hold: Box::new(held) })
     }
 }
 
@@ -106,15 +117,15 @@ fn lock_slots(store: &Store, project: Digest) -> Result<fs::File, Error> {
     store.file_lock(&format!("sources-{}", project.hex()), "the copy of this checkout")
 }
 
-/// Calls `copy` once for each distinct tree.
+/// Calls `copy` once for each distinct content.
 fn copy_each(
     requests: &[CopyRequest],
-    copy: impl Fn(&CopyRequest) -> Result<PathBuf, Stop>,
-) -> Result<HashMap<TreeId, TreeCopy>, Stop> {
+    copy: impl Fn(&CopyRequest) -> Result<TreeCopy, Stop>,
+) -> Result<HashMap<Content, TreeCopy>, Stop> {
     let mut copies = HashMap::new();
     for request in requests {
-        if let Entry::Vacant(entry) = copies.entry(request.tree.id()) {
-            entry.insert(TreeCopy { folder: copy(request)?, tree: request.tree.clone() });
+        if let Entry::Vacant(entry) = copies.entry(request.content()) {
+            entry.insert(copy(request)?);
         }
     }
     Ok(copies)
@@ -128,40 +139,46 @@ fn remove_unused(slot: &Path, in_use: &HashSet<Digest>) {
     }
 }
 
-fn patch(store: &Store, origin: Origin<'_>, home: &Path, tree: &Arc<Tree>) -> Result<PathBuf, Stop> {
-    let files = home.join("files");
-    let old = state(home).and_then(|digest| store.read_tree(digest, Some(tree)).ok());
-    let old = old.and_then(|old| intact_copy(home, old)).map(|copy| copy.tree);
-    if old.as_ref() == Some(tree) {
-        return Ok(files);
-    }
+fn patch(store: &Store, origin: Origin<'_>, home: &Path, request: &CopyRequest) -> Result<TreeCopy, Stop> {
+    let (files, tree, epoch) = (home.join("files"), request.tree.clone(), request.epoch);
+    let old =
+        state(home).and_then(|(id, epoch)| intact_copy(home, store.read_tree(id, Some(&tree)).ok()?, epoch));
+    let old = match old.filter(|old| old.epoch == epoch || old.is_whole(Depth::Files)) {
+        Some(old) if (old.tree.id(), old.epoch) == request.content() => return Ok(old),
+        old => old,
+    };
     remove_tree(&home.join("state")).cannot("remove", home.join("state"))?;
-    if old.is_none() {
-        remove_tree(&files).cannot("remove", &files)?;
-        fs::create_dir_all(home).cannot("create", home)?;
-    }
-    materialize(origin, &files, old.as_deref(), tree)?;
-    store.put_tree(tree)?;
+    let copy = match old {
+        Some(old) => old.update(origin, tree, epoch)?,
+        None => {
+            remove_tree(&files).cannot("remove", &files)?;
+            fs::create_dir_all(home).cannot("create", home)?;
+            TreeCopy::new(origin, &files, tree, epoch)?
+        }
+    };
+    store.put_tree(&copy.tree)?;
     if let Some(fingerprint) = fingerprint(home) {
-        store.write(&home.join("state"), format!("{fingerprint}{}", tree.id()).as_bytes())?;
+        store.write(&home.join("state"), format!("{fingerprint}{epoch} {}", copy.tree.id()).as_bytes())?;
     }
-    Ok(files)
+    Ok(copy)
 }
 
 /// The copy in `home`, unless it has lost a file of `tree`. Changed files are looked for after the step.
-fn intact_copy(home: &Path, tree: Arc<Tree>) -> Option<TreeCopy> {
-    Some(TreeCopy { folder: home.join("files"), tree }).filter(|copy| copy.is_whole(Depth::Folders))
+fn intact_copy(home: &Path, tree: Arc<Tree>, epoch: u64) -> Option<TreeCopy> {
+    Some(TreeCopy::found_in(&home.join("files"), tree, epoch)).filter(|copy| copy.is_whole(Depth::Folders))
 }
 
-fn state(home: &Path) -> Option<TreeId> {
-    fs::read_to_string(home.join("state")).ok()?.strip_prefix(&fingerprint(home)?)?.parse().ok().map(TreeId)
+fn state(home: &Path) -> Option<Content> {
+    let text = fs::read_to_string(home.join("state")).ok()?;
+    let (epoch, tree) = text.strip_prefix(&fingerprint(home)?)?.split_once(' ')?;
+    Some((TreeId(tree.parse().ok()?), epoch.parse().ok()?))
 }
 
-/// What the `state` file holds before the tree's id. Copies are not synced to disk, so none is
+/// What the `state` file holds before the epoch and the tree's id. Copies are not synced to disk, so none is
 /// trusted after a restart; nor is one that was itself copied, as by a CI service's cache.
 fn fingerprint(home: &Path) -> Option<String> {
     use std::os::unix::fs::MetadataExt;
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    let files = fs::metadata(home.join("files")).ok()?;
-    Some(format!("1 {} {} {}.{} ", boot.trim(), files.ino(), files.ctime(), files.ctime_nsec()))
+    let files = fs::metadata(home.join("files").join(&SOURCE_DIR[1..])).ok()?;
+    Some(format!("2 {} {} {}.{} ", boot.trim(), files.ino(), files.ctime(), files.ctime_nsec()))
 }

@@ -3,12 +3,14 @@
 mod cache;
 mod checkout;
 mod concurrency;
+mod epoch;
 mod failure;
 pub mod gate;
 pub mod mistakes;
 mod model;
 mod output;
 mod portability;
+mod repository;
 mod snapshot;
 mod stalls;
 

@@ -5,6 +5,7 @@ mod endings;
 mod isolation;
 mod leftovers;
 mod limits;
+mod ordinary;
 mod paths;
 mod runtimes;
 mod service;

@@ -31,6 +31,7 @@ fn variables(runner: &Runner) {
     assert!(seen.remove("PATH").unwrap().starts_with("/opt/base/bin:"));
     seen.retain(|name, _| !name.starts_with("CONDA_"));
     let expected = [
+        ("CMAKE_INSTALL_ALWAYS", "1"),
         ("EMPTY", ""),
         ("HOME", "/home/hermetic"),
         ("HOSTNAME", "hermetic"),
@@ -38,6 +39,7 @@ fn variables(runner: &Runner) {
         ("LC_ALL", "C.UTF-8"),
         ("NVIDIA_VISIBLE_DEVICES", "all"),
         ("OWN", "two words\n\"é\" $HOME="),
+        ("PMIX_MCA_gds", "hash"),
         ("PYTHONHASHSEED", "0"),
         ("SOURCE_DATE_EPOCH", "946684800"),
         ("TZ", "UTC"),
@@ -69,17 +71,19 @@ fn source(runner: &Runner) {
 
 fn scratch_folders(runner: &Runner) {
     let project = probe(
-        r#"for folder in /tmp "$HOME"; do
+        r#"for folder in /tmp /var/tmp "$HOME"; do
             echo $(stat -c '%n %a %u' $folder) $(ls -A $folder)
             printf '#!/bin/sh\necho ran' > $folder/program; chmod +x $folder/program; $folder/program
         done
-        test /var/tmp/program -ef /tmp/program
         head -c 70000000 /dev/zero > /dev/shm/large"#,
         "",
     );
     for _ in 0..2 {
         runner.hermetic(&project, &["build", "--no-cache"]).succeeds();
-        assert_eq!(project.read(REPORT), "/tmp 1777 1000\nran\n/home/hermetic 755 1000\nran\n");
+        assert_eq!(
+            project.read(REPORT),
+            "/tmp 1777 1000\nran\n/var/tmp 1777 1000\nran\n/home/hermetic 755 1000\nran\n"
+        );
     }
 }
 
@@ -102,7 +106,7 @@ chmod 500 lib/tool lib .
          /in/first/out/lib.so l 777 1000:1000 946684800 8\n\
          /in/first/out/lib/a f 644 1000:1000 946684800 5\n\
          /in/first/out/lib/b f 644 1000:1000 946684800 5\n\
-         /in/first/out/lib/tool f 755 1000:1000 946684800 1\n"
+         /in/first/out/lib/tool f 500 1000:1000 946684800 1\n"
     );
 }
 

@@ -3,6 +3,7 @@
 mod git_sources;
 mod graph;
 mod matrix;
+mod modes;
 mod network;
 mod seeing;
 mod url_sources;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Blob, Digest, IoContext, Result};
-use crate::model::{Action, ActionId, Listing};
+use crate::model::{Action, ActionId, Listing, Modes};
 
 pub const VERSION: u32 = 1;
 pub const PROGRAM: &str = "hermetic";
@@ -50,7 +50,7 @@ pub struct Report {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StepResult {
-    Made { outputs: Listing, normalized: crate::model::normalized::Report },
+    Made { outputs: Listing, modes: Modes, normalized: crate::model::normalized::Report },
     Exit(i32),
     TimedOut,
     Missing { index: usize, written: Vec<String> },

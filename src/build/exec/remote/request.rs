@@ -168,7 +168,8 @@ pub fn is_cacheable(action: &Action) -> bool {
     !(action.gpu || action.host_specific || action.network)
 }
 
-/// A service may refuse a link that is absolute, and may rewrite one that is not.
+/// A service may refuse a link that is absolute, and may rewrite one that is not. The worker takes
+/// links, modes and empty folders from the listings.
 fn without_links(tree: &Tree) -> Arc<Tree> {
     let kept = tree.entries().iter().filter_map(|(name, node)| match node {
         Node::Leaf(Leaf::Link { .. }) => None,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::protocol::{self, Report, StepResult};
 use crate::base::{Blob, Cause, Error, Patterns, Result};
 use crate::build::exec::{Failure, Made, Outcome, collect};
-use crate::model::{Action, Leaf, Listing, Tree, normalized};
+use crate::model::{Action, Leaf, Listing, Modes, Tree, normalized};
 use crate::net::reapi::{Client, api, from_wire};
 use crate::net::transfer::{show_on, total_size};
 use crate::store::Context;
@@ -56,7 +56,9 @@ impl ResultReader<'_> {
             return Err(unusable("it returned the result of another job"));
         }
         let result = match result {
-            StepResult::Made { outputs, normalized } => Ok(self.made(action, &outputs, normalized)?),
+            StepResult::Made { outputs, modes, normalized } => {
+                Ok(self.made(action, &outputs, &modes, normalized)?)
+            }
             StepResult::Exit(code) => Err(Failure::Exit(code)),
             StepResult::TimedOut => Err(Failure::TimedOut),
             StepResult::Missing { index, .. } if index >= action.outputs.len() => return Err(unreadable()),
@@ -95,14 +97,15 @@ impl ResultReader<'_> {
         &self,
         action: &Action,
         listing: &Listing,
+        modes: &Modes,
         normalized: normalized::Report,
     ) -> Result<Made, ResultError> {
         let refused = |error: Error| unusable(format!("it returned outputs that no step can make: {error}"));
-        let outputs = Tree::from_listing(listing).map_err(refused)?;
+        let outputs = Tree::with_modes(listing, modes).map_err(refused)?;
         collect::check_links(listing).map_err(refused)?;
         let patterns = Patterns::parse(action.outputs.iter().chain(&action.optional_outputs))?;
         let unmatched = patterns.iter().take(action.outputs.len()).any(|pattern| {
-            !pattern.excludes() && outputs.select(&Patterns::new(vec![pattern.clone()]).start()).is_empty()
+            !pattern.excludes() && !outputs.has_any(&Patterns::new(vec![pattern.clone()]).start())
         });
         if self.result.exit_code != 0 || unmatched || outputs.select(&patterns.start()) != outputs {
             return Err(unusable("it returned other outputs than the step declares"));

@@ -15,7 +15,7 @@ use crate::model::{Action, Leaf, Lock, Versions};
 use crate::net::transfer::wrong_hash;
 use crate::sandbox::{RuntimeKind, gpu};
 use crate::source::TreeCopy;
-use crate::source::snapshot::{Origin, materialize};
+use crate::source::snapshot::Origin;
 use crate::store;
 use crate::store::{Config, Context, Scratch, Store};
 
@@ -50,9 +50,8 @@ pub fn work(
     })?;
     [protocol::TOOLCHAIN, protocol::BLOBS].into_iter().try_for_each(|folder| import(&cx.store, folder))?;
     let (scratch, tree) = (cx.store.scratch()?, cx.store.read_tree(action.source, None)?);
-    let source = TreeCopy { folder: scratch.path().join("source"), tree };
     let origin = Origin::Checkout { root: Path::new(protocol::SOURCE), stored: &[], store: &cx.store };
-    materialize(origin, &source.folder, None, &source.tree)?;
+    let source = TreeCopy::new(origin, &scratch.path().join("source"), tree, action.epoch)?;
 
     let attempt =
         Attempt { timeout, gpus: gpus.as_ref(), ..Attempt::new("the step", crate::base::parallel::cores()) };
@@ -121,7 +120,9 @@ fn import(store: &Store, folder: &str) -> Result<()> {
 
 fn step_result(result: Result<Made, Failure>) -> StepResult {
     match result {
-        Ok(Made { outputs, normalized }) => StepResult::Made { outputs: outputs.listing(), normalized },
+        Ok(Made { outputs, normalized }) => {
+            StepResult::Made { outputs: outputs.listing(), modes: outputs.modes(), normalized }
+        }
         Err(Failure::Exit(code)) => StepResult::Exit(code),
         Err(Failure::TimedOut) => StepResult::TimedOut,
         Err(Failure::Missing { index, written }) => StepResult::Missing { index, written },
