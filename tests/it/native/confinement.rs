@@ -24,7 +24,7 @@ fn nothing_of_the_machine_is_writable_or_exposed_in_proc_and_sys() {
     );
     assert_eq!(
         seen(&project, ""),
-        "shielded\n/dev: fd full null ptmx pts random shm stderr stdin stdout tty urandom zero  /sys: devices "
+        "shielded\n/dev: fd full null ptmx pts random shm stderr stdin stdout tty urandom zero  /sys: class devices "
     );
 }
 

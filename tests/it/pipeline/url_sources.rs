@@ -48,7 +48,7 @@ fn archives_of_every_kind_give_the_same_files() {
     }
     assert_eq!(
         project.read("hermetic-out/a/out"),
-        "f 755 lib/configure\nl 777 lib/link\nf 644 lib/src/lib.c\n"
+        "f 700 lib/configure\nl 777 lib/link\nf 644 lib/src/lib.c\n"
     );
 
     with_source(&project, &server, "lib.zip", "unpack = false\nat = 'vendor/lib.zip'");
