@@ -11,9 +11,10 @@ use super::mounts::{self, resolve};
 use crate::base::{IoContext, Result};
 use crate::model::contract::{SOURCE_DIR, TEMPORARY_DIRS};
 use crate::model::definition::MOUNT_POINTS;
+use crate::store::create_parent;
 
 /// The mode of a folder that is neither the step's nor part of the read-only toolchain.
-pub const CLOSED: u32 = 0o555;
+const CLOSED: u32 = 0o555;
 
 /// Paths are from the root, with no symlink in them.
 pub struct Frame {
@@ -68,11 +69,13 @@ impl Frame {
         Ok(frame)
     }
 
-    /// Makes all but `src` in the folder `top`.
-    pub fn make_in(&self, top: &Path) -> Result<()> {
+    /// Makes the temporary folders in `top`, and the mount points and links in `below`, which is a lower
+    /// layer of `top` or the same folder.
+    pub fn make_in(&self, top: &Path, below: &Path) -> Result<()> {
         self.temporary.iter().try_for_each(|(folder, mode)| mounts::make_folder(&top.join(folder), *mode))?;
         for (path, part) in &self.parts {
-            let path = top.join(path);
+            let path = below.join(path);
+            create_parent(&path)?;
             match part {
                 Part::Folder | Part::MountPoint => fs::create_dir(&path),
                 Part::File => File::create_new(&path).map(drop),

@@ -84,7 +84,10 @@ pub fn overlay(lower: [&Path; 2], writable: Option<[&Path; 2]>, at: &Path) -> io
     let mut options = format!("userxattr,lowerdir={}:{}", names[0], names[1]);
     if let [_, _, upper, work] = &names[..] {
         // Without `volatile`, unmounting waits until the whole host file system is flushed.
-        options += &format!(",upperdir={upper},workdir={work},volatile");
+        // Without `xino`, a folder's files are on another device than itself, and `readdir` and `stat` give
+        // different inode numbers, which configure scripts notice. With it, only what is on another file system
+        // than `upper` gets numbers that are too large for old 32-bit programs.
+        options += &format!(",upperdir={upper},workdir={work},volatile,xino=on");
     }
     Ok(mount("overlay", at, "overlay", PLAIN, CString::new(options)?.as_c_str())?)
 }

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, XattrFlags, setxattr, statfs, utimensat};
 use rustix::process::{getgid, getuid};
 
-use super::frame::{CLOSED, Frame};
+use super::frame::Frame;
 use super::mounts;
 use super::order::Sorter;
 use super::plan::{Plan, SourceMode, View};
@@ -60,7 +60,7 @@ fn mount_view(plan: &Plan, frame: &Frame, sorter: &Sorter, spare: &Path, at: &Pa
                 let names = || {
                     mounts::make_folder(spare, 0o755)?;
                     sorter.skeleton_at(source, &source_in(spare))?;
-                    frame.make_in(spare).map(|()| spare)
+                    frame.make_in(&plan.scratch().join(UPPER), spare).map(|()| spare)
                 };
                 match overlay(source, plan.scratch(), names, at)? {
                     Ok(()) => return Ok(View::Overlay { sorted: sorter.works }),
@@ -80,12 +80,12 @@ fn mount_view(plan: &Plan, frame: &Frame, sorter: &Sorter, spare: &Path, at: &Pa
             view = View::Copy { sorted: sorter.works, forced_by };
         }
     }
-    frame.make_in(&top)?;
+    frame.make_in(&top, &top)?;
     mounts::bind(&top, at)?;
     Ok(view)
 }
 
-/// Mounts the overlay, whose lowest layer `names` makes. The inner error says why this machine cannot have one.
+/// Mounts the overlay, whose lowest and upper layers `names` makes. The inner error says why this machine cannot have one.
 fn overlay<'a>(
     source: &Path,
     scratch: &Path,
@@ -110,10 +110,9 @@ fn overlay<'a>(
         return Ok(Err("the cache folder's files belong to another user or group".into()));
     }
     let fresh = !upper.exists();
-    mounts::make_folder(&upper, CLOSED)?;
     let mounted = mounts::overlay([source.parent().unwrap_or(source), names()?], Some([&upper, &work]), at);
     if mounted.is_err() && fresh {
-        fs::remove_dir(&upper).cannot("remove", &upper)?;
+        remove_tree(&upper).cannot("remove", &upper)?;
     }
     Ok(mounted.map_err(|cause| format!("the kernel refuses a rootless overlay ({cause})")))
 }
