@@ -143,7 +143,9 @@ static void prove_limit(long wanted, long found, long events) {
     need(SYS(prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), "seccomp is not available")
 
 /* The next three do as the native sandbox does. */
-static void hide_groups(void) { FILTER(PRETEND(getgroups)); }
+static void hide_groups(void) {
+    FILTER(IF(__NR_getgroups, 3), LOAD(args[0]), BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, 1u << 31, 1, 0), SUCCEED);
+}
 
 static void pretend_to_be_root(void) {
 #ifdef __NR_chown

@@ -68,8 +68,9 @@ const ALWAYS: &[Rule] = &[
     ((&[libc::SYS_socket], &[359]), masked(0, !0, libc::AF_VSOCK as u32), libc::EAFNOSUPPORT),
     // i386's `socketcall(SYS_SOCKET)` keeps the family where a filter cannot read it.
     ((&[], &[102]), masked(0, !0, 1), libc::ENOSYS),
-    // No groups: the caller's cannot be shed without root, and would show as `nogroup`.
-    ((&[libc::SYS_getgroups], &[80, 205]), None, PRETEND),
+    // No groups: the caller's cannot be shed without root, and would show as `nogroup`. A negative size
+    // is left to the kernel to refuse.
+    ((&[libc::SYS_getgroups], &[80, 205]), masked(0, 1 << 31, 0), PRETEND),
 ];
 
 const MKNODAT: Call = (&[libc::SYS_mknodat], &[297]);

@@ -39,6 +39,8 @@ int main(void) {
     SHOW("seteuid", seteuid(getuid()));
     SHOW("setuid", setuid(0));
     SHOW("setresgid", setresgid(-1, -1, 0));
+    volatile int negative = -1;
+    SHOW("getgroups", getgroups(negative, &(gid_t){0}));
     resolve("127.0.0.1", AF_INET);
     resolve("::1", AF_UNSPEC);
     mkdir("/src/made", 0755);

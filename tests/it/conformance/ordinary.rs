@@ -15,7 +15,7 @@ fn calls_end_as_for_a_plain_user(runner: &Runner) {
     assert_eq!(
         report(runner, &project).replace('\n', " "),
         "own=ok unchanged=ok chown=EPERM lchown=EPERM fchown=EPERM fchownat=EPERM \
-         seteuid=ok setuid=EPERM setresgid=EPERM 127.0.0.1=0 ::1=0 /src=1 /src/made=1 /tmp=1 65536 "
+         seteuid=ok setuid=EPERM setresgid=EPERM getgroups=EINVAL 127.0.0.1=0 ::1=0 /src=1 /src/made=1 /tmp=1 65536 "
     );
 }
 
