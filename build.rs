@@ -10,11 +10,13 @@ fn main() {
         ["CARGO_CFG_TARGET_OS", "CARGO_CFG_TARGET_ARCH"].map(|key| env::var(key).unwrap_or_default());
     let linux_on = |architectures: &[&str]| target[0] == "linux" && architectures.contains(&&*target[1]);
 
-    println!("cargo::rerun-if-changed=src/sandbox/nvcc/preload.h");
+    println!("cargo::rerun-if-changed=src/sandbox/cures/cures.h");
+    let cures = ["enter", "gcc", "identity", "imports", "ldd", "nvcc", "python", "rpm", "settings", "text"]
+        .map(|name| format!("src/sandbox/cures/{name}.c"));
     compile(
-        "preload.so",
+        "cures.so",
         linux_on(&["x86_64"]),
-        &["src/sandbox/nvcc/preload.c", "src/sandbox/nvcc/identity.c", "src/sandbox/nvcc/imports.c"],
+        &cures.each_ref().map(String::as_str),
         &["-shared", "-fPIC", "-fplt", "-fvisibility=hidden", "-Wl,--hash-style=both,-z,lazy"],
     );
     compile(

@@ -42,6 +42,7 @@ pub fn base_env() -> Env {
         ("LANG", "C.UTF-8"),
         ("LC_ALL", "C.UTF-8"),
         ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+        ("PERL_HASH_SEED", "0"),
         // Open MPI's shared store misreads /proc/self/maps under an old glibc on a new kernel, and cannot start.
         ("PMIX_MCA_gds", "hash"),
         ("PYTHONHASHSEED", "0"),
@@ -58,18 +59,18 @@ pub fn base_env() -> Env {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Versions {
-    /// This module's constants and the runtimes' view of them.
+    /// This module's constants, the runtimes' view of them, and the cures for tools other than nvcc.
     pub sandbox: u32,
     /// How a lock becomes a root file system.
     pub root: u32,
     /// The archive normalisers; 0 where a step switches them off.
     pub normalize: u32,
-    /// The library that makes nvcc deterministic; 0 where a step switches it off.
+    /// The cure for nvcc; 0 where a step switches it off.
     pub nvcc: u32,
 }
 
 impl Versions {
-    pub const CURRENT: Self = Self { sandbox: 2, root: 1, normalize: 1, nvcc: 1 };
+    pub const CURRENT: Self = Self { sandbox: 2, root: 1, normalize: 1, nvcc: 2 };
 
     /// Every number set to 1, except a 0, which says that a step has switched that part off.
     pub fn unlabelled(self) -> Self {

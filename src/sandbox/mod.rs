@@ -3,10 +3,11 @@
 
 mod choice;
 pub mod clock;
+pub mod cures;
 mod docker;
 pub mod gpu;
 mod native;
-pub mod nvcc;
+mod preload;
 mod process;
 mod terminal;
 pub mod writers;

@@ -3,16 +3,18 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use indicatif::HumanBytes;
 use serde::{Deserialize, Serialize};
 
 use crate::base::secret::PROXY_VARIABLES;
-use crate::base::{Cause, Digest, Error, RelPath, Result};
-use crate::model::Env;
+use crate::base::{Cause, Digest, Error, IoContext, RelPath, Result};
+use crate::formats::confined::Confined;
+use crate::model::{Env, contract};
 use crate::store::Context;
 
 /// Holds hermetic's own files in a sandbox.
@@ -75,6 +77,8 @@ pub struct Process {
     pub outdated: Vec<PathBuf>,
     /// Read-only files and folders. They lie under `/in`, `/.hermetic` or `/etc`.
     pub mounts: Vec<Mount>,
+    /// The libraries that its programs load, in order. Only `preload` adds to them.
+    pub preloaded: Vec<String>,
     pub caches: Vec<Cache>,
     /// A folder for the runtime's own use, which the caller removes. It is empty, or an earlier
     /// process with the same `source` used it; this one then starts with `/src` as that one left it.
@@ -191,6 +195,7 @@ impl Process {
             epoch: crate::model::contract::EPOCH,
             outdated: Vec::new(),
             mounts: Vec::new(),
+            preloaded: Vec::new(),
             caches: Vec::new(),
             scratch: scratch.to_owned(),
             wanted: Wanted::Paths(Vec::new()),
@@ -220,9 +225,17 @@ impl Process {
         }
     }
 
-    /// Adds `library` to the end of `LD_PRELOAD`.
-    pub(super) fn preload(&mut self, library: &str) {
-        append_to_list(&mut self.env, "LD_PRELOAD", library);
+    /// The mount of a small file that `write_own_file` keeps in `scratch`.
+    pub(super) fn own_file(&self, at: &str) -> Mount {
+        Mount { host: self.scratch.join(at.replace('/', "_")), at: at.to_owned() }
+    }
+
+    pub(super) fn write_own_file(&self, at: &str, text: &str) -> Result<()> {
+        let mut file = Confined::open(&self.scratch)?.create_file(at.replace('/', "_"), 0o644)?;
+        let time = UNIX_EPOCH + Duration::from_secs(contract::EPOCH);
+        file.write_all(text.as_bytes())
+            .and_then(|()| file.set_modified(time))
+            .cannot("write to", &self.scratch)
     }
 
     /// `env` with the GPU driver's variables and programs, and with its libraries first on the loader's path.
@@ -240,7 +253,7 @@ impl Process {
     }
 }
 
-fn append_to_list(env: &mut Env, name: &str, entry: &str) {
+pub(super) fn append_to_list(env: &mut Env, name: &str, entry: &str) {
     let list = env.entry(name.to_owned()).or_default();
     *list = if list.is_empty() { entry.to_owned() } else { format!("{list}:{entry}") };
 }

@@ -13,6 +13,7 @@ mod casd;
 mod check;
 mod ci_services;
 mod conformance;
+mod cures;
 mod dice;
 mod diff;
 mod engine;

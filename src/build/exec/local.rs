@@ -15,7 +15,7 @@ use super::log::Log;
 use super::{Attempt, Executor, Failure, Inputs, Outcome, caches, collect};
 use crate::base::{Cause, Digest, Error, Event, IoContext, Result, parallel, remove_tree};
 use crate::model::{Action, Lock, LockId, TreeId, contract};
-use crate::sandbox::{Console, Exit, Finished, Mount, Process, Root, RuntimeChoice, RuntimeKind, nvcc};
+use crate::sandbox::{Console, Exit, Finished, Mount, Process, Root, RuntimeChoice, RuntimeKind, cures};
 use crate::source::TreeCopy;
 use crate::source::snapshot::{Copies, Origin};
 use crate::store;
@@ -152,9 +152,7 @@ impl Local {
             process.env.extend(action.env.clone());
         }
         let mut derived = Vec::from_iter(kept);
-        if action.contract.nvcc > 0 {
-            derived.extend(nvcc::inject(&cx.store, &mut process, &inputs.source.tree)?);
-        }
+        derived.extend(cures::add(&cx.store, &mut process, action)?);
         attempt.adjust.map_or(Ok(()), |adjust| adjust(&mut process))?;
         let copies = needs.into_iter().chain([inputs.source.clone()]).collect();
         Ok(Prepared { process, borrowed: Borrowed { derived, copies, _links: cx.store.freeze_links()? } })
@@ -211,9 +209,8 @@ impl Executor for Local {
 
         cx.cancel.check()?;
         if let Err(damage) = whole {
-            // The nvcc search and an engine's image were made from the root, perhaps after it had lost a file.
+            // An engine's image was made from the root, perhaps after it had lost a file.
             let root = self.toolchain(cx, &inputs.lock)?.id;
-            nvcc::forget(&cx.store, root);
             drop(runtime.forget(root));
             return Err(damage);
         }
@@ -282,7 +279,7 @@ fn memory_kills() -> Option<String> {
 const INSTANT: Duration = Duration::from_millis(100);
 
 pub struct Borrowed {
-    /// The toolchain, and the library for nvcc.
+    /// The toolchain, and the library of cures.
     pub derived: Vec<Derived>,
     /// The source, and the outputs of needed steps.
     pub copies: Vec<TreeCopy>,

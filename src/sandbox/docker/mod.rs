@@ -94,6 +94,7 @@ impl Runtime for Engine {
     }
 
     fn run(&self, cx: &Context, process: &Process, console: Console<'_>) -> Result<Finished> {
+        process.write_preload_list()?;
         if init::PROGRAM.is_empty() {
             return Err(Error::machine(
                 "this build of hermetic cannot run containers: it was not compiled for Linux",

@@ -144,6 +144,7 @@ fn launch(
         Streams::Inherited => vec![stdin.as_fd(), stdout.as_fd(), stderr.as_fd()],
         Streams::Terminal => vec![stdin.as_fd(), stderr.as_fd()],
     };
+    process.write_preload_list()?;
     let plan = Plan::new(process, streams)?;
 
     let cgroups = Cgroups::new(process.limits, init::TASKS)?;

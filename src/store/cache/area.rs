@@ -59,8 +59,8 @@ areas! {
     Layers = "layers", Some(Toolchains);
     /// Root file systems as steps see them.
     Roots = "roots", Some(Toolchains);
-    /// The library that makes nvcc deterministic.
-    NvccLibrary = "nvcc", Some(Toolchains);
+    /// The library that every step preloads, for nvcc and other tools.
+    Cures = "nvcc", Some(Toolchains);
     /// The copies of each checkout that steps run on.
     Sources = "local/sources", Some(Sources);
     /// `/src` as failed steps left it.
@@ -75,8 +75,6 @@ areas! {
     Logs = "local/logs", Some(Notes);
     /// What each derived folder should hold.
     Listings = "local/listings", Some(Notes);
-    /// Whether each root has an nvcc.
-    NvccSearches = "local/nvcc", Some(Notes);
     /// The digest of each root as an engine's layer.
     EngineLayers = "local/engine-layers", Some(Notes);
     /// The containers that must still be removed.

@@ -39,6 +39,7 @@ fn variables(runner: &Runner) {
         ("LC_ALL", "C.UTF-8"),
         ("NVIDIA_VISIBLE_DEVICES", "all"),
         ("OWN", "two words\n\"é\" $HOME="),
+        ("PERL_HASH_SEED", "0"),
         ("PMIX_MCA_gds", "hash"),
         ("PYTHONHASHSEED", "0"),
         ("SOURCE_DATE_EPOCH", "946684800"),

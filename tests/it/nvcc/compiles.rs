@@ -73,7 +73,7 @@ fn assert_holds(files: &Files, name: &str, kernel: u32, and_not: u32) {
 #[apply(test!)]
 fn nvcc_12_4_in_brief() {
     let native = Runtime::Native.runner();
-    let script = "make -j$WIDTH out/program; out/program | sort > out/ran";
+    let script = "env -i PATH=$PATH make -j$WIDTH out/program; out/program | sort > out/ran";
     let [narrow, wide] = narrow_and_wide(&native, "cuda12.lock", true, script);
     assert_eq!(differing(&narrow, &wide), [""; 0]);
     assert_eq!(wide["ran"], b"7003\n7004\n");

@@ -1,44 +1,16 @@
 //! Programs that are not NVIDIA's must not notice the library.
 
 use super::stand_in::{project, report};
-use crate::fixture::{Project, repository};
+use crate::fixture::repository;
 use crate::harness::{need, skip};
 
 const UNTOUCHED: &str = "id real, time real, signals 2\n";
 
 #[apply(test!)]
-fn it_is_there_only_where_an_nvcc_may_be() {
-    let step = |name, keys| {
-        format!("[step.{name}]\nrun = 'echo ${{LD_PRELOAD:+on}} > seen'\noutputs = ['seen']\n{keys}\n")
-    };
-    let cases = [
-        ("plain", "inputs = ['run_nvcc.cmake']", ""),
-        ("vendored", "inputs = ['odd']", "on"),
-        ("wheel", "inputs = ['*.whl']", "on"),
-        ("needed", "inputs = ['run_nvcc.cmake']\nneeds = ['made']", "on"),
-        ("told", "inputs = ['run_nvcc.cmake']\nenv = { CUDA_HOME = '/src' }", "on"),
-        ("online", "inputs = ['run_nvcc.cmake']\nnetwork = true", "on"),
-        ("off", "deterministic-nvcc = false", ""),
-    ];
-    let steps: String = cases.iter().map(|(name, keys, _)| step(name, keys)).collect();
-    let project = Project::new(&format!(
-        "lock = 'shell.lock'\n{steps}[step.made]\nrun = 'touch nvcc'\noutputs = ['nvcc']"
-    ));
-    for file in ["run_nvcc.cmake", "odd/place/nvcc", "nvidia_cuda_nvcc-13.0-py3-none-any.whl"] {
-        project.write(file, "");
-    }
-    project.hermetic(&["lock"]).succeeds();
-    project.hermetic(&["build"]).succeeds();
-    for (name, _, expected) in cases {
-        assert_eq!(project.read(&format!("hermetic-out/{name}/seen")).trim(), expected, "{name}");
-    }
-}
-
-#[apply(test!)]
 fn static_and_sanitized_programs_run() {
     let script = "export ASAN_OPTIONS=detect_leaks=0
-for flags in -static -fsanitize=address -fsanitize=undefined; do gcc $flags stand-in.c -o other; ./other; done";
-    assert_eq!(report(&project("cuda12.lock", script)), UNTOUCHED.repeat(3));
+for flags in -static -fsanitize=address '-fsanitize=address -static-libasan' -fsanitize=undefined; do gcc $flags stand-in.c -o other; ./other; done";
+    assert_eq!(report(&project("cuda12.lock", script)), UNTOUCHED.repeat(4));
 }
 
 #[apply(test!)]
@@ -46,9 +18,18 @@ fn the_users_own_preloaded_library_works() {
     let project = project("gcc7.lock", "cp other nvcc; id -u; ./nvcc");
     project.write("mine.c", "int geteuid(void) { return 4242; }");
     project.sh("cc -shared -nostdlib -fPIC mine.c -o mine.so");
-    let manifest = project.read("hermetic.toml").replace("env = {", "env = { LD_PRELOAD = '/src/mine.so',");
+    let manifest =
+        project.read("hermetic.toml").replace("outputs", "env.LD_PRELOAD = '/src/mine.so'\noutputs");
     let report = report(project.write("hermetic.toml", manifest));
     assert!(report.starts_with("4242\nid 1"), "{report}");
+}
+
+#[apply(test!)]
+fn switching_it_off_leaves_the_other_cures() {
+    let project =
+        project("gcc7.lock", r#"cp other nvcc; ./nvcc; echo __DATE__ | env -i PATH="$PATH" gcc -E -P -"#);
+    let manifest = project.read("hermetic.toml").replace("outputs", "deterministic-nvcc = false\noutputs");
+    assert_eq!(report(project.write("hermetic.toml", manifest)), format!("{UNTOUCHED}\"Jan  1 2000\"\n"));
 }
 
 #[apply(test!)]

@@ -3,12 +3,12 @@
 use crate::conformance::{Runner, on_every_runtime};
 use crate::fixture::Project;
 
-on_every_runtime!(version_1_gives_these_ids_and_spares_signals);
+on_every_runtime!(it_gives_these_ids_and_spares_signals);
 
 /// A step that compiles the stand-in to `other`, and then runs `script` with its output kept.
 pub fn project(lock: &str, script: &str) -> Project {
     let project = Project::new(&format!(
-        "lock = '{lock}'\n[step.s]\nenv = {{ NVCC = './nvcc' }}\noutputs = ['report']\nrun = '''
+        "lock = '{lock}'\n[step.s]\noutputs = ['report']\nrun = '''
 gcc stand-in.c -o other; touch /tmp/now; exec 3>&2 > report 2>&1; trap 'test $? = 0 || cat report >&3' EXIT
 {script}\n'''"
     ));
@@ -35,7 +35,7 @@ id 2087853523, time fixed, signals 2
 ";
 
 /// The programs are compiled natively, so that an engine need load only the small toolchain.
-fn version_1_gives_these_ids_and_spares_signals(runner: &Runner) {
+fn it_gives_these_ids_and_spares_signals(runner: &Runner) {
     let project = Project::new(
         r##"[step.made]
 lock = "gcc7.lock"
@@ -45,14 +45,13 @@ outputs = ["lazy", "sealed"]
 [step.s]
 lock = "shell.lock"
 needs = ["made"]
-env = { NVCC = "./nvcc" }
 outputs = ["report"]
 run = '''
 touch /tmp/now; exec > report; printf '# 1 "/tmp/%s/a.h"\nint a;\n' $$ > a.ii
 for name in nvcc nvcc.real cudafe++ cicc ptxas nvlink gcc; do
     cp /in/made/lazy $name; printf "$name: "; ./$name a.ii
 done
-cp -f /in/made/sealed nvcc; ./nvcc -I include --threads=$JOBS a.ii
+cp -f /in/made/sealed nvcc; env -i ./nvcc -I include --threads=$JOBS a.ii
 echo 'int b;' >> a.ii; ./cicc a.ii
 '''
 "##,

@@ -1,30 +1,15 @@
-/* Gives nvcc and its front ends process ids and file times that are the same on every run.
- * In any other program it reads one link in /proc and does nothing more. */
+/* Gives nvcc and its front ends process ids and file times that are the same on every run. */
 
-#include "preload.h"
+#include "cures.h"
 
 /* Tells a tool which call it belongs to. */
 #define CALL_VARIABLE "HERMETIC_NVCC_CALL"
 #define LOCK_FILE "/tmp/.hermetic-nvcc"
 
-/* contract::EPOCH. */
-enum { EPOCH = 946684800 };
-
 /* Real process ids stay below 2^22, so ours never name a process, nor a real one's temporary files.
  * A driver waits for its front ends, so the two must never wait for the same id. */
 enum { DRIVER_IDS = 2 << 29, FRONT_END_IDS = 3 << 29, ID_BITS = 29 };
 
-/* The kernel's `struct stat`, which glibc passes on as it is. */
-struct status {
-    uint64_t before[9];
-    struct {
-        int64_t seconds, nanoseconds;
-    } accessed, modified, changed;
-};
-
-/* These come from the process's own C library, or from whatever the user preloads over it. */
-#define IMPORTED __attribute__((weak, visibility("default")))
-IMPORTED int setenv(const char *, const char *, int);
 IMPORTED int kill(int, int);
 IMPORTED int stat(const char *, struct status *);
 IMPORTED int fstat(int, struct status *);
@@ -32,16 +17,21 @@ IMPORTED int __xstat(int, const char *, struct status *);
 IMPORTED int __fxstat(int, int, struct status *);
 
 static int real_id, steady_id;
+static int64_t epoch;
 
 static void say(const char *text) {
     for (; *text; text++) call(SYS_WRITE, 2, (long)text, 1);
 }
 
-void refuse(const char *cause) {
+_Noreturn static void refuse(const char *cause) {
     say("hermetic: cannot make nvcc deterministic: ");
     say(cause);
     say("\nhint: `deterministic-nvcc = false` in the step runs nvcc as it is\n");
     for (;;) call(SYS_EXIT_GROUP, 1, 0, 0);
+}
+
+static void replace(const struct replacement *list) {
+    if (!replace_imports(list, MAIN_PROGRAM)) refuse("cannot change the program's imports");
 }
 
 /* A forked child is another process, and keeps its own id. */
@@ -56,7 +46,7 @@ static int steady_kill(int id, int signal) {
 
 static int without_times(int result, struct status *status) {
     if (result == 0) {
-        status->modified.seconds = EPOCH;
+        status->modified.seconds = epoch;
         status->modified.nanoseconds = 0;
         status->accessed = status->changed = status->modified;
     }
@@ -109,7 +99,7 @@ static void take_id(int range, uint64_t identity) {
     do result = call(SYS_FCNTL, file, LOCK_AND_WAIT, (long)&byte);
     while (result == INTERRUPTED);
     if (result < 0) refuse("cannot lock " LOCK_FILE);
-    replace_imports(IDS);
+    replace(IDS);
 }
 
 static void announce(uint64_t identity) {
@@ -119,37 +109,26 @@ static void announce(uint64_t identity) {
     if (setenv(CALL_VARIABLE, digits, 1) != 0) refuse("cannot set " CALL_VARIABLE);
 }
 
-static const char *outer_call(char **environment) {
-    const char *value = NULL;
-    for (; *environment && !value; environment++) value = after(*environment, CALL_VARIABLE "=");
-    return value;
+static void fix_times(void) {
+    for (const char *digit = setting("epoch="); digit && *digit; digit++) epoch = epoch * 10 + *digit - '0';
+    replace(TIMES);
 }
 
-/* A wrapper script often takes the name, and moves the program to `nvcc.real` or the like. */
-static int is_named(const char *file, const char *tool) {
-    const char *rest = after(file, tool);
-    return rest && (!*rest || *rest == '.' || *rest == '-' || *rest == '_');
-}
+void cure_nvcc(const char *program, char **argv, char **environment) {
+    int is_driver = is_named(program, "nvcc");
+    int is_front_end = is_named(program, "cudafe++") || is_named(program, "cudafe") || is_named(program, "cicc");
+    /* These assemble device code, whose debug information holds the sources' times. */
+    int is_back_end = is_named(program, "ptxas") || is_named(program, "nvlink");
+    if (!(is_driver || is_front_end || is_back_end) || !setting("deterministic-nvcc=")) return;
 
-/* glibc passes these arguments to constructors. Other C libraries run none of NVIDIA's programs. */
-__attribute__((constructor)) static void enter(int argc, char **argv, char **environment) {
-    char path[PATH_LIMIT];
-    long length = call(SYS_READLINK, (long)"/proc/self/exe", (long)path, sizeof path - 1);
-    if (length <= 0 || argc < 1) return;
-    path[length] = 0;
-    const char *file = path + length;
-    while (file > path && file[-1] != '/') file--;
-
-    if (is_named(file, "nvcc")) {
+    const char *outer_call = find(environment, CALL_VARIABLE "=");
+    if (is_driver) {
         /* An outer call counts, or a compiler cache named nvcc would wait for the nvcc that it starts. */
-        uint64_t identity = driver_identity(outer_call(environment), argv);
+        uint64_t identity = driver_identity(outer_call, argv);
         take_id(DRIVER_IDS, identity);
         announce(identity);
-    } else if (is_named(file, "cudafe++") || is_named(file, "cudafe") || is_named(file, "cicc")) {
-        take_id(FRONT_END_IDS, front_end_identity(outer_call(environment), argv));
-        replace_imports(TIMES);
-    } else if (is_named(file, "ptxas") || is_named(file, "nvlink")) {
-        /* These assemble device code, whose debug information holds the sources' times. */
-        replace_imports(TIMES);
+        return;
     }
+    if (is_front_end) take_id(FRONT_END_IDS, front_end_identity(outer_call, argv));
+    fix_times();
 }

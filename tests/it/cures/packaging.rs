@@ -1,0 +1,54 @@
+//! Perl's hash order, and the times in an RPM.
+
+use super::{project, report, steady_report};
+use crate::fixture::{Project, repository};
+
+const SPEC: &str = "\
+Name: note
+Version: 1
+Release: 1
+Summary: A note
+License: MIT
+BuildArch: noarch
+%description
+A note.
+%install
+mkdir -p %{buildroot}/opt
+echo text > %{buildroot}/opt/note
+%files
+/opt/note
+";
+
+fn on_packaging_tools(keys: &str, script: &str) -> Project {
+    project(repository("tests/it/cures/packaging.lock").to_str().unwrap(), keys, script)
+}
+
+#[apply(test!)]
+fn perl_lists_a_hash_in_one_order() {
+    let script = r#"echo '%h = map { $_ => 1 } a .. z; print keys %h, "\n"' > keys.pl
+perl keys.pl; env -i PATH="$PATH" perl keys.pl; PERL_HASH_SEED=7 perl keys.pl
+env -i $(command -v perl) -e 'print scalar(keys %ENV), "\n"'"#;
+    let seen = steady_report(&on_packaging_tools("", script));
+    let [plain, cleared, own, variables] = Vec::from_iter(seen.lines())[..] else { panic!("{seen}") };
+    assert!(plain == cleared && plain != own && variables == "0", "{seen}");
+    let from_manifest = report(&on_packaging_tools("env.PERL_HASH_SEED = '7'", script));
+    assert_eq!(from_manifest, format!("{own}\n{own}\n{own}\n0\n"));
+}
+
+#[apply(test!)]
+fn an_rpm_has_the_steps_date_unless_the_user_says_otherwise() {
+    let script = r#"build() {
+    "$@" --quiet -ba --nodeps --dbpath /tmp/db -D '_tmppath /tmp' -D "_topdir $PWD/top" note.spec
+    rpm --dbpath /tmp/db -qp --qf '%{BUILDTIME} %{FILEMTIMES} %{BUILDHOST}\n' top/RPMS/noarch/*.rpm |
+        sed -E 's/\b(1[7-9]|2[0-9])[0-9]{8}\b/now/g'
+}
+build env -i PATH="$PATH" rpmbuild; build rpmbuild; sums=$(sha256sum top/RPMS/*/*.rpm top/SRPMS/*.rpm)
+build rpmbuild -D 'clamp_mtime_to_source_date_epoch 0'
+printf '%%use_source_date_epoch_as_buildtime 0\n%%_buildhost mine\n' > ~/.rpmmacros; build rpmbuild
+echo "$sums""#;
+    let project = on_packaging_tools("env.SOURCE_DATE_EPOCH = '1234567891'", script);
+    let report = steady_report(project.write("note.spec", SPEC));
+    let cured = "1234567891 1234567891 localhost\n";
+    let expected = format!("{cured}{cured}1234567891 now localhost\nnow 1234567891 mine\n");
+    assert!(report.starts_with(&expected), "{report}");
+}
