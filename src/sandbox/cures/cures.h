@@ -14,15 +14,13 @@ enum {
     SYS_CLOSE = 3,
     SYS_STAT = 4,
     SYS_MPROTECT = 10,
-    SYS_PIPE = 22,
-    SYS_DUP2 = 33,
     SYS_GETPID = 39,
-    SYS_FORK = 57,
     SYS_FCNTL = 72,
     SYS_GETCWD = 79,
     SYS_UNLINK = 87,
     SYS_READLINK = 89,
     SYS_EXIT_GROUP = 231,
+    SYS_MEMFD_CREATE = 319,
 };
 
 enum { PATH_LIMIT = 4096 };
@@ -30,7 +28,8 @@ enum { PATH_LIMIT = 4096 };
 /* The kernel's `struct stat`, which glibc passes on as it is. */
 struct status {
     uint64_t device, inode, links;
-    uint32_t mode, others[11];
+    uint32_t mode, user, group, padding;
+    int64_t special_device, size, block_size, blocks;
     struct {
         int64_t seconds, nanoseconds;
     } accessed, modified, changed;

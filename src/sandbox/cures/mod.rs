@@ -5,6 +5,7 @@ mod stub;
 
 use std::path::Path;
 
+pub(super) use self::stub::empty_libraries;
 use super::{Mount, Process};
 use crate::base::{Digest, Error, Result};
 use crate::formats::confined::Confined;
@@ -81,13 +82,12 @@ fn settings(process: &Process, action: &Action) -> String {
 }
 
 fn library_folder(store: &Store) -> Result<Derived> {
-    let stubs = stub::ARCHITECTURES.iter().map(|kind| (kind.platforms, kind.empty_library()));
     let mut files = vec![
         ("python/sitecustomize.py".to_owned(), include_bytes!("sitecustomize.py").to_vec()),
         ("rpm.macros".to_owned(), include_bytes!("rpm.macros").to_vec()),
     ];
     let mut links = Vec::new();
-    for (platforms, bytes) in stubs.chain([(&PLATFORMS[..], LIBRARY.to_vec())]) {
+    for (platforms, bytes) in empty_libraries().chain([(&PLATFORMS[..], LIBRARY.to_vec())]) {
         let first = platforms[0];
         files.push((format!("{first}/cures.so"), bytes));
         links.push((format!("{first}/{LINK}"), "cures.so"));

@@ -4,6 +4,7 @@ python.c puts this file's folder first in PYTHONPATH. It must run on Python 2.7 
 """
 
 import errno
+import fcntl
 import functools
 import hashlib
 import os
@@ -13,6 +14,7 @@ import uuid
 
 # Tells a back end which call of pip it belongs to.
 CALL_VARIABLE = "HERMETIC_PIP_CALL"
+LOCK_FILE = "/tmp/.hermetic-pip"
 
 counts = {}  # type: dict[str, int]
 real_mkdtemp, real_uuid4 = tempfile.mkdtemp, uuid.uuid4
@@ -37,6 +39,23 @@ def identify_call():
     return digest(words)
 
 
+def reserve(call):
+    # type: (str) -> str
+    """An identity that no live process has, since pip removes some of its folders and then makes them again.
+
+    Each is one byte of the lock file, which the kernel frees when the process ends.
+    """
+    file = os.open(LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o666)
+    while True:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(call[:12], 16))
+            return call
+        except EnvironmentError as error:  # noqa: UP024 (on Python 2 it is not an OSError)
+            if error.errno not in (errno.EACCES, errno.EAGAIN):
+                raise
+        call = digest([call])
+
+
 def next_name(kind):
     # type: (str) -> str
     counts[kind] = counts.get(kind, 0) + 1
@@ -46,7 +65,9 @@ def next_name(kind):
 @functools.wraps(real_mkdtemp)
 def mkdtemp(suffix=None, prefix=None, dir=None):
     # type: (str | None, str | None, str | None) -> str
-    if bytes is not str and bytes in map(type, (suffix, prefix, dir)):  # type: ignore[comparison-overlap]
+    has_bytes = bytes is not str and bytes in map(type, (suffix, prefix, dir))  # type: ignore[comparison-overlap]
+    # A forked child would draw the same names as its parent.
+    if has_bytes or os.getpid() != this_process:
         return real_mkdtemp(suffix, prefix, dir)
     suffix, prefix = suffix or "", "tmp" if prefix is None else prefix
     while True:
@@ -54,7 +75,7 @@ def mkdtemp(suffix=None, prefix=None, dir=None):
         try:
             os.mkdir(path, 0o700)
         except OSError as error:
-            # If another process has this name, the next one serves.
+            # An earlier call may have left a folder of this name.
             if error.errno != errno.EEXIST:
                 raise
         else:
@@ -80,7 +101,8 @@ def leave_the_path():
 
 
 leave_the_path()
-this_call = os.environ[CALL_VARIABLE] = identify_call()
+this_process = os.getpid()
+this_call = os.environ[CALL_VARIABLE] = reserve(identify_call())
 tempfile.mkdtemp, uuid.uuid4 = mkdtemp, uuid4  # type: ignore[assignment]
 
 # Python 2 empties a module that nothing holds.

@@ -2,9 +2,8 @@
 //! They are written out here, since few compilers that build hermetic can link one.
 
 /// A little-endian kind of program.
-pub struct Architecture {
-    /// What its loader may put for `$PLATFORM`.
-    pub platforms: &'static [&'static str],
+struct Architecture {
+    platforms: &'static [&'static str],
     /// The size of an address, in bytes.
     word: u64,
     machine: u64,
@@ -12,15 +11,20 @@ pub struct Architecture {
 }
 
 /// 32-bit x86, and those that a cross build may run under an emulator.
-pub const ARCHITECTURES: [Architecture; 3] = [
+const ARCHITECTURES: [Architecture; 3] = [
     Architecture { platforms: &["i686", "i386", "i486", "i586"], word: 4, machine: 3, flags: 0 },
     Architecture { platforms: &["aarch64"], word: 8, machine: 183, flags: 0 },
     // EABI 5, with either convention for floating point.
     Architecture { platforms: &["v7l", "v5l", "v6l", "v8l"], word: 4, machine: 40, flags: 5 << 24 },
 ];
 
+/// For each kind of program but x86-64: what its loader may put for `$PLATFORM`, and a library that does nothing.
+pub fn empty_libraries() -> impl Iterator<Item = (&'static [&'static str], Vec<u8>)> {
+    ARCHITECTURES.iter().map(|kind| (kind.platforms, kind.empty_library()))
+}
+
 impl Architecture {
-    pub fn empty_library(&self) -> Vec<u8> {
+    fn empty_library(&self) -> Vec<u8> {
         const READ_WRITE: u64 = 6;
         let Self { word, machine, flags, .. } = *self;
         let (header_size, segment_size, symbol_size) = if word == 4 { (52, 32, 16) } else { (64, 56, 24) };

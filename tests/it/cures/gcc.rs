@@ -24,7 +24,7 @@ env -i PATH="$PATH" SOURCE_DATE_EPOCH=86401 gcc -E -P date.c
 /// The objects differ only in a folder, a macro, or a source that was rewritten.
 #[apply(test!)]
 fn lto_objects_are_steady_and_can_be_joined() {
-    let script = r#"export PATH; mkdir a b
+    let script = r#"mkdir a b
 echo 'int NAME(void) { return VALUE; }' | tee f.c a/f.c > b/f.c
 echo '#include <stdio.h>
 int one(void), two(void), three(void), four(void), five(void);

@@ -1,6 +1,7 @@
 //! Perl's hash order, and the times in an RPM.
 
-use super::{project, report, steady_report};
+use super::{project, report, report_on, steady_report};
+use crate::conformance::Runtime;
 use crate::fixture::{Project, repository};
 
 const SPEC: &str = "\
@@ -51,4 +52,14 @@ echo "$sums""#;
     let cured = "1234567891 1234567891 localhost\n";
     let expected = format!("{cured}{cured}1234567891 now localhost\nnow 1234567891 mine\n");
     assert!(report.starts_with(&expected), "{report}");
+}
+
+#[apply(test!)]
+#[ignore = "slow: ci/full runs it"]
+fn an_engine_makes_the_same_rpm() {
+    let script = r#"env -i PATH="$PATH" rpmbuild --quiet -bb --nodeps -D '_tmppath /tmp' -D "_topdir $PWD" note.spec
+sha256sum RPMS/*/*.rpm"#;
+    let project = on_packaging_tools("", script);
+    project.write("note.spec", SPEC);
+    assert_eq!(report_on(&Runtime::Docker.runner(), &project), report(&project));
 }

@@ -11,7 +11,9 @@ import os, sys, tempfile, time, uuid
 from setuptools import Extension, setup
 if "bdist_wheel" in sys.argv:
     with open("/src/folders", "a") as file:
-        file.write("%s %s\n" % (os.getcwd(), tempfile.mkdtemp()))
+        folder = tempfile.mkdtemp()
+        os.rmdir(folder)
+        file.write("%s %s\n" % (os.getcwd(), folder))
     with open("/src/others", "a") as file:
         file.write("%s %s %s\n" % (uuid.uuid4(), os.environ.get("PYTHONPATH"), getattr(sys, "customized", False)))
     time.sleep(float(os.environ.get("PAUSE", "0")))

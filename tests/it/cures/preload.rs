@@ -27,8 +27,9 @@ fn an_images_own_list_comes_first(runner: &Runner) {
 #[apply(test!)]
 fn ldd_lists_only_a_programs_own_libraries() {
     let script = r#"ldd /bin/sh > listed; grep -c 'libc.so.6 =>' listed; grep -c hermetic listed || :
+ldd -u $(command -v cat) | grep -c hermetic || :
 ldd /etc/passwd > /dev/null 2>&1 || echo "status $?""#;
-    assert_eq!(report(&project("shell.lock", "", script)), "1\n0\nstatus 1\n");
+    assert_eq!(report(&project("shell.lock", "", script)), "1\n0\n0\nstatus 1\n");
 }
 
 #[apply(test!)]
