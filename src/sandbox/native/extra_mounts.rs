@@ -19,8 +19,16 @@ pub fn add(root: &Path, binds: &[&Bind]) -> Result<()> {
         let at = Path::new(&bind.at);
         // A link at the path itself is replaced, not followed.
         let parent = resolve(root, at.parent().unwrap_or(at))?;
+        let point = parent.join(at.file_name().unwrap_or_default());
+        if !bind.writable
+            && fs::symlink_metadata(&point).is_ok_and(|found| found.is_file())
+            && bind.host().is_file()
+        {
+            mounts::bind_read_only(bind.host(), &point)?;
+            continue;
+        }
         let folder = parent.ancestors().find(|folder| folder.is_dir()).unwrap_or(root).to_owned();
-        by_folder.entry(folder).or_default().insert(parent.join(at.file_name().unwrap_or_default()), bind);
+        by_folder.entry(folder).or_default().insert(point, bind);
     }
     for (folder, added) in &by_folder {
         cover(folder, |path| !added.contains_key(path))?;
