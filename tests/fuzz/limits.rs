@@ -8,7 +8,7 @@ use tar::{EntryType, Header};
 use tempfile::NamedTempFile;
 
 use super::capped::capped;
-use super::mutate::{normalize_blob, tar_header};
+use super::mutate::{cpio_member, normalize_blob, tar_header};
 use super::{MEBIBYTES, unpack};
 use crate::formats::archive::zip::pack;
 use crate::formats::diff;
@@ -111,6 +111,24 @@ fn a_library_whose_members_share_one_long_name() {
 }
 
 #[test]
+fn a_cpio_with_a_name_that_goes_on_and_on() {
+    with_store(|store| {
+        let mut start = cpio_member([0; 6], "long", b"");
+        start[94..102].copy_from_slice(format!("{TOO_MUCH:08x}").as_bytes());
+        both_refuse(store, &start, TOO_MUCH + 2048, INDEX_LIMIT);
+    });
+}
+
+#[test]
+fn an_initramfs_of_too_many_parts() {
+    with_store(|store| {
+        let part = zstd::encode_all(&cpio_member([0; 6], "TRAILER!!!", b"")[..], 1).unwrap();
+        let notices = normalize_blob(store, "a", store.put_bytes(&part.repeat(1001)).unwrap()).1.notices;
+        assert_says(&notices.concat(), "more than 1000 parts");
+    });
+}
+
+#[test]
 fn a_zip_that_declares_too_many_members_or_too_large_a_directory() {
     with_store(|store| {
         for (count, size) in [(1_000_001, 46), (1, TOO_MUCH)] {
@@ -192,6 +210,9 @@ fn one_member_too_many() {
         let library = [b"!<arch>\n".to_vec(), ar_member("a/", b"").repeat(1_000_001)].concat();
         both_refuse(store, &library, library.len() as u64, INDEX_LIMIT);
         drop(library);
+        let cpio = cpio_member([0; 6], "a", b"").repeat(1_000_001);
+        both_refuse(store, &cpio, cpio.len() as u64, INDEX_LIMIT);
+        drop(cpio);
         let thousand =
             zstd::encode_all(&tar_header(EntryType::Directory, "./", "", 0).repeat(1000)[..], 1).unwrap();
         let notices = normalize_blob(store, "a", store.put_bytes(&thousand.repeat(1001)).unwrap()).1.notices;

@@ -5,13 +5,15 @@ use std::io::Read;
 
 use crate::base::{Blob, RelPath};
 use crate::formats::archive::{Codec, tar};
+use crate::formats::normalize::{self, Job};
+use crate::model::contract::EPOCH;
 use crate::model::normalized::Report;
 use crate::store::Store;
 
 /// Lengths and offsets at the edges of their types.
 const NUMBERS: [u64; 10] =
     [0, 1, 0x7f, 0x200, 0xffff, 0x7fff_ffff, 0xffff_ffff, 1 << 62, u64::MAX - 7, u64::MAX];
-const WORDS: [&[u8]; 14] = [
+const WORDS: [&[u8]; 16] = [
     b"77777777777",
     b"18446744073709551615",
     b"9999999999",
@@ -25,6 +27,8 @@ const WORDS: [&[u8]; 14] = [
     b"\"",
     b"\n",
     b"size=",
+    b"FFFFFFFF",
+    b"TRAILER!!!\0",
     b"PK\x05\x06",
 ];
 
@@ -125,10 +129,25 @@ pub fn tar_header(kind: ::tar::EntryType, name: &str, target: &str, size: u64) -
     header.as_bytes().to_vec()
 }
 
+/// A member of a newc cpio. `numbers` are its inode, mode, user, group, count of links and time.
+pub fn cpio_member(numbers: [u32; 6], name: &str, content: &[u8]) -> Vec<u8> {
+    let rest = [content.len() as u32, 0, 0, 0, 0, name.len() as u32 + 1, 0];
+    let digits: String = numbers.iter().chain(&rest).map(|number| format!("{number:08x}")).collect();
+    let mut bytes = Vec::new();
+    for part in [format!("070701{digits}{name}\0").as_bytes(), content] {
+        bytes.extend(part);
+        bytes.resize(bytes.len().next_multiple_of(4), 0);
+    }
+    bytes
+}
+
+/// A job with no inputs.
+pub const JOB: Job = Job { epoch: EPOCH, inputs: &[], modified: &|_| None };
+
 /// Normalises a job whose only output is `blob`.
 pub fn normalize_blob(store: &Store, name: &str, blob: Blob) -> (Blob, Report) {
     let path = RelPath::new(name).unwrap();
     let mut files = BTreeMap::from([(path.clone(), blob)]);
-    let report = crate::formats::normalize::outputs(store, &mut files).unwrap();
+    let report = normalize::outputs(store, &JOB, &mut files).unwrap();
     (files[&path], report)
 }

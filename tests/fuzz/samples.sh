@@ -53,6 +53,40 @@ cp thin.a ../samples
 # `ar` writes the current time into the symbol table; replace it with a fixed one.
 printf 1700000000 | dd of=../samples/gnu.a bs=1 seek=24 conv=notrunc status=none
 
+# cpio itself would write this file system's inode numbers, and the tests do not need it.
+# Arguments: magic, inode, mode, count of links, name and the file with the content.
+member() {
+    size=$(wc -c <"$6")
+    if [ "$1" = 070707 ]; then
+        printf '070707%06o%06o%06o%06o%06o%06o%06o%011o%06o%011o%s\0' 9 "$2" "$3" 1000 7 "$4" 0 1700000000 \
+            $((${#5} + 1)) "$size" "$5"
+        cat "$6"
+        return
+    fi
+    sum=0
+    if [ "$1" = 070702 ]; then sum=$(($(od -An -v -tu1 "$6" | tr -s ' \n' +)0)); fi
+    printf %s "$1"
+    printf %08X "$2" "$3" 1000 7 "$4" 1700000000 "$size" 8 1 0 0 $((${#5} + 1)) $sum
+    printf %s "$5"
+    head -c $((4 - (110 + ${#5}) % 4)) /dev/zero
+    cat "$6"
+    head -c $((-size & 3)) /dev/zero
+}
+for magic in 070701 070702 070707; do
+    {
+        member $magic 20 040755 3 t /dev/null
+        member $magic 21 0100664 2 t/twin /dev/null
+        member $magic 21 0100664 2 t/text t/text
+        member $magic 22 0100600 1 t/module.pyc t/module.pyc
+        member $magic 0 0 1 'TRAILER!!!' /dev/null
+    } >../samples/$magic.cpio
+done
+{
+    cat ../samples/070701.cpio
+    gzip -n <../samples/070702.cpio
+    gzip -n <../samples/070701.cpio
+} >../samples/initramfs
+
 if [ "${2-}" = --remake ]; then
     rm -f "$zips"/*.zip
     list t p-1.dist-info ! -type l ! -name twin >../names

@@ -59,14 +59,24 @@ pub fn outdated(action: &Action, source: &Arc<Tree>) -> Result<Vec<PathBuf>> {
     Ok(Vec::from_iter(found))
 }
 
-pub fn outputs(cx: &Context, action: &Action, workspace: &Path) -> Result<Result<Made, Failure>> {
-    match collect(cx, action, workspace) {
+pub fn outputs(
+    cx: &Context,
+    action: &Action,
+    source: &Arc<Tree>,
+    workspace: &Path,
+) -> Result<Result<Made, Failure>> {
+    match collect(cx, action, source, workspace) {
         Err(error) if error.cause == Cause::StepFailed => Ok(Err(Failure::Refused(error))),
         other => other,
     }
 }
 
-fn collect(cx: &Context, action: &Action, workspace: &Path) -> Result<Result<Made, Failure>> {
+fn collect(
+    cx: &Context,
+    action: &Action,
+    source: &Arc<Tree>,
+    workspace: &Path,
+) -> Result<Result<Made, Failure>> {
     let patterns = patterns(action)?;
     let (mut listing, mut modes) = (Listing::new(), Modes::new());
     for Found { path, leaf, mode } in folder(cx, workspace, "", &patterns.start())? {
@@ -88,7 +98,11 @@ fn collect(cx: &Context, action: &Action, workspace: &Path) -> Result<Result<Mad
     if action.contract.normalize > 0 {
         let mut files: BTreeMap<_, _> =
             listing.iter().filter_map(|(path, leaf)| Some((path.clone(), leaf.blob()?))).collect();
-        normalized = normalize::outputs(&cx.store, &mut files)?;
+        let needs = action.needs.values().map(|&tree| cx.store.read_tree(tree, None));
+        let inputs = &needs.chain([Ok(source.clone())]).collect::<Result<Vec<_>>>()?;
+        let modified = &|path: &RelPath| Some(workspace.join(path.as_str()).metadata().ok()?.mtime());
+        let job = normalize::Job { epoch: action.epoch, inputs, modified };
+        normalized = normalize::outputs(&cx.store, &job, &mut files)?;
         for (path, leaf) in &mut listing {
             if let Leaf::File { executable, .. } = *leaf {
                 *leaf = Leaf::file(files[path], executable);

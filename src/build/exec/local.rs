@@ -222,7 +222,9 @@ impl Executor for Local {
         space.check(&state, lacked_space)?;
         let (log, copied) = (log.store()?, finished.as_ref().is_ok_and(|finished| finished.copied));
         let result = match finished.map(|Finished { exit, workspace, .. }| (exit, workspace)) {
-            Ok((Exit::Code(0), workspace)) => collect::outputs(cx, action, workspace.path())?,
+            Ok((Exit::Code(0), workspace)) => {
+                collect::outputs(cx, action, &inputs.source.tree, workspace.path())?
+            }
             Ok((Exit::Code(code), _)) => {
                 if memory_kills() != kills {
                     cx.events.notice(format!(

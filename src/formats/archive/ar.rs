@@ -6,10 +6,11 @@
 use std::io::{self, Write};
 use std::ops::Range;
 
+use super::access::{Access, AccessRules};
 use super::container::{Compression, Container, Field, Member};
 use super::error::{check_index, damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
-use super::members::{Siblings, without_umask};
+use super::members::Siblings;
 use super::{ExpansionBudget, Span};
 use crate::model::normalized::Change;
 
@@ -55,10 +56,13 @@ impl Handler for Ar {
         if members.iter().any(|member| member.name.starts_with(b"_gpg")) {
             return Err(unsupported("it is signed"));
         }
+        let modes = members.iter().filter(|member| !member.is_symbol_table());
+        let modes = modes.filter_map(|member| Some((&member.name[..], member.access().ok()?)));
+        let rules = AccessRules::of(&Vec::from_iter(modes));
         if is_thin(input)? || members.iter().any(Entry::is_symbol_table) {
-            patch_headers(pass, input, &members)
+            patch_headers(pass, input, &members, rules)
         } else {
-            rebuild(pass, input, &members)
+            rebuild(pass, input, &members, rules)
         }
     }
 
@@ -78,6 +82,11 @@ struct Entry {
 }
 
 impl Entry {
+    /// Without the owners, which no reader of `ar` applies.
+    fn access(&self) -> io::Result<Access> {
+        Ok(Access { mode: number(&self.header[MODE], 8)? as u32, ..Access::default() })
+    }
+
     fn is_symbol_table(&self) -> bool {
         matches!(&self.name[..], b"/" | b"/SYM64/") || self.name.starts_with(b"__.SYMDEF")
     }
@@ -135,7 +144,7 @@ fn set(field: &mut [u8], text: &str) {
 }
 
 /// The header as `ar D` would write it. The table of long names has blank fields, which stay blank.
-fn clean_header(pass: &mut dyn Pass, member: &Entry) -> io::Result<Vec<u8>> {
+fn clean_header(pass: &mut dyn Pass, member: &Entry, rules: AccessRules) -> io::Result<Vec<u8>> {
     let mut header = member.header.clone();
     for (field, change) in [(TIME, Change::Times), (OWNER, Change::Owners), (GROUP, Change::Owners)] {
         if !matches!(header[field.clone()].trim_ascii(), b"" | b"0") {
@@ -144,9 +153,11 @@ fn clean_header(pass: &mut dyn Pass, member: &Entry) -> io::Result<Vec<u8>> {
         }
     }
     if !header[MODE].trim_ascii().is_empty() {
-        let mode = number(&header[MODE], 8)? as u32;
-        if without_umask(mode) != mode {
-            set(&mut header[MODE], &format!("{:o}", without_umask(mode)));
+        let access = member.access()?;
+        // No one extracts a symbol table.
+        let mode = AccessRules { opens_modes: member.is_symbol_table(), ..rules }.apply(&access).mode;
+        if mode != access.mode {
+            set(&mut header[MODE], &format!("{mode:o}"));
             pass.note(Change::Modes, true);
         }
     }
@@ -154,10 +165,15 @@ fn clean_header(pass: &mut dyn Pass, member: &Entry) -> io::Result<Vec<u8>> {
 }
 
 /// Normalises the headers and moves no byte.
-fn patch_headers(pass: &mut dyn Pass, input: &Span, members: &[Entry]) -> io::Result<Span> {
+fn patch_headers(
+    pass: &mut dyn Pass,
+    input: &Span,
+    members: &[Entry],
+    rules: AccessRules,
+) -> io::Result<Span> {
     let mut patches = Vec::new();
     for member in members {
-        let header = clean_header(pass, member)?;
+        let header = clean_header(pass, member, rules)?;
         if header != member.header {
             patches.push((member.at, header));
         }
@@ -176,8 +192,8 @@ fn patch_headers(pass: &mut dyn Pass, input: &Span, members: &[Entry]) -> io::Re
 }
 
 /// Normalises the members as well, which may change their sizes.
-fn rebuild(pass: &mut dyn Pass, input: &Span, members: &[Entry]) -> io::Result<Span> {
-    let siblings = Siblings::new(members.iter().map(|member| (&member.name[..], None)));
+fn rebuild(pass: &mut dyn Pass, input: &Span, members: &[Entry], rules: AccessRules) -> io::Result<Span> {
+    let siblings = Siblings::new(pass.epoch(), members.iter().map(|member| (&member.name[..], None)));
     let mut out = pass.budget().spool();
     input.slice(0, MAGIC)?.copy_to(&mut out)?;
     for member in members {
@@ -189,7 +205,7 @@ fn rebuild(pass: &mut dyn Pass, input: &Span, members: &[Entry]) -> io::Result<S
         if size.to_string().len() > SIZE.len() {
             return Err(unsupported("a member would grow too large for it"));
         }
-        let mut header = clean_header(pass, member)?;
+        let mut header = clean_header(pass, member, rules)?;
         set(&mut header[SIZE], &size.to_string());
         out.write_all(&header)?;
         bsd_name.copy_to(&mut out)?;

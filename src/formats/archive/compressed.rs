@@ -10,9 +10,11 @@ use flate2::write::DeflateEncoder;
 use liblzma::stream::{Check, Stream};
 
 use super::container::{Compression, Container, Field, Kind, Member, bounded_name};
-use super::error::{check_index, damaged};
+use super::cpio::initramfs;
+use super::error::{check_index, damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
-use super::{Codec, ExpansionBudget, Span, Spool};
+use super::padding::{Padding, TAR_RECORD};
+use super::{Codec, ExpansionBudget, Format, Span, Spool, tar};
 use crate::model::normalized::Change;
 
 const DEFLATE_LEVEL: u32 = 6;
@@ -51,10 +53,28 @@ impl Handler for Codec {
             return normalize_gzip(pass, input);
         }
         // The other codecs hold no time, so only an archive inside gives a reason to rewrite the file.
-        let archive =
-            pass.extract_if_known(b"", &mut pass.budget().metered(self.decoder(input.buffered())?))?;
-        let Some(archive) = archive else { return Ok(input.clone()) };
-        compress(*self, &pass.payload(&archive)?, input, pass.budget().spool())
+        let mut reader = input.buffered();
+        let first =
+            pass.extract_if_known(b"", &mut pass.budget().metered(self.stream_decoder(&mut reader)?))?;
+        if let Some(archive) = first {
+            if let Some(padding) = padding_after(input, reader.stream_position()?)? {
+                return recompress(pass, *self, &archive, input, b"", padding);
+            }
+            if let Some(normal) = initramfs::normalize(pass, input, &archive)? {
+                return Ok(normal);
+            }
+        }
+        let (format, all) = Format::of_stream(b"", pass.budget().metered(self.decoder(input.buffered())?))?;
+        if format.is_none() {
+            return Ok(input.clone());
+        }
+        // A seek table, in a skippable frame or in another file, holds the offsets of the frames.
+        if *self == Self::Zstd {
+            return Err(unsupported("it has skippable frames or several frames, which a reader may seek by"));
+        }
+        // Parallel compressors split an archive into several streams.
+        let archive = pass.budget().read_all(all)?;
+        recompress(pass, *self, &archive, input, b"", Padding::None)
     }
 
     fn search(&self, input: &Span, budget: &ExpansionBudget, visit: &mut Visit) -> io::Result<()> {
@@ -62,16 +82,39 @@ impl Handler for Codec {
     }
 }
 
+/// The padding after a stream that ends at `end`. `None` if other data follows.
+fn padding_after(input: &Span, end: u64) -> io::Result<Option<Padding>> {
+    // Some tars pad what they have compressed.
+    let padding = if end == input.len() { Padding::None } else { Padding::of(end, input.len(), TAR_RECORD) };
+    Ok(input.from(end)?.is_zeros()?.then_some(padding))
+}
+
+/// The normal form of `archive`, compressed. Only gzip takes a `header`.
+fn recompress(
+    pass: &mut dyn Pass,
+    codec: Codec,
+    archive: &Span,
+    original: &Span,
+    header: &[u8],
+    padding: Padding,
+) -> io::Result<Span> {
+    let mut out = pass.budget().spool();
+    out.write_all(header)?;
+    compress(codec, &pass.payload(archive)?, original, &mut out)?;
+    padding.write(&mut out)?;
+    out.finish()
+}
+
 /// Appends `content` to `out`, compressed. For gzip, `out` must already hold the header.
-fn compress(codec: Codec, content: &Span, original: &Span, mut out: Spool) -> io::Result<Span> {
+fn compress(codec: Codec, content: &Span, original: &Span, out: &mut Spool) -> io::Result<()> {
     match codec {
         Codec::Gzip => {
-            deflate(content, &mut out)?;
+            deflate(content, out)?;
             out.write_all(&crc32(content)?.to_le_bytes())?;
             out.write_all(&(content.len() as u32).to_le_bytes())?;
         }
         Codec::Bzip2 => {
-            let mut encoder = bzip2::write::BzEncoder::new(&mut out, bzip2::Compression::new(BZIP2_LEVEL));
+            let mut encoder = bzip2::write::BzEncoder::new(out, bzip2::Compression::new(BZIP2_LEVEL));
             content.copy_to(&mut encoder)?;
             encoder.finish()?;
         }
@@ -79,19 +122,19 @@ fn compress(codec: Codec, content: &Span, original: &Span, mut out: Spool) -> io
             // Small decoders, the kernel's among them, know no check but CRC-32.
             let check = if original.bytes(7, 1)?[0] <= 1 { Check::Crc32 } else { Check::Crc64 };
             let stream = Stream::new_easy_encoder(XZ_PRESET, check)?;
-            let mut encoder = liblzma::write::XzEncoder::new_stream(&mut out, stream);
+            let mut encoder = liblzma::write::XzEncoder::new_stream(out, stream);
             content.copy_to(&mut encoder)?;
             encoder.finish()?;
         }
         Codec::Zstd => {
-            let mut encoder = zstd::Encoder::new(&mut out, ZSTD_LEVEL)?;
+            let mut encoder = zstd::Encoder::new(out, ZSTD_LEVEL)?;
             encoder.include_checksum(true)?;
             encoder.set_pledged_src_size(Some(content.len()))?;
             content.copy_to(&mut encoder)?;
             encoder.finish()?;
         }
     }
-    out.finish()
+    Ok(())
 }
 
 pub fn deflate(content: &Span, out: &mut Spool) -> io::Result<()> {
@@ -108,14 +151,12 @@ pub fn crc32(content: &Span) -> io::Result<u32> {
 
 fn normalize_gzip(pass: &mut dyn Pass, input: &Span) -> io::Result<Span> {
     let mut reader = input.buffered();
-    let (mut headers, mut header_bytes, mut archive) = (Vec::new(), 0, None);
+    let (mut headers, mut header_bytes, mut is_alpine_package) = (Vec::new(), 0, false);
     while reader.fill_buf()?.first() == Some(&0x1f) {
         let at = reader.stream_position()?;
         let mut decoder = GzDecoder::new(&mut reader);
         let mut payload = pass.budget().metered(&mut decoder);
-        if at == 0 {
-            archive = pass.extract_if_known(b"", &mut payload)?;
-        }
+        let archive = if at == 0 { pass.extract_if_known(b"", &mut payload)? } else { None };
         io::copy(&mut payload, &mut io::sink())?;
         let fields = decoder.header().expect("the data after it was read");
         let texts = [fields.filename(), fields.comment()].into_iter().flatten().map(|text| text.len() + 1);
@@ -123,27 +164,31 @@ fn normalize_gzip(pass: &mut dyn Pass, input: &Span) -> io::Result<Span> {
         let len = 10 + fields.extra().map_or(0, |extra| 2 + extra.len()) + texts.sum::<usize>() + crc;
         header_bytes += len as u64;
         check_index(headers.len() + 1, header_bytes)?;
-        headers.push((at, input.bytes(at, len as u64)?));
+        let mut header = input.bytes(at, len as u64)?;
+        pass.note(Change::Times, header[TIME] != [0; 4]);
+
+        // With several streams or an extra field, an index may point into the compressed bytes, so those
+        // are kept and only the times are cleared.
+        if let Some(archive) = archive.filter(|_| header[FLAGS] & HAS_EXTRA == 0) {
+            if let Some(padding) = padding_after(input, reader.stream_position()?)? {
+                header[LEVEL_HINT] = 0;
+                clear_time(&mut header);
+                return recompress(pass, Codec::Gzip, &archive, input, &header, padding);
+            }
+            if let Some(normal) = initramfs::normalize(pass, input, &archive)? {
+                return Ok(normal);
+            }
+            is_alpine_package = tar::is_alpine_package(&archive)?;
+        }
+        headers.push((at, header));
     }
-    // Some tars pad their output to a whole block.
     if !input.from(reader.stream_position()?)?.is_zeros()? {
         return Err(damaged("other data follows it"));
     }
-    pass.note(Change::Times, headers.iter().any(|(_, header)| header[TIME] != [0; 4]));
-
-    // With several streams or an extra field, an index may point into the compressed bytes, so those
-    // are kept and only the times are cleared.
-    if let (Some(content), [(_, header)]) = (archive, &mut headers[..])
-        && header[FLAGS] & HAS_EXTRA == 0
-    {
-        let content = pass.payload(&content)?;
-        header[LEVEL_HINT] = 0;
-        clear_time(header);
-        let mut out = pass.budget().spool();
-        out.write_all(header)?;
-        return compress(Codec::Gzip, &content, input, out);
-    }
     headers.retain(|(_, header)| header[TIME] != [0; 4]);
+    if is_alpine_package && !headers.is_empty() {
+        return Err(unsupported("each of its streams signs the next, or holds its checksum"));
+    }
     headers.iter_mut().for_each(|(_, header)| clear_time(header));
     pass.budget().patched(input, &headers)
 }

@@ -17,6 +17,11 @@ pub trait Handler: Sync {
     /// The file in normal form. After `unsupported` or `damaged` the file is kept as it is, with a notice.
     fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span>;
 
+    /// Whether a member that is left as it is would mean something else once its siblings have new times.
+    fn must_follow_siblings(&self, _member: Input) -> io::Result<bool> {
+        Ok(false)
+    }
+
     /// Calls `visit` with everything in the file that may hold a checksum of another file.
     fn search(&self, input: &Span, budget: &ExpansionBudget, visit: &mut Visit) -> io::Result<()>;
 }
@@ -33,6 +38,15 @@ pub struct Input<'a> {
 pub trait Pass<'a> {
     fn budget(&self) -> &ExpansionBudget<'a>;
 
+    /// The time that members get, in seconds since 1970.
+    fn epoch(&self) -> i64;
+
+    /// Whether the job's source, or a step that it needs, has a file with this content.
+    fn was_given(&self, content: &Span) -> io::Result<bool>;
+
+    /// Fails if an output holds a checksum of `part`, which is about to change.
+    fn check_unreferenced(&self, part: &Span) -> io::Result<()>;
+
     /// Adds `change` to the report, if it `happened`.
     fn note(&mut self, change: Change, happened: bool);
 
@@ -42,7 +56,7 @@ pub trait Pass<'a> {
     /// The normal form of an archive's member, or `None` if it is to be copied as it is.
     fn member(&mut self, member: Input) -> io::Result<Option<Span>>;
 
-    /// The normal form of what a compressed file holds. If that cannot be rewritten, neither can the file.
+    /// The normal form of what a compressed file holds, or of a file's last part. If that cannot be rewritten, neither can the file.
     fn payload(&mut self, content: &Span) -> io::Result<Span>;
 }
 

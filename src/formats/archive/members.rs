@@ -1,7 +1,9 @@
-//! Rules that the normalisers of all formats share: for members' names, modes and order.
+//! Rules that the normalisers of all formats share: for members' names and order.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
+
+use super::times::Mtime;
 
 /// Longer names are cut short in messages.
 const LONGEST_SHOWN: usize = 1024;
@@ -19,21 +21,39 @@ const SIGNATURE_ENDINGS: [&str; 10] = [
     ".cosign.bundle",
 ];
 
-/// `mode` as it would be had the file been made under the umask 022. The owner's bits say whether
-/// it is writable and executable. Links, devices and set-id or sticky modes are returned unchanged.
-pub fn without_umask(mode: u32) -> u32 {
-    const SPECIAL: u32 = 0o7000;
-    if mode & SPECIAL != 0 || !matches!(mode >> 12, 0 | 0o04 | 0o10) {
-        return mode;
-    }
-    let shared = mode >> 6 & 0o5;
-    mode & !0o077 | shared << 3 | shared
+/// The first members of formats whose readers take the members as they come.
+const STREAM_STARTS: [&[&str]; 11] = [
+    // `pg_dump`.
+    &["toc.dat"],
+    // Xen's XVA.
+    &["ova.xml"],
+    // The packages of opkg, Arch and Alpine, FreeBSD and pkgsrc.
+    &["debian-binary"],
+    &["./debian-binary"],
+    &[".PKGINFO"],
+    &["+COMPACT_MANIFEST"],
+    &["+MANIFEST"],
+    &["+CONTENTS"],
+    // The updates of Mender, with their headers, and of SWUpdate.
+    &["version", "manifest"],
+    &["header-info"],
+    &["sw-description"],
+];
+
+/// Whether a tar or cpio with these members has a reader that depends on their order.
+pub fn is_read_in_order<'a>(names: impl Iterator<Item = &'a [u8]>) -> bool {
+    let first = Vec::from_iter(names.take(2));
+    let starts_with = |start: &&[&str]| {
+        start.len() <= first.len()
+            && start.iter().zip(&first).all(|(wanted, name)| wanted.as_bytes() == *name)
+    };
+    // A virtual machine's OVA, and a package of Gentoo's.
+    STREAM_STARTS.iter().any(starts_with)
+        || first.first().is_some_and(|name| ends_in(name, &[".ovf", "/gpkg-1"]))
 }
 
-/// Whether the mode has a set-id bit. Such a program keeps its owner: if it were given to root, it
-/// would run with root's rights.
-pub fn runs_as_owner(mode: u32) -> bool {
-    mode & 0o6000 != 0
+pub fn ends_in(name: &[u8], endings: &[&str]) -> bool {
+    endings.iter().any(|ending| name.ends_with(ending.as_bytes()))
 }
 
 /// A name for a message, which stays one line of text whatever it holds.
@@ -44,6 +64,11 @@ pub fn shown(name: &[u8]) -> String {
 
 pub fn components(name: &[u8]) -> impl Iterator<Item = &[u8]> {
     name.split(|&byte| byte == b'/').filter(|part| !matches!(*part, b"" | b"."))
+}
+
+/// The same bytes for every spelling of a path, such as `./a//b/` and `a/b`.
+pub fn path_key(name: &[u8]) -> Vec<u8> {
+    components(name).collect::<Vec<_>>().join(&b'/')
 }
 
 /// Orders names so that a folder comes right before its content, where extractors expect it.
@@ -66,16 +91,23 @@ pub fn paths_interfere<'a>(members: impl Iterator<Item = (&'a [u8], bool)>) -> b
 }
 
 /// The files of one archive, or the outputs of one job, with their times where those are known.
-#[derive(Default)]
-pub struct Siblings<'a>(HashMap<&'a [u8], Option<i64>>);
+pub struct Siblings<'a> {
+    /// The time that they will have, which a zip rounds down.
+    pub epoch: i64,
+    times: HashMap<&'a [u8], Option<Mtime>>,
+}
 
 impl<'a> Siblings<'a> {
-    pub fn new(members: impl Iterator<Item = (&'a [u8], Option<i64>)>) -> Self {
-        Self(members.collect())
+    pub fn new(epoch: i64, members: impl Iterator<Item = (&'a [u8], Option<Mtime>)>) -> Self {
+        Self { epoch, times: members.collect() }
     }
 
-    pub fn time_of(&self, name: &[u8]) -> Option<i64> {
-        *self.0.get(name)?
+    pub fn has(&self, name: &[u8]) -> bool {
+        self.times.contains_key(name)
+    }
+
+    pub fn time_of(&self, name: &[u8]) -> Option<Mtime> {
+        *self.times.get(name)?
     }
 
     /// The name of a detached signature of `name`, or of the tar that it is a compressed form of.
@@ -85,6 +117,6 @@ impl<'a> Siblings<'a> {
             .into_iter()
             .chain(tar)
             .flat_map(|signed| SIGNATURE_ENDINGS.map(|ending| [signed, ending.as_bytes()].concat()))
-            .find(|signature| self.0.contains_key(signature.as_slice()))
+            .find(|signature| self.has(signature))
     }
 }

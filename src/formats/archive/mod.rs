@@ -3,6 +3,7 @@
 //! Each format is one module that implements `Handler`, and is listed in `registry.rs`. The readers
 //! copy no content: a member is a `Span` of the file that holds it.
 
+mod access;
 mod budget;
 mod codec;
 pub mod container;
@@ -10,12 +11,15 @@ pub mod error;
 pub mod handler;
 pub mod members;
 mod object_reader;
+mod padding;
 mod registry;
 mod span;
+pub mod times;
 
 // The formats.
 mod ar;
 mod compressed;
+mod cpio;
 mod pyc;
 pub mod tar;
 pub mod zip;

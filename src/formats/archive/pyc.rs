@@ -1,15 +1,15 @@
 //! Compiled Python, whose header holds the modification time of its source.
 //!
 //! Python uses a `.pyc` only if that time is its source's. Every file in a normalised archive gets
-//! `EPOCH`, so the header gets it too.
+//! the epoch, so the header gets it too.
 
 use std::io;
 
 use super::container::{Compression, Container, Field, Kind, Member};
 use super::error::damaged;
 use super::handler::{Content, Handler, Input, Pass, Visit};
+use super::times::{Mtime, may_be_from_clock};
 use super::{ExpansionBudget, Span, le_number};
-use crate::model::contract::EPOCH;
 use crate::model::normalized::Change;
 
 /// A time that no source has, for a file that was out of date and must stay so.
@@ -42,31 +42,59 @@ impl Handler for Pyc {
     }
 
     fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {
-        let input = file.content;
-        let (at, code) = layout(&input.bytes(0, 4)?).ok_or_else(|| damaged("its version is unknown"))?;
-        let header = input.bytes(0, code + 1)?;
-        // `c` starts a code object. Its top bit only marks an object that is referred to later.
-        if header[code as usize] & 0x7f != b'c' {
-            return Err(damaged("it holds no code"));
+        let Some((at, time)) = recorded_time(file.content)? else { return Ok(file.content.clone()) };
+        let source = source_of(file.name);
+        let is_beside_given_source = file.siblings.has(&source) && file.siblings.time_of(&source).is_none();
+        // The step was given both, and its files had the epoch too.
+        if is_beside_given_source && pass.was_given(file.content)? {
+            return Ok(file.content.clone());
         }
-        let holds_hash = at == 8 && header[4..8] != [0; 4];
-        if holds_hash {
-            return Ok(input.clone());
-        }
-        let time = u32::from_le_bytes(header[at as usize..][..4].try_into().expect("it is four bytes"));
-        let source_time = file.siblings.time_of(&source_of(file.name));
-        // Zip keeps only even seconds, and Python's zip importer allows for that.
-        let stale = source_time.is_some_and(|source| source.abs_diff(time.into()) > 1);
-        let wanted = if stale { STALE } else { EPOCH as u32 };
+        // Python compares only the low 32 bits.
+        let wanted = if is_stale(file, time) { STALE } else { file.siblings.epoch as u32 };
         if time == wanted {
-            return Ok(input.clone());
+            return Ok(file.content.clone());
         }
         pass.note(Change::Times, true);
-        pass.budget().patched(input, &[(at, wanted.to_le_bytes().to_vec())])
+        pass.budget().patched(file.content, &[(at, wanted.to_le_bytes().to_vec())])
+    }
+
+    fn must_follow_siblings(&self, member: Input) -> io::Result<bool> {
+        let Some((_, time)) = recorded_time(member.content)? else { return Ok(false) };
+        let would_be_stale = time != member.siblings.epoch as u32;
+        Ok(member.siblings.has(&source_of(member.name)) && is_stale(member, time) != would_be_stale)
     }
 
     fn search(&self, input: &Span, _: &ExpansionBudget, visit: &mut Visit) -> io::Result<()> {
         visit(Content::Raw(input))
+    }
+}
+
+/// The offset and the value of the source's time in the header; `None` if a hash is there in its place.
+fn recorded_time(input: &Span) -> io::Result<Option<(u64, u32)>> {
+    let (at, code) = layout(&input.bytes(0, 4)?).ok_or_else(|| damaged("its version is unknown"))?;
+    let header = input.bytes(0, code + 1)?;
+    // `c` starts a code object. Its top bit only marks an object that is referred to later.
+    if header[code as usize] & 0x7f != b'c' {
+        return Err(damaged("it holds no code"));
+    }
+    let holds_hash = at == 8 && header[4..8] != [0; 4];
+    let time = u32::from_le_bytes(header[at as usize..][..4].try_into().expect("it is four bytes"));
+    Ok((!holds_hash).then_some((at, time)))
+}
+
+/// Whether Python would have refused `file`, which records `time`, beside its source.
+fn is_stale(file: Input, time: u32) -> bool {
+    let (source, siblings) = (source_of(file.name), file.siblings);
+    match siblings.time_of(&source) {
+        Some(Mtime::Exact(modified)) => modified as u32 != time,
+        // Python's zip importer allows for the rounding.
+        Some(Mtime::Rounded(modified)) => (modified as u32).abs_diff(time) > 1,
+        Some(Mtime::OnDisk(modified)) => {
+            let may_be_moved =
+                [modified, time.into()].iter().all(|&time| may_be_from_clock(time, siblings.epoch));
+            modified as u32 != time && !may_be_moved
+        }
+        None => false,
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use super::handler::Handler;
-use super::{Codec, Span, ar, pyc, tar, zip};
+use super::{Codec, Span, ar, cpio, pyc, tar, zip};
 
 /// The first that recognises a file has it. Tar leads, since it starts with a name, which can be anything.
 ///
@@ -18,6 +18,8 @@ const FORMATS: &[Format] = &[
     Format { name: "zst", extensions: &["zst"], handler: &Codec::Zstd },
     // Not `a`: such a file may be a linker script.
     Format { name: "ar", extensions: &["deb"], handler: &ar::Ar },
+    // Not `cpio`: such a file may be in the binary format.
+    Format { name: "cpio", extensions: &[], handler: &cpio::Cpio },
     Format { name: "pyc", extensions: &["pyc"], handler: &pyc::Pyc },
 ];
 

@@ -114,13 +114,19 @@ impl Span {
     }
 
     pub fn is_zeros(&self) -> io::Result<bool> {
-        let zeros = vec![0; self.len.min(BLOCK) as usize];
-        for at in (0..self.len).step_by(BLOCK as usize) {
-            if !zeros.starts_with(&self.read(at, BLOCK)?) {
-                return Ok(false);
+        Ok(self.leading_zeros()? == self.len)
+    }
+
+    /// How many zero bytes it starts with.
+    pub fn leading_zeros(&self) -> io::Result<u64> {
+        static ZEROS: [u8; 4096] = [0; 4096];
+        for at in (0..self.len).step_by(ZEROS.len()) {
+            let bytes = self.read(at, ZEROS.len() as u64)?;
+            if !ZEROS.starts_with(&bytes) {
+                return Ok(at + bytes.iter().take_while(|&&byte| byte == 0).count() as u64);
             }
         }
-        Ok(true)
+        Ok(self.len)
     }
 
     /// Whether both are views of the very same bytes, which takes no reading.

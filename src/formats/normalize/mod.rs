@@ -1,29 +1,55 @@
 //! Rewriting a job's outputs so that equal content gives equal bytes. `archive` has each format's rules.
 //!
-//! Every byte that is written, and every decision to leave a file alone, belongs to version 1 of
+//! Every byte that is written, and every decision to leave a file alone, belongs to
 //! `contract::Versions::normalize`. Normalising a file a second time changes nothing.
 
 mod checksums;
+mod given;
 #[cfg(test)]
 mod tests;
 mod tokens;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use self::checksums::Checksums;
+use self::given::Given;
 use super::archive::error::{Abort, MAX_DEPTH, fatal, unsupported};
 use super::archive::handler::{Input, Pass};
-use super::archive::members::{Siblings, shown};
+use super::archive::members::{Siblings, components, ends_in, shown};
+use super::archive::times::Mtime;
 use super::archive::{ExpansionBudget, Format, Span};
 use crate::base::{Blob, Cause, Error, RelPath, Result};
+use crate::model::Tree;
 use crate::model::normalized::{Change, Report, Rewrite};
 use crate::store::Store;
 
 /// How many skipped files are named for one output.
 const MAX_NOTICES: usize = 20;
+
+/// Folders of test data, whose tests may look at every byte.
+const TEST_FOLDERS: [&str; 6] =
+    ["testdata", "test-data", "test_data", "fixtures", "__fixtures__", "test-fixtures"];
+
+/// What the normalisers must know of the job whose outputs they rewrite.
+pub struct Job<'a> {
+    pub epoch: u64,
+    /// Its source, and the outputs of the steps that it needs.
+    pub inputs: &'a [Arc<Tree>],
+    /// The time at which an output was last modified.
+    pub modified: &'a dyn Fn(&RelPath) -> Option<i64>,
+}
+
+/// What the work on all of a job's outputs shares.
+struct Shared<'a> {
+    store: &'a Store,
+    checksums: Checksums<'a>,
+    given: Given<'a>,
+    outputs: Siblings<'a>,
+}
 
 struct Outcome {
     rewritten: Option<(Rewrite, Blob)>,
@@ -32,14 +58,16 @@ struct Outcome {
 
 struct OutputPass<'a> {
     budget: ExpansionBudget<'a>,
-    checksums: &'a Checksums<'a>,
+    shared: &'a Shared<'a>,
     path: &'a RelPath,
     blob: Blob,
     /// The current file, as `output!/member!/member`.
     label: String,
     depth: usize,
-    /// Whether the output turned out to be a compressed tar.
-    holds_tar: bool,
+    /// Whether this pass only finds out if the output is normal but for its members, which it copies.
+    is_trial: bool,
+    /// The format of what the output holds, if it turned out to be a compressed tar or cpio.
+    holds: Option<&'static str>,
     changed: BTreeSet<Change>,
     /// How many files were skipped. Only the first ones get a notice.
     skipped: usize,
@@ -54,15 +82,21 @@ struct Normal {
 }
 
 /// Normalises a job's outputs, which are in `store`: each rewritten one is stored and its entry replaced.
-pub fn outputs(store: &Store, files: &mut BTreeMap<RelPath, Blob>) -> Result<Report> {
-    let checksums = Checksums::new(store, files);
-    let siblings = Siblings::new(files.keys().map(|path| (path.as_str().as_bytes(), None)));
+pub fn outputs(store: &Store, job: &Job, files: &mut BTreeMap<RelPath, Blob>) -> Result<Report> {
+    let given = Given::new(job.inputs);
+    // Only compiled Python depends on an output's time. A source that was given has not been edited.
+    let has_compiled = files.keys().any(|path| ends_in(path.as_str().as_bytes(), &[".pyc", ".pyo"]));
+    let times = files.iter().map(|(path, &blob)| {
+        let matters = has_compiled && path.as_str().ends_with(".py") && !given.has(blob);
+        (path.as_str().as_bytes(), matters.then(|| (job.modified)(path)).flatten().map(Mtime::OnDisk))
+    });
+    let outputs = Siblings::new(job.epoch as i64, times);
+    let shared = Shared { store, checksums: Checksums::new(store, files), given, outputs };
     // Collected before any error is raised, so that the same one is reported every time.
-    let outcomes: Vec<_> =
-        files.par_iter().map(|(path, &blob)| output(store, &checksums, path, blob, &siblings)).collect();
+    let outcomes: Vec<_> = files.par_iter().map(|(path, &blob)| output(&shared, path, blob)).collect();
     let outcomes = outcomes.into_iter().collect::<Result<Vec<_>>>()?;
 
-    let mut report = Report { rewrites: Vec::new(), notices: checksums.notices() };
+    let mut report = Report { rewrites: Vec::new(), notices: shared.checksums.notices() };
     for outcome in outcomes {
         report.notices.extend(outcome.notices);
         if let Some((rewrite, after)) = outcome.rewritten {
@@ -74,26 +108,9 @@ pub fn outputs(store: &Store, files: &mut BTreeMap<RelPath, Blob>) -> Result<Rep
 }
 
 /// Normalises the output at `path`, one of a job's `outputs`, and stores the result.
-fn output(
-    store: &Store,
-    checksums: &Checksums,
-    path: &RelPath,
-    blob: Blob,
-    outputs: &Siblings,
-) -> Result<Outcome> {
-    let mut pass = OutputPass {
-        budget: ExpansionBudget::for_normalizing(store, blob.size),
-        checksums,
-        path,
-        blob,
-        label: shown(path.as_str().as_bytes()),
-        depth: 0,
-        holds_tar: false,
-        changed: BTreeSet::new(),
-        skipped: 0,
-        notices: Vec::new(),
-    };
-    let rewritten = pass.output(outputs).map_err(|error| match Abort::of(&error) {
+fn output(shared: &Shared, path: &RelPath, blob: Blob) -> Result<Outcome> {
+    let mut pass = OutputPass::new(shared, path, blob);
+    let rewritten = pass.output().map_err(|error| match Abort::of(&error) {
         Some(Abort::Fatal(error)) => error.clone(),
         _ => Error::machine(format!("cannot normalise {path}: {error}")),
     })?;
@@ -104,9 +121,33 @@ fn output(
     Ok(Outcome { rewritten, notices: pass.notices })
 }
 
+fn is_test_data(name: &[u8]) -> bool {
+    let folder = &name[..memchr::memrchr(b'/', name).unwrap_or(0)];
+    components(folder).any(|part| TEST_FOLDERS.iter().any(|test| test.as_bytes() == part))
+}
+
+/// `false` in place of an error that is about the file, which a rewrite will meet again and report.
+fn false_if_unreadable(answer: io::Result<bool>) -> io::Result<bool> {
+    answer.or_else(
+        |error| if matches!(Abort::of(&error), Some(Abort::Fatal(_))) { Err(error) } else { Ok(false) },
+    )
+}
+
 impl<'a> Pass<'a> for OutputPass<'a> {
     fn budget(&self) -> &ExpansionBudget<'a> {
         &self.budget
+    }
+
+    fn epoch(&self) -> i64 {
+        self.shared.outputs.epoch
+    }
+
+    fn was_given(&self, content: &Span) -> io::Result<bool> {
+        self.shared.given.has_content(content)
+    }
+
+    fn check_unreferenced(&self, part: &Span) -> io::Result<()> {
+        self.check_blob_unreferenced(part, Blob::read(part.reader())?)
     }
 
     fn note(&mut self, change: Change, happened: bool) {
@@ -122,22 +163,51 @@ impl<'a> Pass<'a> for OutputPass<'a> {
 
     fn member(&mut self, member: Input) -> io::Result<Option<Span>> {
         let Some(format) = Format::of(member.name, member.content)? else { return Ok(None) };
+        let may_stay = !false_if_unreadable(format.handler.must_follow_siblings(member))?;
+        // A file that the job was given is the same in every run.
+        if may_stay && (self.is_trial || self.was_given(member.content)?) {
+            return Ok(None);
+        }
         let outer = self.label.len();
         self.label = format!("{}!/{}", self.label, shown(member.name));
-        let normal = self.rewrite_or_skip(format, member);
+        let normal = if may_stay && is_test_data(member.name) {
+            self.skip(format, &unsupported("it is in a folder of test data"));
+            Ok(None)
+        } else {
+            self.rewrite_or_skip(format, member)
+        };
         self.label.truncate(outer);
         Ok(normal?.map(|normal| normal.content))
     }
 
     fn payload(&mut self, content: &Span) -> io::Result<Span> {
         let Some(format) = Format::of(b"", content)? else { return Ok(content.clone()) };
-        self.holds_tar |= self.depth == 1 && format.name == "tar";
-        Ok(self.rewrite(format, Input { name: b"", content, siblings: &Siblings::default() })?.content)
+        if self.depth == 1 && matches!(format.name, "tar" | "cpio") {
+            self.holds = Some(format.name);
+        }
+        let siblings = &Siblings::new(self.epoch(), std::iter::empty());
+        Ok(self.rewrite(format, Input { name: b"", content, siblings })?.content)
     }
 }
 
-impl OutputPass<'_> {
-    fn output(&mut self, siblings: &Siblings) -> io::Result<Option<(Rewrite, Blob)>> {
+impl<'a> OutputPass<'a> {
+    fn new(shared: &'a Shared<'a>, path: &'a RelPath, blob: Blob) -> Self {
+        Self {
+            budget: ExpansionBudget::for_normalizing(shared.store, blob.size),
+            shared,
+            path,
+            blob,
+            label: shown(path.as_str().as_bytes()),
+            depth: 0,
+            is_trial: false,
+            holds: None,
+            changed: BTreeSet::new(),
+            skipped: 0,
+            notices: Vec::new(),
+        }
+    }
+
+    fn output(&mut self) -> io::Result<Option<(Rewrite, Blob)>> {
         let name = self.path.as_str().as_bytes();
         let content = &Span::of_blob(self.budget.store, self.blob)?;
         let Some(format) = Format::of(name, content)? else {
@@ -146,13 +216,31 @@ impl OutputPass<'_> {
             }
             return Ok(None);
         };
-        let normal = self.rewrite_or_skip(format, Input { name, content, siblings })?;
+        let file = Input { name, content, siblings: &self.shared.outputs };
+        if self.shared.given.has(self.blob) && self.is_passed_on(format, file)? {
+            return Ok(None);
+        }
+        let normal = self.rewrite_or_skip(format, file)?;
         let Some(Normal { content, differs: Some(after) }) = normal else { return Ok(None) };
         content.store(self.budget.store, after)?;
-        let format = if self.holds_tar { format!("tar.{}", format.name) } else { format.name.to_owned() };
+        let format =
+            self.holds.map_or_else(|| format.name.to_owned(), |inner| format!("{inner}.{}", format.name));
         self.note(Change::Encoding, self.changed.is_empty());
         let changed = std::mem::take(&mut self.changed);
         Ok(Some((Rewrite { path: self.path.clone(), format, before: self.blob, changed }, after)))
+    }
+
+    /// Whether an output that the job was given stays as it is: it is test data, or it is normal but for
+    /// its members. The step that made it left those for a reason, which this one may not see.
+    fn is_passed_on(&self, format: Format, file: Input) -> io::Result<bool> {
+        if is_test_data(file.name) && !false_if_unreadable(format.handler.must_follow_siblings(file))? {
+            return Ok(true);
+        }
+        let mut trial = Self { is_trial: true, depth: 1, ..Self::new(self.shared, self.path, self.blob) };
+        let normal = format.handler.normalize(&mut trial, file);
+        false_if_unreadable(
+            normal.and_then(|normal| Ok(normal.is_same_view(file.content) || normal.same(file.content)?)),
+        )
     }
 
     /// Records that the current file stays as it is, because reading it as `format` gave `error`.
@@ -202,15 +290,18 @@ impl OutputPass<'_> {
             self.budget.store.check_blob(self.blob.digest, before.digest).map_err(fatal)?;
         }
         if before != after {
-            self.check_unreferenced(file.content, before)?;
+            self.check_blob_unreferenced(file.content, before)?;
         }
         Ok(Normal { content, differs: (before != after).then_some(after) })
     }
 
     /// Fails if an output holds a checksum of `input`, which a rewrite would make wrong. If the checksum
     /// is in this same output the file is only skipped; if it is in another, the step fails.
-    fn check_unreferenced(&self, input: &Span, before: Blob) -> io::Result<()> {
-        let references = self.checksums.references_to(input, before.digest)?;
+    fn check_blob_unreferenced(&self, input: &Span, before: Blob) -> io::Result<()> {
+        if self.is_trial {
+            return Ok(());
+        }
+        let references = self.shared.checksums.references_to(input, before.digest)?;
         if let Some(own) = references.iter().find(|reference| reference.output == self.path) {
             return Err(unsupported(format!("`{}` holds its {} checksum", own.holder, own.algorithm)));
         }

@@ -10,7 +10,7 @@ use super::Report;
 use crate::base::{Digest, RelPath};
 use crate::formats::archive::{Codec, decompress};
 use crate::fuzz::capped::capped;
-use crate::fuzz::mutate::{compress, normalize_blob, read_all};
+use crate::fuzz::mutate::{JOB, compress, cpio_member, normalize_blob, read_all};
 use crate::store::{Area, Store};
 
 /// Names and contents.
@@ -27,6 +27,7 @@ fn normalize(name: &str, bytes: &[u8]) -> (Vec<u8>, Report) {
 #[derive(Clone, Copy, Debug)]
 struct Noise {
     time: u32,
+    /// Root, or the step's user.
     owner: u16,
     umask: u32,
     rotation: usize,
@@ -45,6 +46,7 @@ enum Kind {
     Xz,
     Zstd,
     Ar,
+    Cpio,
 }
 
 impl Noise {
@@ -71,6 +73,7 @@ impl Noise {
             Kind::Xz => compress(Codec::Xz, self.level % 2, &tar()),
             Kind::Zstd => compress(Codec::Zstd, self.level, &tar()),
             Kind::Ar => self.ar(files),
+            Kind::Cpio => self.cpio(files),
         }
     }
 
@@ -117,6 +120,18 @@ impl Noise {
         builder.into_inner().unwrap()
     }
 
+    fn cpio(self, files: &Files) -> Vec<u8> {
+        let (mut out, owner) = (Vec::new(), self.owner.into());
+        for (index, (name, content)) in self.shuffled(files).iter().enumerate() {
+            let mode = 0o100000 | self.mode(if name.ends_with("nested") { b"" } else { content });
+            let inode = self.time.wrapping_add(index as u32);
+            out.extend(cpio_member([inode, mode, owner, owner, 1, self.time], name, content));
+        }
+        out.extend(cpio_member([0; 6], "TRAILER!!!", b""));
+        out.resize(out.len().next_multiple_of(512), 0);
+        out
+    }
+
     /// An `ar` archive with BSD's long names, and the files in the order given.
     fn ar(self, files: &Files) -> Vec<u8> {
         let mut out = b"!<arch>\n".to_vec();
@@ -148,6 +163,17 @@ fn unpack(kind: Kind, bytes: &[u8]) -> Files {
             let members = archive.members().map(Result::unwrap);
             members.map(|member| (text(member.name()), member.data(bytes).unwrap().to_vec())).collect()
         }
+        Kind::Cpio => {
+            let number = |at: usize| usize::from_str_radix(&text(&bytes[at..at + 8]), 16).unwrap();
+            let mut at = 0;
+            let members = std::iter::repeat_with(|| {
+                let (size, name) = (number(at + 54), text(&bytes[at + 110..at + 109 + number(at + 94)]));
+                let start = (at + 111 + name.len()).next_multiple_of(4);
+                at = (start + size).next_multiple_of(4);
+                (name, bytes[start..start + size].to_vec())
+            });
+            members.take_while(|(name, _)| name != "TRAILER!!!").collect()
+        }
         _ => {
             let plain = read_all(decompress(bytes).unwrap());
             let mut archive = tar::Archive::new(&plain[..]);
@@ -168,9 +194,9 @@ fn prose() -> Vec<u8> {
     picks.take(50_000).flat_map(|n| [&words[(n >> 16) as usize % 900], " "]).collect::<String>().into()
 }
 
-/// If these bytes change, old receipts no longer rebuild: add a version instead.
+/// If these bytes change, old receipts no longer rebuild. All but cpio's are those of release 0.1.0.
 #[test]
-fn version_1_writes_these_bytes() {
+fn ordinary_archives_get_these_bytes() {
     let pyc = [&b"\xcb\r\r\n\0\0\0\0TIME\x05\0\0\0\xe3"[..], &prose()[..5000]].concat();
     let files: Files = vec![
         ("a/prose.txt".into(), prose()),
@@ -180,8 +206,17 @@ fn version_1_writes_these_bytes() {
         ("nested".into(), NOISE.pack(Kind::GnuTar, &vec![("prose".into(), prose())])),
         ("x.dist-info/RECORD".into(), b"x.dist-info/RECORD,,\nb.pyc,sha256=old,1\n".to_vec()),
     ];
-    let kinds =
-        [Kind::Zip, Kind::GnuTar, Kind::PaxTar, Kind::Gzip, Kind::Bzip2, Kind::Xz, Kind::Zstd, Kind::Ar];
+    let kinds = [
+        Kind::Zip,
+        Kind::GnuTar,
+        Kind::PaxTar,
+        Kind::Gzip,
+        Kind::Bzip2,
+        Kind::Xz,
+        Kind::Zstd,
+        Kind::Ar,
+        Kind::Cpio,
+    ];
     let found = kinds.map(|kind| {
         let (after, report) = normalize("out", &NOISE.pack(kind, &files));
         format!("{} {}", report.rewrites[0].format, Digest::of(after).short())
@@ -196,9 +231,42 @@ fn version_1_writes_these_bytes() {
             "tar.bz2 b56dec03879d",
             "tar.xz cb804498fdb2",
             "tar.zst b15418acfb79",
-            "ar 22b62aec6d90"
+            "ar 22b62aec6d90",
+            "cpio 8a613b3f2b77"
         ]
     );
+}
+
+/// Each `.pyc` is current as it is packed, and must hold the time that its source is unpacked with.
+#[test]
+fn members_get_the_jobs_epoch() {
+    let pyc = |time: u32| [&b"\xcb\r\r\n\0\0\0\0"[..], &time.to_le_bytes(), b"\0\0\0\0\xe3"].concat();
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::quiet(dir.path());
+    for (epoch, even) in [(315_619_201, "1980-01-02 00:00:00"), (1_796_128_495, "2026-12-01 12:34:54")] {
+        let normalized = |name, bytes: Vec<u8>| {
+            let path = RelPath::new(name).unwrap();
+            let mut files = BTreeMap::from([(path.clone(), store.put_bytes(&bytes).unwrap())]);
+            super::outputs(&store, &super::Job { epoch: epoch.into(), ..JOB }, &mut files).unwrap();
+            store.read_blob(files[&path].digest).unwrap()
+        };
+        let files = |time| vec![("m.py".to_owned(), Vec::new()), ("m.pyc".to_owned(), pyc(time))];
+        assert_eq!(normalized("m.pyc", pyc(5)), pyc(epoch));
+
+        let tar = normalized("out", NOISE.pack(Kind::GnuTar, &files(NOISE.time)));
+        assert_eq!(tar::Header::from_byte_slice(&tar[..512]).mtime().unwrap(), u64::from(epoch));
+        assert_eq!(unpack(Kind::GnuTar, &tar), files(epoch));
+
+        let cpio = normalized("out", NOISE.pack(Kind::Cpio, &files(NOISE.time)));
+        assert_eq!(cpio[46..54], *format!("{epoch:08X}").as_bytes());
+        assert_eq!(unpack(Kind::Cpio, &cpio), files(epoch));
+
+        // `NOISE` dates a zip's members 2076-02-03 04:05:06.
+        let zip = normalized("out", NOISE.pack(Kind::Zip, &files(3_347_928_306)));
+        assert_eq!(unpack(Kind::Zip, &zip), files(epoch - 1));
+        let mut archive = zip::ZipArchive::new(Cursor::new(zip)).unwrap();
+        assert_eq!(archive.by_index(0).unwrap().last_modified().unwrap().to_string(), even);
+    }
 }
 
 #[test]
@@ -240,7 +308,7 @@ fn a_failure_of_the_cache_is_not_taken_for_a_damaged_archive() {
     let bytes = NOISE.pack(Kind::Gzip, &vec![("big".into(), vec![0; 2 << 20])]);
     let blob = store.put_bytes(&bytes).unwrap();
     let mut files = BTreeMap::from([(RelPath::new("out").unwrap(), blob)]);
-    let mut exit_code = || super::outputs(&store, &mut files).unwrap_err().exit_code();
+    let mut exit_code = || super::outputs(&store, &JOB, &mut files).unwrap_err().exit_code();
 
     let mut altered = bytes.clone();
     altered[4] ^= 1;
@@ -254,7 +322,7 @@ fn a_failure_of_the_cache_is_not_taken_for_a_damaged_archive() {
 
 fn kind() -> impl Strategy<Value = Kind> {
     use Kind::*;
-    prop::sample::select(&[Zip, Zip, GnuTar, PaxTar, Gzip, Bzip2, Xz, Zstd, Ar][..])
+    prop::sample::select(&[Zip, Zip, GnuTar, PaxTar, Gzip, Bzip2, Xz, Zstd, Ar, Cpio][..])
 }
 
 /// Folders start with `d` and files with `f`, so no path goes through a file.
@@ -267,8 +335,8 @@ fn files() -> impl Strategy<Value = Files> {
 prop_compose! {
     fn noise()(
         time: u32,
-        owner: u16,
-        umask in prop::sample::select(&[0, 0o002, 0o022, 0o027, 0o077][..]),
+        owner in prop::sample::select(&[0, 1000][..]),
+        umask in prop::sample::select(&[0, 0o002, 0o022][..]),
         rotation in 0..6usize,
         level in 1..=9u32,
     ) -> Noise {
@@ -342,6 +410,7 @@ proptest! {
         let range = match kind {
             Kind::GnuTar | Kind::PaxTar => 512..bytes.len() - 512,
             Kind::Ar => 9..68,
+            Kind::Cpio => 110..bytes.iter().rposition(|&byte| byte != 0).unwrap(),
             _ => 10..bytes.len(),
         };
         bytes.truncate(range.start + cut.index(range.len()));

@@ -24,7 +24,9 @@ fn a_project_of_version_1_builds_to_its_receipt() {
     project.hermetic(&["build"]).succeeds();
     let unlabelled = |receipt: String| {
         let is_label = |line: &&str| {
-            ["sandbox", "nvcc", "action_id"].iter().any(|key| line.contains(&format!("\"{key}\": ")))
+            ["sandbox", "root", "normalize", "nvcc", "action_id"]
+                .iter()
+                .any(|key| line.contains(&format!("\"{key}\": ")))
         };
         Vec::from_iter(receipt.lines().filter(|line| !is_label(line))).join("\n")
     };

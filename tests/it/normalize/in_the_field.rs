@@ -8,7 +8,7 @@ fn only_normalised_ones_agree(lock: &str, output: &str, script: &str, check: &st
     let step = |name, normalize| {
         format!(
             r#"[step.{name}]
-matrix = {{ mask = ["002", "077"] }}
+matrix = {{ mask = ["002", "022"] }}
 normalize = {normalize}
 outputs = ["{output}"]
 run = '''
@@ -22,15 +22,15 @@ list() {{ find "$@" | sort $(test $MATRIX_MASK = 002 || echo -r); }}
     };
     let project = Project::new(&format!(
         "lock = '{lock}.lock'\n{}{}[step.check]\nneeds = ['on']\noutputs = ['again']\nrun = '''
-FILE=/in/on/077/{output}\n{check}\ncp $FILE again'''",
+FILE=/in/on/022/{output}\n{check}\ncp $FILE again'''",
         step("on", true),
         step("off", false),
     ));
     project.hermetic(&["build"]).succeeds();
     let read = |path: &str| std::fs::read(project.path("hermetic-out").join(path)).unwrap();
     let made = |job| read(&format!("{job}/{output}"));
-    assert!(made("off/002") != made("off/077"));
-    assert!(made("on/002") == made("on/077"));
+    assert!(made("off/002") != made("off/022"));
+    assert!(made("on/002") == made("on/022"));
     assert!(made("on/002") == read("check/again"), "a second pass changed it");
 }
 

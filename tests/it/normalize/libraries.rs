@@ -25,7 +25,7 @@ fn bsd_and_import_libraries_keep_their_symbols() {
     let script = r#"
         llvm-ar --format=bsd qcsU ../in/bsd.a z*.o a.o
         printf 'LIBRARY x.dll\nEXPORTS\nentry\n' > x.def; llvm-dlltool -m i386:x86-64 -d x.def -l ../x.lib
-        LC_ALL=C sed "s/\x00\x00\xff\xff\x00\x00\x64\x86..../\x00\x00\xff\xff\x00\x00\x64\x86$OWNER$OWNER/" \
+        LC_ALL=C sed "s/\x00\x00\xff\xff\x00\x00\x64\x86..../\x00\x00\xff\xff\x00\x00\x64\x86$NUMBER$NUMBER/" \
             ../x.lib > ../in/x.lib
     "#;
     let project = same_either_way(&[OBJECTS, script].concat());
@@ -42,10 +42,10 @@ fn dpkg_reads_a_package() {
         mkdir -p p/DEBIAN p/usr/bin; chmod 755 p/DEBIAN; echo 'echo ran' > p/usr/bin/tool; chmod +x p/usr/bin/tool
         printf 'Package: p\nVersion: 1\nArchitecture: all\nMaintainer: m\nDescription: d\n' > p/DEBIAN/control
         (cd p; md5sum usr/bin/tool > DEBIAN/md5sums); age p
-        for z in gzip xz; do SOURCE_DATE_EPOCH=17000000$OWNER dpkg-deb -Z$z -b p ../in/$z.deb; done
+        for z in gzip xz zstd; do SOURCE_DATE_EPOCH=17000000$NUMBER dpkg-deb --root-owner-group -Z$z -b p ../in/$z.deb; done
         "#,
     );
     project
-        .sh("for z in gzip xz; do dpkg-deb -R out/$z.deb $z; (cd $z; md5sum --quiet -c DEBIAN/md5sums; usr/bin/tool); done")
-        .prints("ran\nran\n");
+        .sh("for z in gzip xz zstd; do dpkg-deb -R out/$z.deb $z; (cd $z; md5sum --quiet -c DEBIAN/md5sums; usr/bin/tool); done")
+        .prints("ran\nran\nran\n");
 }

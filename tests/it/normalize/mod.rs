@@ -1,11 +1,16 @@
 //! Archives among a step's outputs, made and then checked by programs that are not ours.
 
+mod access;
 mod checksums;
+mod cpio;
 mod in_the_field;
+mod layout;
 mod left_alone;
 mod libraries;
 mod python;
 mod tars;
+mod test_data;
+mod times;
 mod zips;
 
 use crate::fixture::{Output, Project};
@@ -17,10 +22,10 @@ inputs = ["in"]
 outputs = ["out"]
 "#;
 
-/// What two runs of a build could differ in. `$ORDER` sorts a list of names one way or the other.
+/// What two runs of a build could differ in. `$OWNER` is root or the step's user, and `$ORDER` sorts a list of names one way or the other.
 const CIRCUMSTANCES: [&str; 2] = [
-    "umask 022; export TZ=UTC WHEN='2021-03-04 05:06:08' OWNER=11 ORDER=sort THREADS=1",
-    "umask 077; export TZ=JST-9 WHEN='2024-10-11 12:13:14' OWNER=22 ORDER='sort -r' THREADS=2",
+    "umask 022; export TZ=UTC WHEN='2021-03-04 05:06:08' NUMBER=11 OWNER=0 ORDER=sort THREADS=1",
+    "umask 002; export TZ=JST-9 WHEN='2024-10-11 12:13:14' NUMBER=22 OWNER=1000 ORDER='sort -r' THREADS=2",
 ];
 
 /// `age` gives files the circumstances' time, and `list` names a folder's files in their order.
@@ -42,6 +47,14 @@ fn build(script: &str) -> (Project, Output) {
     let project = project(CIRCUMSTANCES[0], script);
     let output = project.hermetic(&["build"]);
     (project, output)
+}
+
+/// Like `build`, for a build that must succeed.
+#[track_caller]
+fn built(script: &str) -> Project {
+    let (project, output) = build(script);
+    output.succeeds();
+    project
 }
 
 /// Builds under both circumstances. Every file must differ as it was made, and none as it came out.

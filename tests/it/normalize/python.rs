@@ -1,6 +1,6 @@
 //! Compiled Python stays valid, and a wheel's RECORD stays right.
 
-use super::same_either_way;
+use super::{built, same_either_way};
 use crate::fixture::Project;
 use crate::harness::need;
 
@@ -40,6 +40,47 @@ fn python_2_7_to_3_12() {
     for lock in ["py27", "py34", "py35", "py36", "py312"] {
         compiled_files_stay_as_valid_as_they_were(lock);
     }
+}
+
+#[apply(test!)]
+fn a_file_that_is_one_second_out_of_date_stays_so() {
+    need(&["python3", "tar", "cpio", "zip", "unzip"]);
+    let project = built(
+        r#"
+        echo 'print("old")' > m.py; touch -d @1700000000 m.py; SOURCE_DATE_EPOCH= python3 -m compileall -q .
+        echo 'print("new")' > m.py; touch -d @1700000001 m.py
+        tar -cf ../in/p.tar *; find * | cpio --quiet -o -H newc > ../in/p.cpio; zip -qr ../in/p.zip *
+        "#,
+    );
+    for unpack in ["tar -xf ../out/p.tar", "cpio -im < ../out/p.cpio", "TZ=UTC unzip -q ../out/p.zip"] {
+        project.sh(&format!("rm -rf x; mkdir x; cd x; {unpack}; python3 -c 'import m'")).prints("new");
+    }
+}
+
+/// `edited` is changed after it is compiled, and `checked_in` was compiled from other code long ago.
+#[apply(test!)]
+fn outside_an_archive_only_what_was_current_is_current_in_the_next_step() {
+    let project = Project::new(
+        r#"lock = "py312.lock"
+[step.compile]
+run = """
+unset SOURCE_DATE_EPOCH; mkdir p; cp -p fresh.py edited.py p; echo 'print("made")' > p/made.py
+python -m compileall -q p; sed -i s/old/new/ p/edited.py
+cp checked_in.py p; cp checked_in.bin p/__pycache__/checked_in.cpython-312.pyc
+"""
+outputs = ["p"]
+[step.use]
+needs = ["compile"]
+run = "cd /in/compile/p; python -uBv -c 'import fresh, edited, made, checked_in' > /src/log 2>&1"
+outputs = ["log"]
+"#,
+    );
+    project.write("fresh.py", "").write("edited.py", "print('old')").write("checked_in.py", "");
+    project.write("checked_in.bin", b"\xcb\r\r\n\0\0\0\0TIME\0\0\0\0\xe3");
+    project.hermetic(&["build"]).succeeds();
+    let used =
+        project.sh(r"sed -n 's,.*pyc matches /in/compile/p/,,p; /^old$/p; /^new$/p' hermetic-out/use/log");
+    assert_eq!(used.stdout, "fresh.py\nnew\nmade.py\n");
 }
 
 #[apply(test!)]

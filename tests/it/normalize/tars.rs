@@ -7,7 +7,7 @@ const TREE: &str = r#"
 long=$(printf 'n%.0s' $(seq 90))
 mkdir -p t/empty t/sub; seq 90000 > 't/sub/a b é'; echo latin > "t/$(printf 'caf\351')"
 echo 'echo ran' > t/run; chmod +x t/run; ln -s run t/link; ln t/run t/a-twin; ln t/run t/sub/z-twin
-pack() { age t; list t | tar -c --no-recursion --owner=u$OWNER:$OWNER --group=g$OWNER:$OWNER -T - "$@"; }
+pack() { age t; list t | tar -c --no-recursion --owner=$OWNER --group=$OWNER --numeric-owner -T - "$@"; }
 "#;
 
 /// Unpacks each tar, and compares it with the tree.
@@ -66,7 +66,7 @@ fn what_has_a_meaning_is_kept() {
     output.succeeds();
     project
         .sh("tar -tvf out/modes.tar | awk '{print $1, $2, $6}'")
-        .prints("-r--r--r-- root/root plain\n-rwsr-x--- www/www suid\ndrwxrwxrwt root/root tmp/\n");
+        .prints("-r-------- www/www plain\n-rwsr-x--- www/www suid\ndrwxrwxrwt www/www tmp/\n");
     project.sh("grep -a SCHILY.xattr.user.note=kept out/attributes.tar");
     project.sh("tar -tf out/twice.tar; tar -xOf out/twice.tar b").prints("a\nb\nb\nold\nnew\n");
     project.sh("tar -tf out/through.tar").prints("real/\nlink\nlink/file\n");

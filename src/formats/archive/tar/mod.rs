@@ -5,24 +5,30 @@ mod write;
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;
+use std::ops::Range;
 
 use self::read::{
-    BLOCK, DEVICE, Entry, FILE, FOLDER, GID, GROUP, HARD_LINK, MODE, Record, SPARSE, SPARSE_MAP, SYMLINK,
-    TIME, UID, USER, is_posix, list, number, read, text, value,
+    Archive, BLOCK, DEVICE, Entry, FILE, FOLDER, GID, GROUP, HARD_LINK, MODE, Record, SPARSE, SPARSE_MAP,
+    SYMLINK, TIME, UID, USER, decimal, is_posix, list, number, read, text, value,
 };
 #[cfg(test)]
 pub use self::read::{KIND, is_header, set_checksum};
 use self::write::{Dialect, Header, NewEntry, Writer, set_text};
+use super::access::{Access, AccessRules, FILE_TYPE, FOLDER_TYPE, Owner, TYPE_BITS};
 use super::container::{Compression, Container, Field, Kind, Member, bounded_name};
 use super::error::{damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
-use super::members::{Siblings, by_path, components, paths_interfere, runs_as_owner, without_umask};
+use super::members::{Siblings, by_path, is_read_in_order, path_key, paths_interfere};
+use super::padding::{Padding, TAR_RECORD};
+use super::times::{Mtime, normal_time};
 use super::{ExpansionBudget, Span};
-use crate::model::contract::EPOCH;
 use crate::model::normalized::Change;
 
 const TIME_KEYS: [&str; 4] = ["atime", "ctime", "mtime", "LIBARCHIVE.creationtime"];
-const OWNER_KEYS: [&str; 4] = ["uid", "gid", "uname", "gname"];
+/// For the user and for the group: the keys, and the header's fields, of the id and of the name.
+const OWNER_KEYS: [[&str; 2]; 2] = [["uid", "uname"], ["gid", "gname"]];
+const OWNER_FIELDS: [[Range<usize>; 2]; 2] = [[UID, USER], [GID, GROUP]];
+const ACL_KEYS: [&str; 2] = ["SCHILY.acl.access", "SCHILY.xattr.system.posix_acl_access"];
 /// These say where a file lay on the disk.
 const INODE_KEYS: [&str; 3] = ["SCHILY.dev", "SCHILY.ino", "SCHILY.nlink"];
 /// `Writer` adds these again where they are needed.
@@ -64,31 +70,28 @@ impl Handler for Tar {
 
     fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {
         let archive = read(file.content)?;
-        // Alpine's packages are signed in this way.
-        if archive.entries.iter().any(|entry| entry.name.starts_with(b".SIGN.")) {
-            return Err(unsupported("it is signed"));
-        }
-        if archive.global.iter().any(|record| has_key(record, &LAYOUT_KEYS)) {
-            return Err(unsupported("its global header names a path or a size"));
-        }
+        check_rewritable(&archive)?;
         let order = arrange(&archive.entries);
         pass.note(Change::Order, order.iter().zip(&archive.entries).any(|(new, old)| new.name != old.name));
-        let siblings = Siblings::new(archive.entries.iter().map(|entry| (&entry.name[..], entry.time)));
+        let times = archive.entries.iter().map(|entry| (&entry.name[..], entry.time.map(Mtime::Exact)));
+        let siblings = Siblings::new(pass.epoch(), times);
+        let rules = access_rules(&archive)?;
         let is_signed_link =
             |link: &&Placed| link.entry.kind == HARD_LINK && siblings.signature_of(link.name).is_some();
         let signed_through_link: HashSet<_> =
             order.iter().filter(is_signed_link).map(|link| link.target).collect();
         let is_pax = archive.entries.iter().any(|entry| !entry.records.is_empty());
 
-        let mut writer = Writer(pass.budget().spool());
-        writer.add_global(&kept_records(pass, &archive.global, false))?;
+        let mut writer = Writer { out: pass.budget().spool(), epoch: pass.epoch() };
+        // No file system gives an owner to a global header.
+        writer.add_global(&kept_records(pass, &archive.global, [true; 2]))?;
         for &Placed { entry, name, target } in &order {
             let is_sparse = entry.records.iter().any(|record| record.0.starts_with(b"GNU.sparse."));
             let normal = match entry.kind == FILE && !is_sparse && !signed_through_link.contains(name) {
                 true => pass.member(Input { name, content: &entry.content, siblings: &siblings })?,
                 false => None,
             };
-            let mut member = cleaned(pass, entry, is_pax)?;
+            let mut member = cleaned(pass, entry, is_pax, rules, normal_time(name, &siblings))?;
             (member.name, member.target) = (name, target);
             member.content = normal.as_ref().unwrap_or(&entry.content);
             // A pax sparse file has a stand-in name in its header, in which GNU tar puts its process id.
@@ -101,7 +104,11 @@ impl Handler for Tar {
             }
             writer.add(member)?;
         }
-        writer.finish()
+        let len = file.content.len();
+        writer.finish(match Padding::of(len - archive.end.len() + 2 * BLOCK, len, TAR_RECORD) {
+            Padding::None => Padding::ToMultipleOf(TAR_RECORD),
+            padding => padding,
+        })
     }
 
     fn search(&self, input: &Span, _: &ExpansionBudget, visit: &mut Visit) -> io::Result<()> {
@@ -109,27 +116,91 @@ impl Handler for Tar {
     }
 }
 
-fn cleaned<'a>(pass: &mut dyn Pass, entry: &'a Entry, is_pax: bool) -> io::Result<NewEntry<'a>> {
-    let old = entry.blocks.bytes(0, BLOCK)?;
-    let old_mode = number(&old[MODE])
-        .map(|mode| mode as u32 & 0o7777)
-        .ok_or_else(|| damaged("a header holds a bad number"))?;
-    let mode = match entry.kind {
-        FILE | SPARSE | FOLDER | HARD_LINK => without_umask(old_mode),
-        SYMLINK => 0o777,
-        _ => old_mode,
+/// Whether a tar, or the first piece of one, starts like a package of Alpine's.
+pub fn is_alpine_package(input: &Span) -> io::Result<bool> {
+    // The first member may have a pax header, of two blocks.
+    let head = input.read(0, 3 * BLOCK)?;
+    let mut names = head.chunks(BLOCK as usize).filter(|block| read::is_header(block)).map(text);
+    Ok(names.any(|name| name.starts_with(b".SIGN.") || name == b".PKGINFO"))
+}
+
+fn check_rewritable(archive: &Archive) -> io::Result<()> {
+    let has = |name: &str| archive.entries.iter().any(|entry| entry.name == name.as_bytes());
+    // Alpine's packages are signed in this way.
+    if archive.entries.iter().any(|entry| entry.name.starts_with(b".SIGN.")) {
+        return Err(unsupported("it is signed"));
+    }
+    // A package of Arch's.
+    if has(".MTREE") && has(".PKGINFO") {
+        return Err(unsupported("its `.MTREE` lists the times and modes of its members"));
+    }
+    // A package of Hex's.
+    if has("CHECKSUM") && has("contents.tar.gz") {
+        return Err(unsupported("its `CHECKSUM` covers its members"));
+    }
+    if archive.global.iter().any(|record| has_key(record, &LAYOUT_KEYS)) {
+        return Err(unsupported("its global header names a path or a size"));
+    }
+    Ok(())
+}
+
+fn access(entry: &Entry, header: &[u8]) -> io::Result<Access> {
+    let mode = number(&header[MODE]).ok_or_else(|| damaged("a header holds a bad number"))? as u32 & 0o7777;
+    let file_type = match entry.kind {
+        FILE | SPARSE | HARD_LINK => FILE_TYPE,
+        FOLDER => FOLDER_TYPE,
+        // The rules treat all other types alike.
+        _ => TYPE_BITS,
     };
-    pass.note(Change::Modes, mode != old_mode);
-    pass.note(Change::Times, entry.time != Some(EPOCH as i64));
+    let owners = [0, 1].map(|which| {
+        let ([id_key, name_key], [id, name]) = (OWNER_KEYS[which], OWNER_FIELDS[which].clone());
+        Owner {
+            id: value(&entry.records, id_key).map_or(number(&header[id]), decimal).unwrap_or(u64::MAX),
+            name: value(&entry.records, name_key).unwrap_or(text(&header[name])).to_vec(),
+        }
+    });
+    Ok(Access { mode: file_type | mode, owners })
+}
+
+fn access_rules(archive: &Archive) -> io::Result<AccessRules> {
+    let members = archive
+        .entries
+        .iter()
+        .map(|entry| Ok((&entry.name[..], access(entry, &entry.blocks.bytes(0, BLOCK)?)?)));
+    let mut rules = AccessRules::of(&members.collect::<io::Result<Vec<_>>>()?);
+    // `git archive` gives everything to root, and files that are added later are the step's.
+    rules.step_user_is_chosen &= value(&archive.global, "comment").is_none();
+    Ok(rules)
+}
+
+fn cleaned<'a>(
+    pass: &mut dyn Pass,
+    entry: &'a Entry,
+    is_pax: bool,
+    rules: AccessRules,
+    time: i64,
+) -> io::Result<NewEntry<'a>> {
+    let old = entry.blocks.bytes(0, BLOCK)?;
+    let access = access(entry, &old)?;
+    let normal = rules.apply(&access);
+    // With an access control list, the group's bits limit what the list grants.
+    let has_acl = entry.records.iter().any(|record| has_key(record, &ACL_KEYS));
+    let mode = 0o7777
+        & match entry.kind {
+            SYMLINK => 0o777,
+            _ if has_acl => access.mode,
+            _ => normal.mode,
+        };
+    pass.note(Change::Modes, mode != access.mode & 0o7777);
+    pass.note(Change::Times, entry.time != Some(time));
 
     let dialect = match is_posix(&old) {
         false => Dialect::Gnu,
         true if is_pax => Dialect::Pax,
         true => Dialect::Posix,
     };
-    let mut header = Header::new(dialect, entry.kind, mode);
-    let keeps_owner = runs_as_owner(mode) && entry.kind != FOLDER;
-    for (id, name) in [(UID, USER), (GID, GROUP)] {
+    let mut header = Header::new(dialect, entry.kind, mode, time);
+    for ([id, name], keeps_owner) in OWNER_FIELDS.into_iter().zip(normal.keeps_owners) {
         if keeps_owner {
             header.0[id.clone()].copy_from_slice(&old[id]);
             set_text(&mut header.0[name.clone()], text(&old[name]));
@@ -148,16 +219,18 @@ fn cleaned<'a>(pass: &mut dyn Pass, entry: &'a Entry, is_pax: bool) -> io::Resul
         header,
         name: &entry.name,
         target: &entry.target,
-        records: kept_records(pass, &entry.records, keeps_owner),
+        records: kept_records(pass, &entry.records, normal.keeps_owners),
         map: entry.blocks.from(BLOCK)?,
         content: &entry.content,
     })
 }
 
-fn kept_records(pass: &mut dyn Pass, records: &[Record], keeps_owner: bool) -> Vec<Record> {
+fn kept_records(pass: &mut dyn Pass, records: &[Record], keeps_owners: [bool; 2]) -> Vec<Record> {
     let mut kept = records.to_vec();
     kept.retain(|record| {
-        let (is_time, is_owner) = (has_key(record, &TIME_KEYS), has_key(record, &OWNER_KEYS) && !keeps_owner);
+        let is_time = has_key(record, &TIME_KEYS);
+        let is_owner =
+            OWNER_KEYS.iter().zip(keeps_owners).any(|(keys, keeps)| !keeps && has_key(record, keys));
         pass.note(Change::Times, is_time);
         pass.note(Change::Owners, is_owner);
         !(is_time || is_owner || has_key(record, &INODE_KEYS) || has_key(record, &LAYOUT_KEYS))
@@ -178,8 +251,7 @@ struct Placed<'a> {
 fn arrange(entries: &[Entry]) -> Vec<Placed<'_>> {
     let mut placed: Vec<_> =
         entries.iter().map(|entry| Placed { entry, name: &entry.name, target: &entry.target }).collect();
-    // In a virtual machine's OVA the descriptor comes first, then the disks in the order that it names.
-    let is_fixed = entries.first().is_some_and(|first| first.name.ends_with(b".ovf"))
+    let is_fixed = is_read_in_order(entries.iter().map(|entry| &entry.name[..]))
         || paths_interfere(entries.iter().map(|entry| (&entry.name[..], entry.kind == FOLDER)));
     let Some(groups) = hard_links(entries).filter(|_| !is_fixed) else { return placed };
 
@@ -204,15 +276,14 @@ fn hard_links(entries: &[Entry]) -> Option<BTreeMap<usize, Vec<usize>>> {
     if entries.iter().all(|entry| entry.kind != HARD_LINK) {
         return Some(groups);
     }
-    let key = |name| components(name).collect::<Vec<_>>().join(&b'/');
     let mut seen = BTreeMap::new();
     for (index, entry) in entries.iter().enumerate() {
         if entry.kind == HARD_LINK {
-            let file: usize = *seen.get(&key(&entry.target))?;
+            let file: usize = *seen.get(&path_key(&entry.target))?;
             matches!(entries[file].kind, FILE | SPARSE)
                 .then(|| groups.entry(file).or_default().push(index))?;
         }
-        if let Some(namesake) = seen.insert(key(&entry.name), index)
+        if let Some(namesake) = seen.insert(path_key(&entry.name), index)
             && (entries[namesake].kind, entry.kind) != (FOLDER, FOLDER)
         {
             return None;

@@ -44,7 +44,7 @@ pub struct Archive {
     pub global: Vec<Record>,
     pub entries: Vec<Entry>,
     /// All that follows the last member.
-    end: Span,
+    pub end: Span,
 }
 
 pub struct Entry {
@@ -103,7 +103,7 @@ pub fn value<'a>(records: &'a [Record], key: &str) -> Option<&'a [u8]> {
     records.iter().rfind(|record| record.0 == key.as_bytes()).map(|record| &record.1[..])
 }
 
-fn decimal<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
+pub fn decimal<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
     str::from_utf8(digits).ok()?.parse().ok()
 }
 

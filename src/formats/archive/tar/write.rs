@@ -5,11 +5,8 @@ use std::io::{self, Write};
 use super::read::{
     BLOCK, GID, KIND, MAGIC, MODE, NAME, PREFIX, Record, SIZE, TARGET, TIME, UID, set_checksum,
 };
+use crate::formats::archive::padding::Padding;
 use crate::formats::archive::{Span, Spool};
-use crate::model::contract::EPOCH;
-
-/// A tar is padded to a multiple of this: 20 blocks, as GNU tar does by default.
-const RECORD: u64 = 20 * BLOCK;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -23,11 +20,11 @@ pub enum Dialect {
 pub struct Header(pub [u8; BLOCK as usize]);
 
 impl Header {
-    pub fn new(dialect: Dialect, kind: u8, mode: u32) -> Self {
+    pub fn new(dialect: Dialect, kind: u8, mode: u32, time: i64) -> Self {
         let mut header = Self([0; BLOCK as usize]);
         header.0[MAGIC].copy_from_slice(if dialect == Dialect::Gnu { b"ustar  \0" } else { b"ustar\x0000" });
         header.0[KIND] = kind;
-        for (field, value) in [(MODE, mode.into()), (UID, 0), (GID, 0), (TIME, EPOCH)] {
+        for (field, value) in [(MODE, mode.into()), (UID, 0), (GID, 0), (TIME, time as u64)] {
             set_number(&mut header.0[field], value);
         }
         header
@@ -79,7 +76,11 @@ pub struct NewEntry<'a> {
     pub content: &'a Span,
 }
 
-pub struct Writer<'a>(pub Spool<'a>);
+pub struct Writer<'a> {
+    pub out: Spool<'a>,
+    /// The time of the headers that are no members.
+    pub epoch: i64,
+}
 
 impl Writer<'_> {
     pub fn add_global(&mut self, records: &[Record]) -> io::Result<()> {
@@ -117,33 +118,28 @@ impl Writer<'_> {
             self.preamble(Dialect::Posix, b'x', "././@PaxHeader", &encode(&records))?;
         }
         self.header(header, content.len())?;
-        map.copy_to(&mut self.0)?;
-        content.copy_to(&mut self.0)?;
-        self.pad(BLOCK)
+        map.copy_to(&mut self.out)?;
+        content.copy_to(&mut self.out)?;
+        Padding::ToMultipleOf(BLOCK).write(&mut self.out)
     }
 
-    pub fn finish(mut self) -> io::Result<Span> {
-        self.0.write_all(&[0; 2 * BLOCK as usize])?;
-        self.pad(RECORD)?;
-        self.0.finish()
+    pub fn finish(mut self, padding: Padding) -> io::Result<Span> {
+        self.out.write_all(&[0; 2 * BLOCK as usize])?;
+        padding.write(&mut self.out)?;
+        self.out.finish()
     }
 
     fn preamble(&mut self, dialect: Dialect, kind: u8, name: &str, bytes: &[u8]) -> io::Result<()> {
-        let mut header = Header::new(dialect, kind, 0o644);
+        let mut header = Header::new(dialect, kind, 0o644, self.epoch);
         set_text(&mut header.0[NAME], name.as_bytes());
         self.header(header, bytes.len() as u64)?;
-        self.0.write_all(bytes)?;
-        self.pad(BLOCK)
+        self.out.write_all(bytes)?;
+        Padding::ToMultipleOf(BLOCK).write(&mut self.out)
     }
 
     fn header(&mut self, Header(mut block): Header, size: u64) -> io::Result<()> {
         set_number(&mut block[SIZE], size);
         set_checksum(&mut block);
-        self.0.write_all(&block)
-    }
-
-    fn pad(&mut self, unit: u64) -> io::Result<()> {
-        let missing = self.0.len().next_multiple_of(unit) - self.0.len();
-        self.0.write_all(&[0; RECORD as usize][..missing as usize])
+        self.out.write_all(&block)
     }
 }

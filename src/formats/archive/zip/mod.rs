@@ -4,6 +4,7 @@
 
 mod read;
 mod record;
+mod time;
 mod write;
 
 use std::collections::HashMap;
@@ -17,25 +18,27 @@ use self::record::is_record;
 #[cfg(test)]
 pub use self::write::pack;
 use self::write::{Writer, ZIP64_VERSION};
+use super::access::{Access, AccessRules, FOLDER_TYPE, Owner, TYPE_BITS};
 use super::compressed::{crc32, deflate};
 use super::container::{Compression, Container, Field, Kind, Member, bounded_name};
 use super::error::{check_index, damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
-use super::members::{Siblings, by_path, paths_interfere, runs_as_owner, without_umask};
+use super::members::{Siblings, by_path, ends_in, paths_interfere};
+use super::times::normal_time;
 use super::{Codec, ExpansionBudget, ObjectReader, Span, le_number};
 use crate::base::Blob;
 use crate::model::normalized::Change;
 
-/// `contract::EPOCH`, 2000-01-01 00:00:00, as MS-DOS writes it.
-const TIME: u32 = ((2000 - 1980) << 9 | 1 << 5 | 1) << 16;
-
-/// The ids of extra fields that hold times: NTFS's, PKWARE's, and Info-ZIP's new and old one.
-const TIME_FIELDS: [u16; 4] = [0x000a, 0x000d, 0x5455, 0x5855];
+/// The ids of Info-ZIP's old and new extra field for owners.
 const OWNER_FIELDS: [u16; 2] = [0x7855, 0x7875];
 /// Padding that aligns a member for `mmap`: plain, and as USDZ, PyTorch, Apache and Android write it.
 const PADDING_FIELDS: [u16; 5] = [0, 0x1986, 0x4246, 0xa11e, 0xd935];
 /// An empty field on the first member, whichever that is, marks a jar.
 const JAR_MARK: &[u8] = b"\xfe\xca\0\0";
+/// Wheels and jars, whose files are meant for everyone to read, whatever modes their writer gave them.
+const OPEN_ENDINGS: [&str; 4] = [".whl", ".jar", ".war", ".ear"];
+/// How much of a script before a zip is searched for the zip's length.
+const SCRIPT_BYTES: u64 = 1 << 20;
 
 pub struct Zip;
 
@@ -70,21 +73,24 @@ impl Handler for Zip {
     fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {
         let archive = read(file.content)?;
         check_rewritable(&archive)?;
-        let is_padded =
-            |entry: &Entry| fields(&entry.local_extra).any(|field| PADDING_FIELDS.contains(&field.0));
-        if archive.entries.iter().any(is_padded) {
-            return times_in_place(pass, file.content, &archive);
+        check_prefix(pass, file.content, &archive.prefix)?;
+        let times = archive.entries.iter().map(|entry| (&entry.name[..], time::modified(entry)));
+        let siblings = Siblings::new(time::rounded(pass.epoch()), times);
+        if is_aligned(file.name, &archive.entries) {
+            return times_in_place(pass, file.content, &archive, &siblings);
         }
 
+        let members = Vec::from_iter(archive.entries.iter().map(|entry| (&entry.name[..], access(entry))));
+        let rules =
+            AccessRules { opens_modes: ends_in(file.name, &OPEN_ENDINGS), ..AccessRules::of(&members) };
         let is_jar =
             archive.entries.iter().any(|entry| fields(&entry.central_extra).any(|field| field.1 == JAR_MARK));
-        let siblings = Siblings::new(archive.entries.iter().map(|entry| (&entry.name[..], unix_time(entry))));
-        let order = ordered(&archive.entries);
+        let order = ordered(file.name, &archive.entries);
         pass.note(Change::Order, !order.is_sorted_by_key(|entry| entry.local_at));
         let mut writer = Writer::new(pass.budget(), &archive)?;
         let mut rewritten = HashMap::new();
         for (position, original) in order.into_iter().enumerate() {
-            let mut entry = cleaned(pass, original);
+            let mut entry = cleaned(pass, original, rules, normal_time(&original.name, &siblings));
             if is_jar && position == 0 {
                 entry.local_extra.extend(JAR_MARK);
                 entry.central_extra.extend(JAR_MARK);
@@ -138,10 +144,19 @@ fn check_rewritable(archive: &Archive) -> io::Result<()> {
     if archive.entries.iter().any(Entry::is_encrypted) {
         return Err(unsupported("it is encrypted"));
     }
-    if !is_self_contained(&archive.prefix)? {
+    Ok(())
+}
+
+/// Fails if the script or program before the first member may need the rest to stay as it is.
+fn check_prefix(pass: &dyn Pass, input: &Span, prefix: &Span) -> io::Result<()> {
+    let (rest, head) = (input.from(prefix.len())?, prefix.read(0, SCRIPT_BYTES)?);
+    let lengths = [input.len(), rest.len()].map(|len| len.to_string().into_bytes());
+    let is_length = |number: &[u8]| lengths.iter().any(|len| len == number);
+    let is_script = head.starts_with(b"#!");
+    if !is_self_contained(prefix)? || is_script && head.split(|byte| !byte.is_ascii_digit()).any(is_length) {
         return Err(unsupported("what comes before its first member may depend on its length"));
     }
-    Ok(())
+    if prefix.len() > 0 { pass.check_unreferenced(&rest) } else { Ok(()) }
 }
 
 /// Whether the prefix is empty, a script, or a program whose headers do not cover the zip after it.
@@ -172,27 +187,65 @@ fn is_signature(name: &[u8]) -> bool {
     }
 }
 
+/// Whether a reader may map the stored members into memory where they lie. Members that happen to be
+/// aligned get no padding, so its absence proves nothing.
+fn is_aligned(name: &[u8], entries: &[Entry]) -> bool {
+    let is_padded = |entry: &Entry| fields(&entry.local_extra).any(|field| PADDING_FIELDS.contains(&field.0));
+    let stored = entries.iter().filter(|entry| entry.method == STORED && entry.size > 0);
+    let alignment = match stored.clone().count() {
+        _ if ends_in(name, &[".apk", ".apex"]) || is_android_app(entries) => 4,
+        _ if name.ends_with(b".usdz") => 64,
+        // Less could be chance.
+        ..3 => 4096,
+        _ => 64,
+    };
+    let mut offsets = stored.map(Entry::data_at).peekable();
+    entries.iter().any(is_padded) || offsets.peek().is_some() && offsets.all(|at| at % alignment == 0)
+}
+
+fn is_android_app(entries: &[Entry]) -> bool {
+    let has = |name: &str| entries.iter().any(|entry| entry.name == name.as_bytes());
+    has("AndroidManifest.xml") && (has("resources.arsc") || has("classes.dex"))
+}
+
 /// Resets the times and moves no byte, so that aligned members stay aligned.
-fn times_in_place(pass: &mut dyn Pass, input: &Span, archive: &Archive) -> io::Result<Span> {
-    // Writers of aligned zips put a zero where there is no time.
-    let dated = archive.entries.iter().filter(|entry| !matches!(entry.time, 0 | TIME));
-    let places = dated.flat_map(|entry| [entry.local_at + 10, entry.central_at + 12]);
-    let mut patches: Vec<_> = places.map(|at| (at, TIME.to_le_bytes().to_vec())).collect();
+fn times_in_place(
+    pass: &mut dyn Pass,
+    input: &Span,
+    archive: &Archive,
+    siblings: &Siblings,
+) -> io::Result<Span> {
+    let mut patches = Vec::new();
+    for entry in &archive.entries {
+        let (seconds, name) = (normal_time(&entry.name, siblings), entry.name.len() as u64);
+        // Writers of aligned zips put a zero where there is no time.
+        if ![0, time::to_dos(seconds)].contains(&entry.time) {
+            let dos = time::to_dos(seconds).to_le_bytes();
+            patches.extend([entry.local_at + 10, entry.central_at + 12].map(|at| (at, dos.to_vec())));
+        }
+        for (at, extra) in
+            [(entry.local_at + 30, &entry.local_extra), (entry.central_at + 46, &entry.central_extra)]
+        {
+            let dated = time::with_times(extra, seconds);
+            patches.extend((dated != *extra).then_some((at + name, dated)));
+        }
+    }
+    let has = |ending: &[u8]| archive.entries.iter().any(|entry| entry.name.ends_with(ending));
+    if !patches.is_empty() && has(b".pyc") && has(b".py") {
+        return Err(unsupported("it is aligned, and its compiled Python depends on its times"));
+    }
     patches.sort();
     pass.note(Change::Times, !patches.is_empty());
     pass.budget().patched(input, &patches)
 }
 
-/// The entry's time in seconds, taking its zone to be UTC, in which steps run.
-fn unix_time(entry: &Entry) -> Option<i64> {
-    Some(jiff::tz::Offset::UTC.to_timestamp(entry.local_time()?).ok()?.as_second())
-}
-
 /// Sorted by path, but for the members whose place has a meaning. Equal names keep their order.
-fn ordered(entries: &[Entry]) -> Vec<&Entry> {
+fn ordered<'a>(name: &[u8], entries: &'a [Entry]) -> Vec<&'a Entry> {
     let mut order: Vec<&Entry> = entries.iter().collect();
-    // NumPy lists arrays in the order that they were saved in.
+    // NumPy lists arrays in the order that they were saved in. In a KMZ or a USDZ, the first
+    // document is the main one.
     let is_fixed = entries.iter().all(|entry| entry.name.ends_with(b".npy"))
+        || ends_in(name, &[".kmz", ".usdz"])
         || paths_interfere(entries.iter().map(|entry| (&entry.name[..], entry.name.ends_with(b"/"))));
     if !is_fixed {
         let by_name = |one: &[u8], other: &[u8]| by_path(sort_name(one), sort_name(other));
@@ -222,14 +275,33 @@ fn sort_name(name: &[u8]) -> &[u8] {
         .unwrap_or(name)
 }
 
-fn cleaned(pass: &mut dyn Pass, original: &Entry) -> Entry {
-    let mut entry = Entry { time: TIME, ..original.clone() };
-    pass.note(Change::Times, original.time != TIME);
-    let mut keeps_owner = false;
-    if let Some(mode) = entry.mode() {
-        entry.external = without_umask(mode) << 16 | entry.external & 0xffff;
+/// The user and group in Info-ZIP's extra fields.
+fn owners(extra: &[u8]) -> Option<[u64; 2]> {
+    let record = |wanted| fields(extra).find(|(id, _)| *id == wanted).map(|(_, record)| record);
+    let [old, new] = OWNER_FIELDS.map(record);
+    let Some(new) = new else { return Some([le_number(old?, 4, 2)?, le_number(old?, 6, 2)?]) };
+    // After a version, each number follows its own length.
+    let user_len = usize::from(*new.get(5)?);
+    Some([le_number(new, 6, user_len)?, le_number(new, 7 + user_len, (*new.get(6 + user_len)?).into())?])
+}
+
+fn access(entry: &Entry) -> Access {
+    let mode = entry.mode().unwrap_or(0);
+    Access {
+        mode: if entry.name.ends_with(b"/") && mode & TYPE_BITS == 0 { mode | FOLDER_TYPE } else { mode },
+        owners: owners(&entry.local_extra).unwrap_or_default().map(Owner::numbered),
+    }
+}
+
+fn cleaned(pass: &mut dyn Pass, original: &Entry, rules: AccessRules, seconds: i64) -> Entry {
+    let mut entry = Entry { time: time::to_dos(seconds), ..original.clone() };
+    pass.note(Change::Times, original.time != entry.time);
+    let normal = rules.apply(&access(original));
+    // One field holds both.
+    let keeps_owner = normal.keeps_owners.contains(&true);
+    if entry.mode().is_some() {
+        entry.external = entry.external & !(0o777 << 16) | (normal.mode & 0o777) << 16;
         pass.note(Change::Modes, entry.external != original.external);
-        keeps_owner = runs_as_owner(mode) && !entry.name.ends_with(b"/");
     }
     // Some writers ask for zip64's version only on members that happen to lie past 2 GiB.
     for version in [&mut entry.needs, &mut entry.made_by] {
@@ -239,8 +311,7 @@ fn cleaned(pass: &mut dyn Pass, original: &Entry) -> Entry {
     }
     for extra in [&mut entry.local_extra, &mut entry.central_extra] {
         let kept = fields(extra).filter(|&(id, record)| {
-            // PKWARE's field holds a link's target after its first 12 bytes.
-            let is_time = TIME_FIELDS.contains(&id) && !(id == 0x000d && record.len() > 16);
+            let is_time = time::is_time_field(id, record);
             let is_owner = OWNER_FIELDS.contains(&id) && !keeps_owner;
             pass.note(Change::Times, is_time);
             pass.note(Change::Owners, is_owner);

@@ -185,9 +185,7 @@ fn read_entry(input: &Span, directory: &mut impl Read, central_at: u64, origin: 
 /// Members must follow one another up to the directory, with nothing between but their descriptors.
 fn check_no_gaps(input: &Span, archive: &Archive) -> io::Result<()> {
     let extent = |entry: &Entry| {
-        let end =
-            entry.local_at + 30 + (entry.name.len() + entry.local_extra.len()) as u64 + entry.data.len();
-        (entry.local_at, end, entry.flags & HAS_DESCRIPTOR != 0)
+        (entry.local_at, entry.data_at() + entry.data.len(), entry.flags & HAS_DESCRIPTOR != 0)
     };
     let mut extents: Vec<_> = archive.entries.iter().map(extent).collect();
     extents.sort_unstable();
@@ -207,6 +205,10 @@ fn check_no_gaps(input: &Span, archive: &Archive) -> io::Result<()> {
 }
 
 impl Entry {
+    pub fn data_at(&self) -> u64 {
+        self.local_at + 30 + (self.name.len() + self.local_extra.len()) as u64
+    }
+
     /// The modification time, in the time zone of whoever wrote the zip.
     pub fn local_time(&self) -> Option<jiff::civil::DateTime> {
         let bits = |shift: u32, count: u32| (self.time >> shift & ((1 << count) - 1)) as i8;
