@@ -25,8 +25,9 @@ impl Owner {
         Self { id, name: Vec::new() }
     }
 
+    /// BSD and RubyGems call it `wheel`.
     fn is_root(&self) -> bool {
-        self.id == 0 && matches!(&self.name[..], b"" | b"root")
+        self.id == 0 && matches!(&self.name[..], b"" | b"root" | b"wheel")
     }
 
     /// A writer that was told only root's name keeps the step's id beside it.

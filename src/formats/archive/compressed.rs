@@ -14,7 +14,7 @@ use super::cpio::initramfs;
 use super::error::{check_index, damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
 use super::padding::{Padding, TAR_RECORD};
-use super::{Codec, ExpansionBudget, Format, Span, Spool, tar};
+use super::{Codec, ExpansionBudget, Span, Spool, tar};
 use crate::model::normalized::Change;
 
 const DEFLATE_LEVEL: u32 = 6;
@@ -64,16 +64,13 @@ impl Handler for Codec {
                 return Ok(normal);
             }
         }
-        let (format, all) = Format::of_stream(b"", pass.budget().metered(self.decoder(input.buffered())?))?;
-        if format.is_none() {
-            return Ok(input.clone());
-        }
+        let all = pass.extract_if_known(b"", &mut pass.budget().metered(self.decoder(input.buffered())?))?;
+        let Some(archive) = all else { return Ok(input.clone()) };
         // A seek table, in a skippable frame or in another file, holds the offsets of the frames.
         if *self == Self::Zstd {
             return Err(unsupported("it has skippable frames or several frames, which a reader may seek by"));
         }
         // Parallel compressors split an archive into several streams.
-        let archive = pass.budget().read_all(all)?;
         recompress(pass, *self, &archive, input, b"", Padding::None)
     }
 

@@ -3,8 +3,6 @@
 use std::cmp::Ordering;
 use std::collections::HashMap;
 
-use super::times::Mtime;
-
 /// Longer names are cut short in messages.
 const LONGEST_SHOWN: usize = 1024;
 
@@ -88,6 +86,23 @@ pub fn paths_interfere<'a>(members: impl Iterator<Item = (&'a [u8], bool)>) -> b
     };
     members.iter().any(|(name, _)| components(name).any(|part| part == b".."))
         || members.windows(2).any(|pair| !pair[0].1 && inside(pair[0].0, pair[1].0))
+}
+
+/// When a file was last modified, in seconds since 1970.
+#[derive(Clone, Copy)]
+pub enum Mtime {
+    Exact(i64),
+    /// Rounded up or down to an even second, as in a zip.
+    Rounded(i64),
+    /// Of an output. The step saw another time if it was the clock's and `check` had moved the clock.
+    OnDisk(i64),
+}
+
+impl Mtime {
+    pub fn seconds(self) -> i64 {
+        let (Self::Exact(seconds) | Self::Rounded(seconds) | Self::OnDisk(seconds)) = self;
+        seconds
+    }
 }
 
 /// The files of one archive, or the outputs of one job, with their times where those are known.

@@ -14,7 +14,7 @@ mod object_reader;
 mod padding;
 mod registry;
 mod span;
-pub mod times;
+mod times;
 
 // The formats.
 mod ar;

@@ -8,7 +8,8 @@ use std::io;
 use super::container::{Compression, Container, Field, Kind, Member};
 use super::error::damaged;
 use super::handler::{Content, Handler, Input, Pass, Visit};
-use super::times::{Mtime, may_be_from_clock};
+use super::members::Mtime;
+use super::times::may_be_from_clock;
 use super::{ExpansionBudget, Span, le_number};
 use crate::model::normalized::Change;
 

@@ -1,28 +1,11 @@
 //! The times that members get: the epoch, but for files whose age a reader compares with their source's.
 
-use super::members::Siblings;
+use super::members::{Mtime, Siblings};
 
 /// The smallest difference between two times that every format can hold.
 const TICK: i64 = 2;
 /// 2025-01-01. No step ran before it, so an earlier time was set on purpose.
 const EARLIEST_STEP: i64 = 1_735_689_600;
-
-/// When a file was last modified, in seconds since 1970.
-#[derive(Clone, Copy)]
-pub enum Mtime {
-    Exact(i64),
-    /// Rounded up or down to an even second, as in a zip.
-    Rounded(i64),
-    /// Of an output. The step saw another time if it was the clock's and `check` had moved the clock.
-    OnDisk(i64),
-}
-
-impl Mtime {
-    pub fn seconds(self) -> i64 {
-        let (Self::Exact(seconds) | Self::Rounded(seconds) | Self::OnDisk(seconds)) = self;
-        seconds
-    }
-}
 
 /// Whether `time` may be the moment at which the step wrote a file.
 pub fn may_be_from_clock(time: i64, epoch: i64) -> bool {

@@ -16,9 +16,9 @@ use super::access::{Access, AccessRules, FOLDER_TYPE, Owner};
 use super::container::{Compression, Container, Field, Kind, Member};
 use super::error::{damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
-use super::members::{Siblings, by_path, is_read_in_order, path_key, paths_interfere};
+use super::members::{Mtime, Siblings, by_path, is_read_in_order, path_key, paths_interfere};
 use super::padding::Padding;
-use super::times::{Mtime, normal_time};
+use super::times::normal_time;
 use super::{Codec, ExpansionBudget, Span, Spool};
 use crate::model::normalized::Change;
 

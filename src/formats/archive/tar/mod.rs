@@ -18,9 +18,9 @@ use super::access::{Access, AccessRules, FILE_TYPE, FOLDER_TYPE, Owner, TYPE_BIT
 use super::container::{Compression, Container, Field, Kind, Member, bounded_name};
 use super::error::{damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
-use super::members::{Siblings, by_path, is_read_in_order, path_key, paths_interfere};
+use super::members::{Mtime, Siblings, by_path, is_read_in_order, path_key, paths_interfere};
 use super::padding::{Padding, TAR_RECORD};
-use super::times::{Mtime, normal_time};
+use super::times::normal_time;
 use super::{ExpansionBudget, Span};
 use crate::model::normalized::Change;
 

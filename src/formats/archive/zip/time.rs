@@ -4,7 +4,7 @@ use jiff::tz::Offset;
 
 use super::read::{Entry, fields};
 use crate::formats::archive::le_number;
-use crate::formats::archive::times::Mtime;
+use crate::formats::archive::members::Mtime;
 
 /// The ids of extra fields that hold times.
 const NTFS: u16 = 0x000a;
