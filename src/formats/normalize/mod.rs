@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use self::checksums::Checksums;
+use self::checksums::{Checksums, Reference};
 use self::given::Given;
 use super::archive::error::{Abort, MAX_DEPTH, fatal, unsupported};
 use super::archive::handler::{Input, Pass};
@@ -32,6 +32,9 @@ const MAX_NOTICES: usize = 20;
 /// Folders of test data, whose tests may look at every byte.
 const TEST_FOLDERS: [&str; 6] =
     ["testdata", "test-data", "test_data", "fixtures", "__fixtures__", "test-fixtures"];
+
+/// What dpkg's tools write beside the files that they pack, with the checksum of each.
+const DEBIAN_LISTS: [&str; 3] = [".changes", ".buildinfo", ".dsc"];
 
 /// What the normalisers must know of the job whose outputs they rewrite.
 pub struct Job<'a> {
@@ -67,6 +70,7 @@ struct OutputPass<'a> {
     is_trial: bool,
     /// The format of what the output holds, if it turned out to be a compressed tar or cpio.
     holds: Option<&'static str>,
+    has_cpio: bool,
     changed: BTreeSet<Change>,
     /// How many files were skipped. Only the first ones get a notice.
     skipped: usize,
@@ -200,6 +204,7 @@ impl<'a> OutputPass<'a> {
             depth: 0,
             is_trial: false,
             holds: None,
+            has_cpio: false,
             changed: BTreeSet::new(),
             skipped: 0,
             notices: Vec::new(),
@@ -277,6 +282,7 @@ impl<'a> OutputPass<'a> {
         if self.depth == MAX_DEPTH {
             return Err(unsupported(format!("it lies more than {MAX_DEPTH} archives deep")));
         }
+        self.has_cpio |= format.name == "cpio";
         self.depth += 1;
         let content = format.handler.normalize(self, file);
         self.depth -= 1;
@@ -295,13 +301,19 @@ impl<'a> OutputPass<'a> {
     }
 
     /// Fails if an output holds a checksum of `input`, which a rewrite would make wrong. If the checksum
-    /// is in this same output the file is only skipped; if it is in another, the step fails.
+    /// is in this same output the file is only skipped; if it is in another, the step fails, unless that is
+    /// how such files are always made: an initramfs beside its sums, or a Debian upload.
     fn check_blob_unreferenced(&self, input: &Span, before: Blob) -> io::Result<()> {
         if self.is_trial {
             return Ok(());
         }
         let references = self.shared.checksums.references_to(input, before.digest)?;
-        if let Some(own) = references.iter().find(|reference| reference.output == self.path) {
+        let only_skips = |reference: &&Reference| {
+            reference.output == self.path
+                || self.has_cpio
+                || ends_in(reference.holder.as_bytes(), &DEBIAN_LISTS)
+        };
+        if let Some(own) = references.iter().find(only_skips) {
             return Err(unsupported(format!("`{}` holds its {} checksum", own.holder, own.algorithm)));
         }
         let Some(other) = references.first() else { return Ok(()) };

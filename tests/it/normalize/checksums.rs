@@ -24,6 +24,17 @@ fn a_checksum_in_another_output_fails_the_step() {
 }
 
 #[apply(test!)]
+fn an_initramfs_beside_its_sums_and_a_debian_upload_stay_as_they_are() {
+    need(&["tar", "gzip", "cpio"]);
+    let initramfs = "echo a > a; echo a | cpio --quiet -o -H newc | gzip > a.tgz\n";
+    for (archive, list) in [(initramfs, "sums"), (ARCHIVE, "a_1_amd64.changes")] {
+        let (project, output) = build(&format!("{archive}sha256sum a.tgz > ../in/{list}; cp a.tgz ../in"));
+        output.succeeds().says(&format!("`out/a.tgz` was left as it is, because `out/{list}` holds"));
+        project.sh(&format!("cd out; sha256sum -c {list}"));
+    }
+}
+
+#[apply(test!)]
 fn so_does_the_checksum_of_a_member() {
     need(&["tar", "gzip"]);
     let (_, output) = build(&format!("{ARCHIVE}sha256sum a.tgz > ../in/sums; tar -cf ../in/b.tar a.tgz"));
