@@ -9,7 +9,7 @@ versions.txt: versions
 	for prefix in $(PYTHONS); do $$prefix/bin/python -V >>$@ 2>&1 || exit; done
 
 versions: CPPFLAGS += -I$(OPENBLAS_PATH)/include
-versions: LDFLAGS += $(foreach prefix,$(CUDA_PATH) $(OPENBLAS_PATH),-L$(prefix)/lib -Wl,-rpath,$(prefix)/lib)
+versions: LDFLAGS += $(foreach prefix,$(CUDA_PATH) $(OPENBLAS_PATH),-L$(prefix)/lib)
 versions: LDLIBS = -lnvrtc -lopenblas
 
 .DELETE_ON_ERROR:

@@ -1,3 +1,5 @@
+CFLAGS = -O2
+
 hello: main.o greeting.o
 	$(CC) $(LDFLAGS) -o $@ $^
 

@@ -70,7 +70,7 @@ pub struct Versions {
 }
 
 impl Versions {
-    pub const CURRENT: Self = Self { sandbox: 2, root: 1, normalize: 2, nvcc: 2 };
+    pub const CURRENT: Self = Self { sandbox: 2, root: 2, normalize: 2, nvcc: 2 };
 
     /// Every number set to 1, except a 0, which says that a step has switched that part off.
     pub fn unlabelled(self) -> Self {

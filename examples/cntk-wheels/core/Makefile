@@ -6,9 +6,8 @@ gpu: CUDA = -DWITH_CUDA -lcudart
 gpu: cpu libs/libcudart.so.10.0
 
 # The bundled libraries must win over any others, so the run path is $ORIGIN alone.
-# conda's gcc adds its own folder to it, unless the specs file takes that rule away.
 libs/libtally.so: tally.c tally.h | libs
-	$(CC) $(CFLAGS) -fopenmp -shared -specs=core/no-rpath.specs -Wl,-rpath,'$$ORIGIN' -L$(CONDA_PREFIX)/lib -o $@ $< $(CUDA)
+	$(CC) -O2 -fPIC -fopenmp -shared -Wl,-rpath,'$$ORIGIN' -o $@ $< $(CUDA)
 
 libs/%: % | libs
 	cp $< $@

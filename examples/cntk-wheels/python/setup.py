@@ -2,10 +2,6 @@ import os
 
 from setuptools import Extension, setup
 
-# The toolchain's flags would put its own libraries before the bundled ones.
-os.environ["LDSHARED"] = os.environ["CC"] + " -shared -specs=../core/no-rpath.specs"
-os.environ["LDFLAGS"] = "-Wl,-rpath,'$ORIGIN/libs'"
-
 setup(
     name=os.environ["PACKAGE"],
     version="2.7",
@@ -17,6 +13,7 @@ setup(
             ["tally_wrap.c"],
             include_dirs=["../core"],
             library_dirs=["tally/libs"],
+            runtime_library_dirs=["$ORIGIN/libs"],
             libraries=["tally"],
         )
     ],

@@ -1,4 +1,4 @@
-CFLAGS += $(if $(filter avx,$(SIMD)),-mavx,-mno-avx)
+CFLAGS += -O2 -fPIC $(if $(filter avx,$(SIMD)),-mavx,-mno-avx)
 CPPFLAGS += -DBLAS_HEADER='<$(BLAS_HEADER)>' -DKERNELS='"$(KERNELS)"'
 
 libcanoe.a: canoe.o kernels.o

@@ -8,6 +8,7 @@ use rattler_conda_types::{MatchSpec, Version};
 use serde::{Deserialize, Serialize, Serializer};
 use toml::Spanned;
 
+use super::compilers::Compilers;
 use crate::base::{Blob, Digest, Document, Error, RelPath, Result};
 use crate::model::definition::{self, Text, conda_spec, is_word};
 use crate::model::image_ref::{ImagePin, Reference};
@@ -33,6 +34,8 @@ pub struct Content {
     /// What the conda packages' activation scripts set. It is pinned so that no host can change it.
     #[serde(default, skip_serializing_if = "Env::is_empty")]
     pub activation: Env,
+    #[serde(default, skip_serializing_if = "Compilers::is_empty")]
+    pub compilers: Compilers,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub apt: Vec<AptPin>,
     /// By prefix key; the definition holds their order.
@@ -65,6 +68,7 @@ impl Content {
             definition,
             image: None,
             activation: Env::new(),
+            compilers: Compilers::default(),
             apt: Vec::new(),
             conda: BTreeMap::new(),
             pypi: Vec::new(),

@@ -1,7 +1,9 @@
 //! A lock: a toolchain definition, and a hash for every byte that the toolchain is made of.
 
+mod compilers;
 mod content;
 
+pub use compilers::Compilers;
 pub use content::{AptPin, CondaPin, Content, Origin, Pin, WheelPin};
 
 use std::collections::BTreeMap;
@@ -113,6 +115,9 @@ fn files(content: &Content, show: fn(&Digest) -> String) -> Parts {
     }
     if !order.is_empty() {
         parts.insert("prefixes".into(), order.join(" "));
+    }
+    for (key, line) in content.compilers.lines() {
+        parts.insert(format!("compilers {key}"), line);
     }
     for pin in &content.pypi {
         parts.insert(format!("pypi {}", pin.name), format!("{} {}", pin.version, show(&pin.sha256)));

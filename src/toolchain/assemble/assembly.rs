@@ -13,7 +13,7 @@ use crate::sandbox::RuntimeChoice;
 use crate::store::{Area, Context, Depth, Derived};
 
 /// The version of the assembly, as `contract::Versions::root` records it.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// The subfolder that holds the files of a root or a layer.
 pub const ROOT: &str = "root";
 

@@ -15,6 +15,8 @@ mod linker;
 pub mod pypi;
 pub mod rootfs;
 pub mod runner;
+mod standard_files;
+mod times;
 mod variables;
 
 use std::path::{Path, PathBuf};
@@ -155,6 +157,7 @@ fn install(assembly: &Assembly<'_>, root: &Confined, mode: LinkMode) -> Result<E
         root.symlink(link_path(path.get_ref())?, target.get_ref())?;
     }
     rootfs::add_system_files(root)?;
+    standard_files::add(root)?;
     drop(linker);
 
     let env = variables::of_root(env, content);
@@ -174,11 +177,16 @@ fn image_layer(assembly: &Assembly<'_>, pin: &ImagePin) -> Result<PathBuf> {
     assembly.part(Area::Layers, key("image", input), |folder| {
         let root = rootfs::create(&folder.join(ROOT))?;
         image::unpack(cx, pin, lock.dir(), root.path())?;
+        times::limit_to_epoch(&root)?;
         let env = image::env(cx, pin)?;
         rootfs::write_json(&folder.join(ENV_FILE), &env)?;
         if !debs.is_empty() {
             rootfs::add_system_files(&root)?;
-            apt::install(&Runner::writable(cx, runtime, &root, env), &root, debs)?;
+            apt::install(&Runner::writable(cx, runtime, &root, env.clone()), &root, debs)?;
+        }
+        if standard_files::has_locale_sources(&root)? {
+            rootfs::add_system_files(&root)?;
+            standard_files::compile_en_us(&Runner::writable(cx, runtime, &root, env), &root)?;
         }
         Ok(())
     })

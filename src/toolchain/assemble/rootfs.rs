@@ -1,6 +1,7 @@
 //! Reading and writing a root file system, so that its modes and times depend on neither umask nor clock.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -39,8 +40,18 @@ pub fn list(root: &Confined, path: impl AsRef<Path>) -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// Each path `FOLDER/NAME` that leads somewhere, by folder.
+pub fn existing(root: &Confined, folders: &[String], names: &[impl Display]) -> Result<Vec<String>> {
+    let paths = folders.iter().flat_map(|folder| names.iter().map(move |name| format!("{folder}/{name}")));
+    paths.filter_map(|path| root.resolve(&path).map(|found| found.and(Some(path))).transpose()).collect()
+}
+
 /// The text of the file that `path` leads to, if there is one.
 pub fn read(root: &Confined, path: impl AsRef<Path>) -> Result<Option<String>> {
+    Ok(read_bytes(root, path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+pub fn read_bytes(root: &Confined, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
     let path = path.as_ref();
     if root.resolve(path)?.is_none() {
         return Ok(None);
@@ -50,12 +61,16 @@ pub fn read(root: &Confined, path: impl AsRef<Path>) -> Result<Option<String>> {
     if bytes.len() as u64 > MAX_TEXT_BYTES {
         return Err(Error::input(format!("{} is larger than the limit of 64 MiB", path.display())));
     }
-    Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+    Ok(Some(bytes))
 }
 
 /// Writes a file, and dates it `EPOCH`.
 pub fn write(root: &Confined, path: impl AsRef<Path>, text: &str, mode: u32) -> Result<()> {
-    write_with(root, path.as_ref(), mode, |mut file| io::Write::write_all(&mut file, text.as_bytes()))
+    write_bytes(root, path, text.as_bytes(), mode)
+}
+
+pub fn write_bytes(root: &Confined, path: impl AsRef<Path>, bytes: &[u8], mode: u32) -> Result<()> {
+    write_with(root, path.as_ref(), mode, |mut file| io::Write::write_all(&mut file, bytes))
 }
 
 /// Like `write`, for content that is streamed.
@@ -140,7 +155,7 @@ pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode)).cannot("set the mode of", path)
 }
 
-fn set_epoch(path: &Path) -> Result<()> {
+pub fn set_epoch(path: &Path) -> Result<()> {
     let time = Timespec { tv_sec: EPOCH as _, tv_nsec: 0 };
     let times = Timestamps { last_access: time, last_modification: time };
     rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW).cannot("set the time of", path)

@@ -46,8 +46,11 @@ pub fn expand(mut rest: &str, env: &Env) -> Result<String> {
         let unclosed = || Error::input("a `${` is not closed").hint("write `$${` for a literal one");
         let (name, tail) = tail.split_once('}').ok_or_else(unclosed)?;
         text += env.get(name).ok_or_else(|| {
-            Error::input(format!("neither the image nor a package sets `{name}`"))
-                .suggest(name, env.keys().map(String::as_str))
+            let error = Error::input(format!("neither the image nor a package sets `{name}`"));
+            if name.ends_with("FLAGS") {
+                return error.hint(format!("a lock takes no flags from packages: leave out `${{{name}}}`"));
+            }
+            error.suggest(name, env.keys().map(String::as_str))
         })?;
         rest = tail;
     }

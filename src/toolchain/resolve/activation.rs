@@ -1,5 +1,6 @@
 //! Running the conda packages' activation scripts once, to pin the variables that they set.
 
+use super::compilers;
 use super::resolver::Resolver;
 use crate::base::{Error, Result};
 use crate::formats::confined::Confined;
@@ -57,7 +58,10 @@ pub fn capture(resolver: &Resolver<'_>, content: &Content) -> Result<Env> {
             && before.get(name).is_none_or(|old| old != value)
     };
     let set = text.split('\0').filter_map(|entry| entry.split_once('=')).filter(is_new);
-    Ok(set.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+    let mut set: Env = set.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    compilers::drop_flags(&mut set);
+    compilers::add_search_paths(&mut set, &before, &root, content)?;
+    Ok(set)
 }
 
 /// The variables that packages state in JSON files, with no script.

@@ -3,6 +3,7 @@
 mod activation;
 mod apt;
 mod check;
+mod compilers;
 mod conda;
 mod pypi;
 mod resolver;
@@ -39,10 +40,15 @@ pub fn toolchain(cx: &Context, runtime: &RuntimeChoice, request: Request<'_>) ->
     let mut content = Content::new(definition);
     pin_image(&resolver, &mut content, dir)?;
     content.conda = conda::solve(&resolver, &content)?;
+    content.compilers = previous.map_or_else(|| compilers::table(&content), |old| old.compilers.clone());
     content.apt = apt::resolve(&resolver, &content)?;
     content.pypi = pypi::resolve(&resolver, &content)?;
 
     let same_files = previous.filter(|old| old.checked && old.files_id() == content.files_id());
+    // Like the variables, this table is a pin that holds for as long as the packages stay the same.
+    if same_files.is_none() {
+        content.compilers = compilers::table(&content);
+    }
     if cx.offline && same_files.is_none() && is_only_an_uncached_image(cx, &content) {
         cx.events.notice("the image is not in the cache, so the lock records that its check has not run");
         return resolver.lock(content);
@@ -51,6 +57,11 @@ pub fn toolchain(cx: &Context, runtime: &RuntimeChoice, request: Request<'_>) ->
         Some(old) => old.activation.clone(),
         None => activation::capture(&resolver, &content)?,
     };
+    if previous.is_some_and(|old| old.activation.contains_key("CFLAGS")) && same_files.is_none() {
+        cx.events.notice(
+            "the lock no longer sets conda's CFLAGS, such as -O2: a build that wants them must set them",
+        );
+    }
     let has_passed = same_files.filter(|_| !recheck).is_some_and(|old| {
         old.definition.env == content.definition.env && old.definition.check == content.definition.check
     });

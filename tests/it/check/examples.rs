@@ -12,5 +12,6 @@ fn every_example_passes() {
         let name = folder.file_name().unwrap().to_str().unwrap();
         let output = Project::example(name).hermetic(&["check"]);
         assert_eq!(output.code, Some(0), "{name}:\n{}{}", output.stdout, output.stderr);
+        assert!(!(output.stdout + &output.stderr).contains("RPATH"), "{name} has an RPATH into the sandbox");
     }
 }

@@ -20,7 +20,7 @@ lock = "{{blas}}.lock"
 run = """
 python -m zipfile -e /in/inference/canoe_inference.zip .
 cd canoe_inference
-$CC $LDFLAGS -Iinclude ../use.c -Llib -lcanoe
+$CC -Iinclude ../use.c -Llib -lcanoe
 LD_LIBRARY_PATH=lib ./a.out | cat version.txt - >../said
 """
 inputs = ["use.c"]

@@ -1,4 +1,4 @@
-//! Version 1 of the assembly. A change to what these tests expect needs a new version.
+//! Version 2 of the assembly. A change to what these tests expect needs a new version.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -61,14 +61,14 @@ fn packages_are_relocated_placed_and_given_plain_names() {
     let expected = "\
 lrwxrwxrwx 946684800 './bin/gcc' -> 'x86_64-conda-linux-gnu-gcc'
 -rwxr-xr-x 946684800 ./bin/greet
--rwxr-xr-x 1500000000 ./bin/greeter
--rwxr-xr-x 1500000000 ./bin/python
--rwxr-xr-x 1500000000 ./bin/tool
--rwxr-xr-x 1500000000 ./bin/x86_64-conda-linux-gnu-gcc
--rw-r--r-- 1500000000 ./lib/python3.6/site-packages/greeter/cli.py
+-rwxr-xr-x 946684800 ./bin/greeter
+-rwxr-xr-x 946684800 ./bin/python
+-rwxr-xr-x 946684800 ./bin/tool
+-rwxr-xr-x 946684800 ./bin/x86_64-conda-linux-gnu-gcc
+-rw-r--r-- 946684800 ./lib/python3.6/site-packages/greeter/cli.py
 -rw-r--r-- 946684800 ./lib/tool.pc
 -rw-r--r-- 946684800 ./lib/tool.so
--rw-r--r-- 1500000000 ./share/both
+-rw-r--r-- 946684800 ./share/both
 -rw-r--r-- 946684800 ./share/old.txt
 lib/tool.pc: prefix=/opt/base
 lib/tool.so: /opt/base/lib000000000000end

@@ -3,9 +3,11 @@
 mod apt;
 mod assembly;
 mod channel;
+mod compilers;
 mod init;
 mod integrity;
 mod locking;
+mod machine;
 mod mirrors;
 mod mistakes;
 mod network;

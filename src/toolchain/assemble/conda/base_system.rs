@@ -16,6 +16,34 @@ pub const SYSROOT: &str = "x86_64-conda-linux-gnu/sysroot";
 pub const NATIVE_TRIPLETS: [&str; 3] =
     ["x86_64-conda-linux-gnu", "x86_64-conda_cos6-linux-gnu", "x86_64-conda_cos7-linux-gnu"];
 
+const LINKS: [(&str, &str); 5] = [
+    ("/bin", "usr/bin"),
+    ("/etc/mtab", "/proc/mounts"),
+    ("/lib", "usr/lib"),
+    ("/sbin", "usr/sbin"),
+    ("/var/run", "../run"),
+];
+const FOLDERS: [&str; 4] = ["/root", "/run", "/usr/local/bin", "/usr/sbin"];
+const FILES: [(&str, &str); 4] = [
+    ("/etc/group", "root:x:0:\nnogroup:x:65534:\n"),
+    ("/etc/os-release", "NAME=hermetic\nID=hermetic\nPRETTY_NAME=\"hermetic, from conda packages\"\n"),
+    ("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/nonexistent:/bin/false\n"),
+    ("/etc/shells", "/bin/sh\n/bin/bash\n/usr/bin/sh\n/usr/bin/bash\n"),
+];
+/// Where glibc and its programs look for their own files.
+const FROM_SYSROOT: [&str; 4] = ["/etc/rpc", "/usr/lib64/gconv", "/usr/libexec/getconf", "/usr/share/i18n"];
+const LOCALE_ARCHIVE: &str = "/usr/lib/locale/locale-archive";
+/// A name that a distribution gives to whichever of several programs it has.
+const GENERIC_NAMES: [(&str, &str); 7] = [
+    ("awk", "gawk"),
+    ("awk", "mawk"),
+    ("c++", "g++"),
+    ("c++", "clang++"),
+    ("cc", "gcc"),
+    ("cc", "clang"),
+    ("pkg-config", "pkgconf"),
+];
+
 /// The key of the prefix with the newest glibc, which can run the others' programs too, and its pin.
 pub fn choose_libc(content: &Content) -> Result<(&str, &CondaPin)> {
     let find = |name: &'static str| {
@@ -36,19 +64,43 @@ pub fn choose_libc(content: &Content) -> Result<(&str, &CondaPin)> {
 /// `libc` is the prefix that `choose_libc` chose.
 pub fn install(root: &Confined, content: &Content, libc: &str) -> Result<()> {
     let sysroot = format!("{libc}/{SYSROOT}");
+    for (path, target) in LINKS {
+        root.symlink(path, target)?;
+    }
+    for (path, text) in FILES {
+        rootfs::write(root, path, text, 0o644)?;
+    }
+    FOLDERS.iter().try_for_each(|folder| root.create_dir_all(folder))?;
     root.symlink("/lib64", format!("{sysroot}/lib64"))?;
-    root.symlink("/usr/lib64/gconv", format!("{sysroot}/usr/lib64/gconv"))?;
-    root.symlink("/bin", "usr/bin")?;
-    root.symlink("/var/tmp", "../tmp")?;
-    rootfs::write(root, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n", 0o644)?;
+    for path in FROM_SYSROOT {
+        link_if_there(root, path, &format!("{sysroot}{path}"))?;
+    }
+    // The sysroot has every locale compiled; before 2.34, as a template from which an installer picks some.
+    for suffix in ["", ".tmpl"] {
+        link_if_there(root, LOCALE_ARCHIVE, &format!("{sysroot}{LOCALE_ARCHIVE}{suffix}"))?;
+    }
+
     let prefixes = content.prefixes().map(|(key, _)| definition::prefix(key));
-    for prefix in [format!("{sysroot}/usr")].into_iter().chain(prefixes) {
-        for name in rootfs::list(root, format!("{prefix}/bin"))? {
-            root.symlink(format!("/usr/bin/{name}"), format!("{prefix}/bin/{name}"))?;
+    for prefix in [sysroot.clone(), format!("{sysroot}/usr")].into_iter().chain(prefixes) {
+        for folder in ["bin", "sbin"] {
+            for name in rootfs::list(root, format!("{prefix}/{folder}"))? {
+                root.symlink(format!("/usr/{folder}/{name}"), format!("{prefix}/{folder}/{name}"))?;
+            }
         }
         if root.resolve(format!("{prefix}/share/zoneinfo/UTC"))?.is_some() {
             root.symlink("/usr/share/zoneinfo", format!("{prefix}/share/zoneinfo"))?;
         }
+        link_if_there(root, "/usr/share/terminfo", &format!("{prefix}/share/terminfo"))?;
+    }
+    link_if_there(root, "/etc/localtime", "/usr/share/zoneinfo/UTC")?;
+    for (name, program) in GENERIC_NAMES {
+        if root.resolve(format!("/usr/bin/{name}"))?.is_none() {
+            link_if_there(root, &format!("/usr/bin/{name}"), &format!("/usr/bin/{program}"))?;
+        }
     }
     root.symlink("/usr/bin/sh", "bash")
+}
+
+fn link_if_there(root: &Confined, path: &str, target: &str) -> Result<()> {
+    if root.resolve(target)?.is_some() { root.symlink(path, target) } else { Ok(()) }
 }

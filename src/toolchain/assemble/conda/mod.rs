@@ -1,16 +1,22 @@
 //! Conda packages: fetched, unpacked once, and linked into prefixes. No script of theirs runs here.
 
 mod base_system;
+mod flags;
+mod ld_cache;
+mod loader;
 mod locale;
+mod make;
 mod package;
 mod prefix;
 mod relocate;
+mod search;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-pub use base_system::SYSROOT_PACKAGE;
+pub use base_system::{NATIVE_TRIPLETS, SYSROOT_PACKAGE};
+use flags::DroppedFlags;
 use package::Package;
 use rattler_conda_types::{Channel, ChannelConfig};
 use url::Url;
@@ -83,6 +89,7 @@ pub(super) fn unpack<'a>(assembly: &Assembly<'a>) -> Result<Unpacked<'a>> {
 impl Unpacked<'_> {
     /// Installs each prefix and, if there is no image, the base system that their programs need.
     pub fn install(&self, root: &Confined, linker: &Linker) -> Result<()> {
+        let flags = DroppedFlags::new(&self.content.compilers)?;
         for (key, pins) in self.content.prefixes() {
             let prefix = definition::prefix(key);
             if root.resolve(&prefix)?.is_some() {
@@ -90,11 +97,14 @@ impl Unpacked<'_> {
                     .hint(format!("give `{key}` under [conda] another name")));
             }
             let packages = pins.iter().map(|pin| Ok((&pin.name[..], open(&self.folders[&pin.sha256], pin)?)));
-            prefix::install(root, &prefix, &packages.collect::<Result<HashMap<_, _>>>()?, linker)?;
+            prefix::install(root, &prefix, &packages.collect::<Result<HashMap<_, _>>>()?, linker, &flags)?;
         }
-        let Some((key, locale)) = &self.libc else { return Ok(()) };
-        base_system::install(root, self.content, &definition::prefix(key))?;
-        linker.link_tree(locale, root, locale::LOCALE_DIR)
+        search::install(root, self.content)?;
+        if let Some((key, locale)) = &self.libc {
+            base_system::install(root, self.content, &definition::prefix(key))?;
+            linker.link_tree(locale, root, locale::LOCALE_DIR)?;
+        }
+        loader::install(root, self.content)
     }
 }
 

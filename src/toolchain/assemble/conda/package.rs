@@ -15,7 +15,7 @@ use crate::base::{Blob, Digest, Error, IoContext, Result, walk_sorted};
 use crate::formats::confined::{Confined, decompress};
 use crate::model::CondaPin;
 use crate::store::Store;
-use crate::toolchain::assemble::rootfs;
+use crate::toolchain::assemble::{rootfs, times};
 
 const FILES: &str = "files";
 const INFO: &str = "info.json";
@@ -97,6 +97,7 @@ pub fn unpack(store: &Store, pin: &CondaPin, folder: &Path) -> Result<()> {
     }
     rootfs::write_json(&folder.join(INFO), &read_info(&files)?)?;
     files.remove("info")?;
+    times::limit_to_epoch(&files)?;
     walk_sorted(files.path(), |path, found| {
         let mode = if found.mode() & 0o100 == 0 { 0o644 } else { 0o755 };
         let has_mode = found.is_symlink() || found.mode() & 0o7777 == mode;

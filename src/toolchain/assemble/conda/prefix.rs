@@ -2,13 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::base_system::NATIVE_TRIPLETS;
+use super::flags::DroppedFlags;
+use super::make;
 use super::package::Package;
 use super::relocate::relocate;
-use crate::base::{Error, Result, walk_sorted};
+use crate::base::{Error, IoContext, Result, walk_sorted};
 use crate::formats::confined::Confined;
 use crate::model::definition::is_word;
 use crate::toolchain::assemble::linker::Linker;
@@ -19,6 +22,7 @@ struct Prefix<'a> {
     path: &'a str,
     python: Option<Python>,
     linker: &'a Linker,
+    flags: &'a DroppedFlags,
 }
 
 struct Python {
@@ -32,6 +36,7 @@ pub fn install(
     path: &str,
     packages: &HashMap<&str, Package>,
     linker: &Linker,
+    flags: &DroppedFlags,
 ) -> Result<()> {
     let python = packages.get("python").map(|package| {
         let index = &package.info.index;
@@ -40,7 +45,7 @@ pub fn install(
         let site_packages = index.python_site_packages_path.clone().unwrap_or(usual).into();
         Python { program: format!("{path}/bin/python{series}"), site_packages }
     });
-    let prefix = Prefix { root, path, python, linker };
+    let prefix = Prefix { root, path, python, linker, flags };
     root.create_dir_all(path)?;
     for package in dependencies_first(packages) {
         prefix
@@ -100,13 +105,36 @@ impl Prefix<'_> {
                         relocate(source, file, old, self.path)
                     })
                 }
-            }
+            }?;
+            if found.is_file() { self.adjust(name, &path, found.mode() & 0o777) } else { Ok(()) }
         })?;
         let Some(python) = python else { return Ok(()) };
         package.info.entry_points.iter().try_for_each(|point| {
             let (name, script) = python.entry_point_script(point)?;
             rootfs::write(self.root, format!("{}/bin/{name}", self.path), &script, 0o755)
         })
+    }
+
+    /// Replaces the package's file `name`, now at `path`, with a changed copy if it needs one.
+    fn adjust(&self, name: &Path, path: &Path, mode: u32) -> Result<()> {
+        let is_make = name == Path::new("bin/make");
+        if !is_make && (!self.flags.may_be_in(name) || self.is_binary(path)?) {
+            return Ok(());
+        }
+        let old = rootfs::read_bytes(self.root, path)?.unwrap_or_default();
+        let mut new = old.clone();
+        if is_make {
+            make::bind_first_posix_spawn(&mut new);
+        } else if let Ok(text) = str::from_utf8(&old) {
+            new = self.flags.remove_from(text).into();
+        }
+        if new == old { Ok(()) } else { rootfs::write_bytes(self.root, path, &new, mode) }
+    }
+
+    fn is_binary(&self, path: &Path) -> Result<bool> {
+        let mut head = Vec::new();
+        self.root.open_file(path)?.take(16).read_to_end(&mut head).cannot("read", path)?;
+        Ok(head.contains(&0))
     }
 
     /// Whether `path` is itself a folder, and not a link to one.
