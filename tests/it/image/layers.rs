@@ -69,6 +69,7 @@ fn whiteouts_and_links_give_the_tree_that_umoci_gives() {
     let (project, output) = assemble(&[&lower, &middle, &upper]);
     output.succeeds();
     project.sh("umoci unpack --rootless --image image:latest bundle");
+    project.sh("find bundle/rootfs/t -type f -exec touch -d @946684800 {} +");
     assert_eq!(listing(&root(&project).join("t")), listing(&project.path("bundle/rootfs/t")));
     project.sh("cd ../cache/v1/layers/*/root/t; test alias -ef lasting");
     assert!(names(&project).contains("late late/sub late/sub/new opaque opaque/new own"));

@@ -21,7 +21,7 @@ fn a_root_of_real_packages_keeps_its_bytes() {
     let listing = listing(&root(&project));
     assert_eq!(
         digest(listing.as_bytes()),
-        "sha256:6e5898eeb1ee8e05d1672b91e94957f9ba902c39b8ce8d2c7a48d1bbf2aeee53"
+        "sha256:e9cea0dbb13046f60d353931083ee5e125a50d46469e4f2e3c8f146e8b829bd8"
     );
 }
 

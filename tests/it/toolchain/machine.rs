@@ -13,7 +13,7 @@ fn a_conda_root_has_the_usual_files_even_from_an_old_lock() {
         localedef -i de_DE -f UTF-8 /tmp/mine.UTF-8; LOCPATH=/tmp LC_ALL=mine.UTF-8 locale decimal_point
         echo 'echo plain $1' >plain; chmod +x plain; printf 'all:\n\t@./plain script\n' | make -f -
         /sbin/ldconfig -p | grep -o '/.*/libgmp.so.*'; . /etc/os-release; echo $ID
-        cat /etc/mtab /etc/shells /etc/localtime /usr/share/terminfo/x/xterm >/dev/null
+        cat /etc/mtab /etc/shells /etc/localtime /usr/share/terminfo/*/xterm >/dev/null
         find /opt /usr /etc -type f -newermt @946684800";
     probe(project.write("t.lock", include_str!("version-1.lock")), script);
     let expected = "tcp 6 TCP\nhttps 443/tcp\n65534\na A b B\n,\nplain script\n\

@@ -60,6 +60,7 @@ PyMODINIT_FUNC PyInit_answer(void) {
 END
 echo 'from setuptools import *; setup(name="answer", ext_modules=[Extension("answer", ["answer.c"])])' >setup.py
 python setup.py bdist_wheel >&2
+readelf -d build/lib*/answer*.so | grep PATH || :
 python -m pip install --no-index --target /tmp/site dist/*.whl >&2
 PYTHONPATH=/tmp/site python -c 'import answer, ssl, sys; print("%d%d %d" % (sys.version_info[:2] + (answer.value,)))'"#;
     for series in ["27", "34", "35", "36", "312"] {
