@@ -21,6 +21,8 @@ const EN_US: &str = r#"
 /// A root keeps the files that it has. Call it after apt, which would not replace them with a package's.
 pub fn add(root: &Confined) -> Result<()> {
     for (path, text) in [
+        // A runtime mounts a step's list on it.
+        ("/etc/ld.so.preload", ""),
         ("/etc/nsswitch.conf", NAME_SERVICES),
         ("/etc/protocols", include_str!("protocols.txt")),
         ("/etc/services", include_str!("services.txt")),

@@ -32,6 +32,19 @@ pub fn bullseye() -> String {
     })
 }
 
+/// Debian bookworm with what it takes to build its `hello`, whose source package is in /usr/src.
+pub fn debian_builder() -> String {
+    need(&["mmdebstrap"]);
+    let hook = r#"--customize-hook=chroot "$1" sh -ec 'sed -i "p; s/^deb /deb-src /" /etc/apt/sources.list
+        apt-get update; cd /usr/src; apt-get source --download-only hello'"#;
+    kept("debian-builder-1", |layout, work| {
+        let packages = "--include=apt,debhelper,fakeroot,help2man,texinfo";
+        let arguments = ["--variant=buildd", packages, hook, "bookworm", "base.tar"];
+        run(Command::new("mmdebstrap").args(arguments).current_dir(work)).succeeds();
+        layout.image(&[&Layer(fs::read(work.join("base.tar")).unwrap())], &[])
+    })
+}
+
 /// The shape of NVIDIA's images: bullseye with gcc 10 and make, then nvcc 11.2 under /usr/local/cuda.
 /// The first call downloads 700 MB.
 pub fn nvcc() -> String {

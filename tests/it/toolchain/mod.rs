@@ -4,6 +4,7 @@ mod apt;
 mod assembly;
 mod channel;
 mod compilers;
+mod distributions;
 mod init;
 mod integrity;
 mod locking;
