@@ -25,7 +25,7 @@ fn main() {
         &["src/sandbox/docker/init.c"],
         &["-static", "-fno-pie", "-no-pie"],
     );
-    // Before glibc 2.34, `dlsym` is in libdl. An empty stand-in makes the clock ask for it by name alone.
+    // Before glibc 2.34, `dlsym` is in libdl. An empty stand-in makes host.so ask for it by name alone.
     compile(
         "libdl.so",
         linux_on(&["x86_64"]),
@@ -33,15 +33,24 @@ fn main() {
         &["-shared", "-Wl,-soname,libdl.so.2", "-xc", "/dev/null"],
     );
     let stand_in = format!("{}/libdl.so", env::var("OUT_DIR").expect("cargo sets it"));
+    println!("cargo::rerun-if-changed=src/sandbox/host/host.h");
+    println!("cargo::rerun-if-changed=src/sandbox/host/versions.map");
     compile(
-        "clock.so",
+        "host.so",
         linux_on(&["x86_64"]),
-        &["src/sandbox/clock.c"],
+        &[
+            "src/sandbox/host/setting.c",
+            "src/sandbox/host/clock.c",
+            "src/sandbox/host/files.c",
+            "src/sandbox/host/folders.c",
+            "src/sandbox/host/machine.c",
+        ],
         &[
             "-shared",
             "-fPIC",
             "-fvisibility=hidden",
             "-Wl,--hash-style=both,-Bsymbolic,--no-as-needed",
+            "-Wl,--version-script=src/sandbox/host/versions.map",
             &stand_in,
         ],
     );

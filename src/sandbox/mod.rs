@@ -2,10 +2,10 @@
 //! It also holds every other system call that needs `unsafe`.
 
 mod choice;
-pub mod clock;
 pub mod cures;
 mod docker;
 pub mod gpu;
+pub mod host;
 mod native;
 mod preload;
 mod process;

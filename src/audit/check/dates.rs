@@ -1,6 +1,6 @@
 //! Searching outputs for today's date. A static program loads no library, so it reads the real clock in every run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::{Range, RangeInclusive};
 
@@ -24,6 +24,9 @@ const MONTH: &str = r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)";
 pub struct Sighting {
     pub at: Vec<String>,
     pub text: String,
+    /// It is a number that equals this year, and nothing around it says that it is one.
+    #[serde(skip)]
+    pub is_doubtful: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +37,8 @@ enum Clue {
     Day(String),
     /// This year, between two words.
     Year(String, String),
+    /// The next year, likewise. No clock gives it, so a number in such a place is counted and is no date.
+    NextYear(String, String),
 }
 
 /// A clue, and the line or string around it.
@@ -57,10 +62,13 @@ pub struct DatePatterns {
     seconds: RangeInclusive<i64>,
     header_times: RangeInclusive<String>,
     years: [String; 2],
+    next_year: String,
     /// Every clue holds one of these.
     anchors: Vec<Finder<'static>>,
     today: Regex,
     other_day: Regex,
+    /// What comes before a year, and what may.
+    names_year: Regex,
     about_time: Regex,
     notice: Regex,
 }
@@ -68,6 +76,7 @@ pub struct DatePatterns {
 pub struct Search<'a> {
     patterns: &'a DatePatterns,
     clues: BTreeMap<Clue, Sighting>,
+    counted: BTreeSet<Clue>,
 }
 
 impl DatePatterns {
@@ -83,10 +92,12 @@ impl DatePatterns {
             ))
             .to_string()
         });
+        let next_year = end.strftime("%Y").to_string().parse().map_or(0, |year: u32| year + 1).to_string();
         let mut anchors: Vec<String> = days
             .iter()
             .flat_map(|day| ["%Y", "%m/%d/%y", "%d/%m/%y"].map(|format| day.strftime(format).to_string()))
             .chain([start, end].map(|time| (time.as_second() / 100_000).to_string()))
+            .chain([next_year.clone()])
             .collect();
         anchors.sort();
         anchors.dedup();
@@ -96,14 +107,18 @@ impl DatePatterns {
             seconds: start.as_second()..=end.as_second(),
             header_times: first..=last + "~",
             years: [start, end].map(|time| time.strftime("%Y").to_string()),
+            next_year,
             anchors: anchors.iter().map(|anchor| Finder::new(anchor).into_owned()).collect(),
             today: regex(&format!(r"(?:^|\D)({})(?:\D|$)", spellings.join("|"))),
             other_day: regex(&format!(
                 r"\d{{4}}[-/]\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d {MONTH}[a-z]* \d{{4}}|{MONTH}[a-z]* +\d\d?,? (?:[\d:]{{8}} (?:[a-z]+ )?)?\d{{4}}"
             )),
-            about_time: regex(&format!(
-                r"copyright|\(c\)|\xc2\xa9|buil[dt]|year|(?:\b|_)date|generated|compiled|created|version|{MONTH}[a-z]* $"
+            names_year: regex(&format!(
+                r"(?:copyright|\(c\)|\xc2\xa9)(?:[\W_]|\d{{4}})*$|(?:year|(?:\b|_)date|(?:buil[dt]|generated|compiled|created) (?:in|on))[\W_]*$|{MONTH}[a-z]* $"
             )),
+            about_time: regex(
+                r"copyright|\(c\)|\xc2\xa9|buil[dt]|year|(?:\b|_)date|generated|compiled|created|version",
+            ),
             notice: regex(r"copyright[^_]|\(c\)|\xc2\xa9"),
         }
     }
@@ -165,27 +180,48 @@ impl DatePatterns {
         let words =
             |text| <[u8]>::split(text, |byte| !byte.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
         let [before, after] = [words(before).next_back(), words(after).next()].map(Option::unwrap_or_default);
+        if alone && digits == self.next_year {
+            return Some(Clue::NextYear(string(before), string(after)));
+        }
         (alone && self.years.contains(&digits)).then(|| Clue::Year(string(before), string(after)))
     }
 }
 
 impl<'a> Search<'a> {
     pub fn new(patterns: &'a DatePatterns) -> Self {
-        Self { patterns, clues: BTreeMap::new() }
+        Self { patterns, clues: BTreeMap::new(), counted: BTreeSet::new() }
     }
 
     pub fn read_output(&mut self, at: &[String], part: &Part<'_>) -> io::Result<()> {
         let is_tiny = matches!(part, Part::Bytes(span) if span.len() <= 8);
         self.patterns.hits(part, &mut |hit| {
+            let is_doubtful = matches!(hit.clue, Clue::Year(..) | Clue::NextYear(..))
+                && !self.patterns.names_year.is_match(hit.before);
             // The year is also just a number, which turns up in any table.
-            let meant = !matches!(hit.clue, Clue::Year(..))
-                || is_tiny
-                || self.patterns.about_time.is_match(hit.before);
-            if meant && self.clues.len() < MAX_CLUES {
+            let is_number = is_doubtful && !is_tiny && !self.patterns.about_time.is_match(hit.before);
+            if is_number || self.clues.len() + self.counted.len() >= MAX_CLUES {
+                return;
+            }
+            if let Clue::NextYear(before, after) = hit.clue {
+                let year = Clue::Year(before, after);
+                self.clues.remove(&year);
+                self.counted.insert(year);
+            } else if !self.counted.contains(&hit.clue) {
                 let text = String::from_utf8_lossy(hit.text).trim().to_owned();
-                self.clues.entry(hit.clue).or_insert_with(|| Sighting { at: at.to_vec(), text });
+                self.clues.entry(hit.clue).or_insert_with(|| Sighting { at: at.to_vec(), text, is_doubtful });
             }
         })
+    }
+
+    /// Drops the clues that a step's own date accounts for, however recent that is.
+    pub fn explain_by_epoch(&mut self, epoch: Timestamp) -> io::Result<()> {
+        // A zip holds only even seconds.
+        let even = epoch - SignedDuration::from_secs(epoch.as_second() % 2);
+        let spellings = [(epoch, "%s"), (epoch, "%F %T"), (even, "%F %T")]
+            .map(|(time, format)| time.strftime(format).to_string());
+        let is_epoch = |text: &str| spellings.iter().any(|spelling| text.starts_with(spelling));
+        self.clues.retain(|clue, _| !matches!(clue, Clue::Moment(text) if is_epoch(text)));
+        self.explain(Origin::Input, &Part::Text(&epoch.strftime("%F and %Y").to_string()))
     }
 
     /// Drops the clues that `part` accounts for.
@@ -215,7 +251,10 @@ impl<'a> Search<'a> {
     }
 
     pub fn sightings(self) -> Vec<Sighting> {
-        self.clues.into_values().take(MAX_SHOWN).collect()
+        let mut sightings = Vec::from_iter(self.clues.into_values());
+        sightings.sort_by_key(|sighting| sighting.is_doubtful);
+        sightings.truncate(MAX_SHOWN);
+        sightings
     }
 }
 
@@ -225,12 +264,36 @@ mod tests {
     use crate::formats::archive::Span;
 
     fn alarms(output: &str, origin: Origin, known: &str) -> bool {
+        !sightings(output, |search| search.explain(origin, &Part::Text(known))).is_empty()
+    }
+
+    fn sightings(output: &str, explain: impl FnOnce(&mut Search<'_>) -> io::Result<()>) -> Vec<Sighting> {
         let start: Timestamp = "2031-03-05T10:00:00Z".parse().unwrap();
         let patterns = DatePatterns::new(start, start + SignedDuration::from_secs(60), false);
         let mut search = Search::new(&patterns);
         search.read_output(&[], &Part::Bytes(&Span::of_bytes(output.as_bytes().to_vec()))).unwrap();
-        search.explain(origin, &Part::Text(known)).unwrap();
-        !search.sightings().is_empty()
+        explain(&mut search).unwrap();
+        search.sightings()
+    }
+
+    #[test]
+    fn a_year_is_doubtful_unless_a_word_says_that_it_is_one() {
+        for output in ["2031\n", "generated 2031 files", "build 2031", "version 2031", "(c) X, page 2031"] {
+            assert!(sightings(output, |_| Ok(()))[0].is_doubtful, "{output}");
+        }
+        for output in ["Copyright (C) 1999-2031 X", "built in 2031", "#define YEAR \"2031\"", "March 2031"] {
+            assert!(!sightings(output, |_| Ok(()))[0].is_doubtful, "{output}");
+        }
+        assert!(!alarms("year 2030\nyear 2031\nyear 2032\n", Origin::Input, ""));
+        assert!(!alarms("build 2032\nbuild 2031\n", Origin::Input, ""));
+    }
+
+    #[test]
+    fn the_epoch_is_no_clue_even_during_the_check() {
+        let by_epoch =
+            |search: &mut Search<'_>| search.explain_by_epoch("2031-03-05T10:00:01Z".parse().unwrap());
+        assert!(sightings("Mar  5 2031\nCopyright 2031\nt=1930471201000\n", by_epoch).is_empty());
+        assert_eq!(sightings("t=1930471202\n", by_epoch).len(), 1);
     }
 
     #[test]

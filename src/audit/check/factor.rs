@@ -1,13 +1,13 @@
-//! What differs between machines, setting up one run to differ in it, and the cure for each cause.
+//! What differs between machines, which of it one run varies, and the causes that a difference can have.
 
 use std::collections::BTreeSet;
 use std::fmt;
 
-use serde::Serialize;
-use serde::ser::{SerializeStruct, Serializer};
+use serde::{Serialize, Serializer};
 
-use crate::sandbox::clock::{self, Clocks};
-use crate::sandbox::{Process, Variation};
+use crate::model::{Action, Stabilize};
+use crate::sandbox::Variation;
+use crate::sandbox::host::{self, check::Clock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -17,6 +17,8 @@ pub enum Factor {
     Jobs,
     ProcessIds,
     FolderOrder,
+    Sizes,
+    Inodes,
     Addresses,
     Kernel,
 }
@@ -26,30 +28,65 @@ pub enum Factor {
 pub struct Conditions {
     /// None of them is `Clock`.
     factors: BTreeSet<Factor>,
-    pub clock: Option<clock::Mode>,
+    /// `None` if no library is preloaded. Then only the runtime varies anything.
+    pub clock: Option<Clock>,
+    /// Inodes have the same numbers in every run.
+    pub count_inodes: bool,
+    /// make and Ninja see which source files are newer in the checkout.
+    pub checkout_times: Option<Spacing>,
+    pub zone: Option<Zone>,
+}
+
+/// How far apart two files' times must be for one to count as newer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spacing {
+    Any,
+    /// Further than those of one clone or unpacking.
+    Seconds,
+}
+
+/// A time zone of hermetic's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Zone {
+    /// From the start of the check on, it is as far ahead as the shifted clock.
+    Ahead,
+    /// It is UTC, which shows whether its mere presence matters.
+    Level,
 }
 
 impl Factor {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::Clock,
         Self::Cores,
         Self::Jobs,
         Self::ProcessIds,
         Self::FolderOrder,
+        Self::Sizes,
+        Self::Inodes,
         Self::Addresses,
         Self::Kernel,
     ];
 
     pub fn is_honoured(self, by: &Variation) -> bool {
         match self {
-            Self::Clock => clock::AVAILABLE,
+            Self::Clock | Self::Sizes | Self::Inodes => host::AVAILABLE,
             Self::Cores => by.one_core,
             Self::Jobs => true,
             Self::ProcessIds => by.shift_pids,
-            Self::FolderOrder => by.reverse_folders,
+            Self::FolderOrder => by.reverse_folders || host::AVAILABLE,
             Self::Addresses => by.fixed_addresses,
             Self::Kernel => by.other_kernel,
         }
+    }
+
+    pub fn needs_library(self) -> bool {
+        matches!(self, Self::Clock | Self::Sizes | Self::Inodes)
+    }
+
+    /// Whether `action` has the same value on every machine, for every program.
+    pub fn is_pinned(self, action: &Action) -> bool {
+        self == Self::Jobs
+            && (action.env.contains_key("JOBS") || action.stabilize.contains(&Stabilize::Cores))
     }
 }
 
@@ -61,6 +98,8 @@ impl fmt::Display for Factor {
             Self::Jobs => "JOBS",
             Self::ProcessIds => "process ids",
             Self::FolderOrder => "folder order",
+            Self::Sizes => "sizes on disk",
+            Self::Inodes => "inode numbers",
             Self::Addresses => "address randomisation",
             Self::Kernel => "kernel release",
         })
@@ -77,38 +116,25 @@ impl Conditions {
     pub fn flipped(&self, factor: Factor) -> Self {
         let mut flipped = self.clone();
         if factor == Factor::Clock {
-            flipped.clock = (self.clock != Some(clock::Mode::Shifted)).then_some(clock::Mode::Shifted);
+            flipped.clock =
+                Some(if self.clock == Some(Clock::Shifted) { Clock::True } else { Clock::Shifted });
         } else if !flipped.factors.remove(&factor) {
             flipped.factors.insert(factor);
+        }
+        if factor.needs_library() {
+            flipped.clock.get_or_insert(Clock::True);
         }
         flipped
     }
 
     #[must_use]
-    pub fn with_clock(&self, clock: Option<clock::Mode>) -> Self {
+    pub fn with_clock(&self, clock: Option<Clock>) -> Self {
         Self { clock, ..self.clone() }
     }
 
-    pub fn apply(&self, clocks: &Clocks, process: &mut Process) {
-        let has = |factor| self.factors.contains(&factor);
-        process.variation = Variation {
-            one_core: has(Factor::Cores),
-            shift_pids: has(Factor::ProcessIds),
-            reverse_folders: has(Factor::FolderOrder),
-            fixed_addresses: has(Factor::Addresses),
-            other_kernel: has(Factor::Kernel),
-        };
-        if has(Factor::Jobs) {
-            let jobs = process.env.entry("JOBS".to_owned()).or_default();
-            *jobs = if jobs == "1" { "3" } else { "1" }.to_owned();
-        }
-        if let Some(mode) = self.clock {
-            clocks.preload(mode, process);
-            // The report takes a process id, so it goes only where they vary anyway.
-            if has(Factor::ProcessIds) {
-                clock::report_arguments(process);
-            }
-        }
+    /// Not for `Factor::Clock`.
+    pub fn has(&self, factor: Factor) -> bool {
+        self.factors.contains(&factor)
     }
 }
 
@@ -121,51 +147,6 @@ pub enum Cause {
     Random,
     /// No single variation brought the difference back.
     Unknown,
-}
-
-impl Cause {
-    pub fn cure(self) -> &'static str {
-        match self {
-            Self::Of(Factor::Clock) => {
-                "take the time from $SOURCE_DATE_EPOCH, as `date -d @$SOURCE_DATE_EPOCH` does, or leave it \
-                 out; for times in an archive's headers, leave `normalize` on"
-            }
-            Self::Of(Factor::Cores) => {
-                "let the number of cores set only how much runs at once; if the program needs it, ask at run time"
-            }
-            Self::Of(Factor::Jobs) => {
-                "keep $JOBS, and variables such as MAKEFLAGS that repeat it, out of what the step writes; \
-                 if a tool splits its output by thread, give it a fixed number"
-            }
-            Self::Of(Factor::ProcessIds) => {
-                "give temporary files fixed names instead of `$$` or getpid(), since /tmp is the step's own; \
-                 for nvcc, leave `deterministic-nvcc` on"
-            }
-            Self::Of(Factor::FolderOrder) => {
-                "sort what is listed: `find ... | sort`, `$(sort $(wildcard ...))`, `sorted(glob(...))`; \
-                 the native runtime lists the source in sorted order, but an engine does not"
-            }
-            Self::Of(Factor::Addresses) => {
-                "do not print, hash or sort by addresses, such as Python's id() or a set of objects; \
-                 sort by name instead"
-            }
-            Self::Of(Factor::Kernel) => {
-                "keep `uname -r`, CMAKE_SYSTEM and platform.platform() out of the outputs; name the target \
-                 system instead"
-            }
-            Self::Race => {
-                "let each parallel task write a file of its own, and join them in a fixed order; or run \
-                 that part with -j1"
-            }
-            Self::Random => {
-                "seed what is random (`-frandom-seed=`, `-Wl,--build-id=sha1`), and use fixed names \
-                 instead of mktemp's and UUIDs"
-            }
-            Self::Unknown => {
-                "it takes several variations together, or happens only sometimes; start from the differences shown"
-            }
-        }
-    }
 }
 
 impl fmt::Display for Cause {
@@ -181,14 +162,11 @@ impl fmt::Display for Cause {
 
 impl Serialize for Cause {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut entry = serializer.serialize_struct("Cause", 2)?;
         match self {
-            Self::Of(factor) => entry.serialize_field("cause", factor)?,
-            Self::Race => entry.serialize_field("cause", "race")?,
-            Self::Random => entry.serialize_field("cause", "random")?,
-            Self::Unknown => entry.serialize_field("cause", "unknown")?,
+            Self::Of(factor) => factor.serialize(serializer),
+            Self::Race => serializer.serialize_str("race"),
+            Self::Random => serializer.serialize_str("random"),
+            Self::Unknown => serializer.serialize_str("unknown"),
         }
-        entry.serialize_field("cure", self.cure())?;
-        entry.end()
     }
 }

@@ -61,21 +61,17 @@ pub fn inspect(
         }
     }
 
-    // A recent SOURCE_DATE_EPOCH is the right way to get today's date into an output.
-    let epoch = action
-        .env
-        .get("SOURCE_DATE_EPOCH")
-        .and_then(|text| jiff::Timestamp::from_second(text.parse().ok()?).ok());
-    let epoch = epoch.map(|time| time.strftime("%F and %Y").to_string());
-    for text in variables.chain([action.run.clone()]).chain(epoch) {
+    // A recent epoch is the right way to get today's date into an output.
+    let own_epoch = action.env.get("SOURCE_DATE_EPOCH").and_then(|text| text.parse().ok());
+    for seconds in own_epoch.into_iter().chain([action.epoch.cast_signed()]) {
+        if let Ok(epoch) = jiff::Timestamp::from_second(seconds) {
+            search.explain_by_epoch(epoch).cannot("search", "the step's epoch")?;
+        }
+    }
+    for text in variables.chain([action.run.clone()]) {
         search.explain(Origin::Input, &Part::Text(&text)).cannot("search", "the step's command")?;
     }
-    explain_by_folder(
-        store,
-        &mut search,
-        Origin::Input,
-        &trial.staged.inputs(trial.id, action)?.source.folder,
-    )?;
+    explain_by_folder(store, &mut search, Origin::Input, trial.source()?)?;
     for need in trial.job.needs.iter().filter_map(|need| build.done(need.job)) {
         let files = need.outputs.listing().into_iter();
         let files = files
@@ -125,6 +121,8 @@ pub enum Hazard {
     GpuDetection,
     Rpath,
     NotSearched,
+    MaybeYear,
+    StaleFile,
 }
 
 #[derive(Serialize)]
@@ -132,6 +130,23 @@ pub struct Warning {
     pub kind: Hazard,
     pub message: String,
     pub cure: &'static str,
+}
+
+impl Warning {
+    pub fn new(kind: Hazard, message: String) -> Self {
+        let cure = match kind {
+            Hazard::NativeCpu => "name a level, such as -march=x86-64-v3, or set `host-specific = true`",
+            Hazard::GpuDetection => {
+                "list the architectures, such as -arch=sm_80, or set `host-specific = true`"
+            }
+            Hazard::Rpath => "make it relative to $ORIGIN, or remove it with `patchelf --remove-rpath`",
+            Hazard::NotSearched | Hazard::MaybeYear => "look into it yourself if a static program made it",
+            Hazard::StaleFile => {
+                "renew it and commit that, or leave it out of `inputs` so that the step makes it"
+            }
+        };
+        Self { kind, message, cure }
+    }
 }
 
 /// The first sign of each hazard.
@@ -187,17 +202,11 @@ impl Hazards {
     /// A `host_specific` step means to depend on its machine.
     pub fn warnings(self, host_specific: bool) -> Vec<Warning> {
         let meant = |hazard| host_specific && hazard != Hazard::NotSearched;
-        let warnings = self.0.into_iter().filter(|(hazard, _)| !meant(*hazard)).map(|(kind, message)| {
-            let cure = match kind {
-                Hazard::NativeCpu => "name a level, such as -march=x86-64-v3, or set `host-specific = true`",
-                Hazard::GpuDetection => {
-                    "list the architectures, such as -arch=sm_80, or set `host-specific = true`"
-                }
-                Hazard::Rpath => "make it relative to $ORIGIN, or remove it with `patchelf --remove-rpath`",
-                Hazard::NotSearched => "look into it yourself if a static program made it",
-            };
-            Warning { kind, message, cure }
-        });
+        let warnings = self
+            .0
+            .into_iter()
+            .filter(|(hazard, _)| !meant(*hazard))
+            .map(|(kind, message)| Warning::new(kind, message));
         warnings.collect()
     }
 }

@@ -3,12 +3,13 @@
 use super::factor::{Cause, Conditions, Factor};
 use crate::base::Result;
 use crate::model::TreeId;
-use crate::sandbox::clock::Mode;
+use crate::sandbox::host::check::Clock;
 
-pub enum Narrowed {
-    To(Vec<Cause>),
-    /// Only the presence of the clock's library matters, which is no fault of the job.
-    LibraryInTheWay,
+pub struct Narrowed {
+    /// Empty if only the presence of the preloaded library matters, which is no fault of the job.
+    pub causes: Vec<Cause>,
+    /// The step fails under that library, so what it varies has not been tried.
+    pub refuses_library: bool,
 }
 
 /// `run` gives the outputs under some conditions, or none if the step fails. It gave `plain` under
@@ -19,28 +20,29 @@ pub fn narrow(
     mut run: impl FnMut(&Conditions) -> Result<Option<TreeId>>,
 ) -> Result<Narrowed> {
     let has = |factor| factors.contains(&factor);
-    // A passing second or a random address would make every variation look guilty.
-    let mut still = Conditions::varying(has(Factor::Addresses).then_some(Factor::Addresses))
-        .with_clock(has(Factor::Clock).then_some(Mode::Stopped));
-    let mut reference = run(&still)?;
-    if reference.is_none() && still.clock.is_some() {
-        still.clock = None;
-        reference = run(&still)?;
+    let uses_library = factors.iter().any(|factor| factor.needs_library());
+    // A passing second, a random address or the next free inode would make every variation look guilty.
+    let mut still = Conditions::varying(has(Factor::Addresses).then_some(Factor::Addresses));
+    still.count_inodes = has(Factor::Inodes);
+    let mut reference = None;
+    for clock in [Some(Clock::Stopped), Some(Clock::True), None] {
+        if reference.is_none() && (uses_library || clock.is_none()) {
+            still.clock = clock;
+            reference = run(&still)?;
+        }
     }
     if reference.is_none() {
         let by_addresses = has(Factor::Addresses) && run(&Conditions::default())?.is_some();
-        return Ok(Narrowed::To(vec![if by_addresses {
-            Cause::Of(Factor::Addresses)
-        } else {
-            Cause::Random
-        }]));
+        let cause = if by_addresses { Cause::Of(Factor::Addresses) } else { Cause::Random };
+        return Ok(Narrowed { causes: vec![cause], refuses_library: false });
     }
+    let refuses_library = uses_library && still.clock.is_none();
+    let found = |causes| Ok(Narrowed { causes, refuses_library });
 
     let mut steady = run(&still)? == reference;
     let mut causes = Vec::new();
     if steady {
-        // Without the library in the reference, a run with it would differ in more than the time.
-        for &factor in factors.iter().filter(|factor| **factor != Factor::Clock || still.clock.is_some()) {
+        for &factor in factors.iter().filter(|factor| !(refuses_library && factor.needs_library())) {
             let flipped = still.flipped(factor);
             if run(&flipped)? != reference {
                 // A job that is only sometimes different must not get a variation blamed.
@@ -57,20 +59,17 @@ pub fn narrow(
         let serial = serial.fold(still, |conditions, factor| conditions.flipped(factor));
         let first = run(&serial)?;
         let race = first.is_some() && run(&serial)? == first && run(&serial)? == first;
-        return Ok(Narrowed::To(vec![if race { Cause::Race } else { Cause::Random }]));
+        return found(vec![if race { Cause::Race } else { Cause::Random }]);
     }
-    if causes.is_empty() && has(Factor::Clock) {
+    if causes.is_empty() && uses_library {
         let all = Conditions::varying(factors.iter().copied());
-        if run(&all.with_clock(None))? == Some(plain) {
-            if run(&Conditions::default().with_clock(Some(Mode::True)))? != Some(plain) {
-                return Ok(Narrowed::LibraryInTheWay);
-            }
-            if run(&Conditions::varying([Factor::Clock]))? != Some(plain) {
-                causes.push(Cause::Of(Factor::Clock));
-            }
+        if run(&all.with_clock(None))? == Some(plain)
+            && run(&Conditions::default().with_clock(Some(Clock::True)))? != Some(plain)
+        {
+            return found(Vec::new());
         }
     }
-    Ok(Narrowed::To(if causes.is_empty() { vec![Cause::Unknown] } else { causes }))
+    found(if causes.is_empty() { vec![Cause::Unknown] } else { causes })
 }
 
 #[cfg(test)]
@@ -78,23 +77,20 @@ mod tests {
     use super::*;
 
     /// The causes found in a job whose output is `job` of its conditions and the run's number.
-    fn causes(job: impl Fn(&Conditions, u32) -> Option<u32>) -> Option<Vec<Cause>> {
+    fn causes(job: impl Fn(&Conditions, u32) -> Option<u32>) -> Vec<Cause> {
         let mut count = 0;
         let mut run = |conditions: &Conditions| {
             count += 1;
             Ok(job(conditions, count).map(|output| TreeId(crate::base::Digest::of(output.to_le_bytes()))))
         };
         let plain = run(&Conditions::default()).unwrap().unwrap();
-        match narrow(&Factor::ALL, plain, run).unwrap() {
-            Narrowed::To(causes) => Some(causes),
-            Narrowed::LibraryInTheWay => None,
-        }
+        narrow(&Factor::ALL, plain, run).unwrap().causes
     }
 
     #[test]
     fn a_rare_difference_blames_no_variation() {
         for odd_run in 2..10 {
-            let found = causes(|_, run| Some((run == odd_run).into())).unwrap();
+            let found = causes(|_, run| Some((run == odd_run).into()));
             assert!(!matches!(found[..], [Cause::Of(_), ..]), "run {odd_run}: {found:?}");
         }
     }
@@ -102,15 +98,15 @@ mod tests {
     #[test]
     fn a_job_that_waits_for_time_to_pass_is_still_narrowed() {
         let found = causes(|conditions, _| match conditions.clock {
-            Some(Mode::Stopped) => None,
-            clock => Some((clock == Some(Mode::Shifted)).into()),
+            Some(Clock::Stopped) => None,
+            clock => Some((clock == Some(Clock::Shifted)).into()),
         });
-        assert_eq!(found, Some(vec![Cause::Of(Factor::Clock)]));
+        assert_eq!(found, [Cause::Of(Factor::Clock)]);
     }
 
     #[test]
     fn a_difference_that_takes_all_variations_is_not_pinned_on_one() {
         let found = causes(|conditions, _| Some((*conditions == Conditions::varying(Factor::ALL)).into()));
-        assert_eq!(found, Some(vec![Cause::Unknown]));
+        assert_eq!(found, [Cause::Unknown]);
     }
 }

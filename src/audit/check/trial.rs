@@ -1,26 +1,32 @@
-//! Running one job again under chosen conditions, and finding out which of them really take effect.
+//! Running one job again under chosen conditions.
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+use jiff::Timestamp;
+use walkdir::WalkDir;
 
-use super::factor::{Conditions, Factor};
+use super::factor::{Conditions, Factor, Spacing, Zone};
 use crate::base::parallel::cores;
 use crate::base::{Blob, IoContext, Result};
 use crate::build::exec::{Attempt, Executor, Failure, Local};
 use crate::build::{Done, Scanned, Staged};
-use crate::model::{Env, Job, JobId, LockId, Tree};
-use crate::sandbox::clock::{Clocks, Mode};
-use crate::sandbox::{Console, Exit, Process, Wanted};
+use crate::model::{Action, Job, JobId, Tree, TreeId};
+use crate::sandbox::host::check::{Clock, OtherMachine, Ranks, report_arguments, set_zone};
+use crate::sandbox::{Console, Finished, Process, Variation};
 
+/// One clone or unpacking writes a file at least this often.
+const ONE_GO: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
 pub struct Trial<'a> {
     pub staged: &'a Staged<'a>,
     pub build: &'a Scanned<'a>,
     pub local: &'a Local,
-    pub clocks: &'a Clocks,
+    pub honours: &'a Variation,
+    /// When the check began.
+    pub start: Timestamp,
     pub id: JobId,
     pub job: &'a Job,
     pub plain: &'a Done,
@@ -30,30 +36,19 @@ pub struct Run {
     /// Or how the step failed.
     pub outputs: Result<Arc<Tree>, String>,
     pub log: Blob,
+    pub time: Duration,
+}
+
+impl Run {
+    pub fn id(&self) -> Option<TreeId> {
+        self.outputs.as_ref().ok().map(|outputs| outputs.id())
+    }
 }
 
 impl Trial<'_> {
-    /// What decides which variations take effect.
-    pub fn setting(&self) -> (LockId, &Env) {
-        (self.plain.action.toolchain, &self.plain.action.env)
-    }
-
-    /// The job's process, as the plain run had it.
-    pub fn process(&self, scratch: &Path) -> Result<Process> {
-        let (action, attempt) = (&self.plain.action, self.staged.attempt(self.id, cores()));
-        let inputs = self.staged.inputs(self.id, action)?;
-        Ok(self.local.process(self.build.cx, action, &inputs, &attempt, scratch)?.process)
-    }
-
     pub fn run(&self, conditions: &Conditions) -> Result<Run> {
-        // The step's own time limit is not meant for one core, but a step that waits for a clock must end.
-        let grace = Duration::from_secs(if conditions.clock == Some(Mode::Stopped) { 20 } else { 120 });
-        let limit = self.plain.time * 5 * cores() as u32 + grace;
-        let adjust = |process: &mut Process| {
-            conditions.apply(self.clocks, process);
-            process.timeout = Some(limit);
-            Ok(())
-        };
+        let scratch = self.build.cx.store.scratch()?;
+        let adjust = |process: &mut Process| self.apply(conditions, process, scratch.path());
         let (action, attempt) = (&self.plain.action, self.staged.attempt(self.id, cores()));
         let (inputs, attempt) =
             (self.staged.inputs(self.id, action)?, Attempt { adjust: Some(&adjust), ..attempt });
@@ -62,107 +57,110 @@ impl Trial<'_> {
             let outcome = self.local.execute(self.build.cx, action, &inputs, &attempt)?;
             let outputs = outcome.result.map(|made| made.outputs).map_err(|failure| match failure {
                 Failure::Exit(code) => format!("it exited with code {code}"),
-                Failure::TimedOut => format!("it had not ended after {} seconds", limit.as_secs()),
+                Failure::TimedOut => {
+                    format!("it had not ended after {} seconds", self.limit(conditions).as_secs())
+                }
                 Failure::Missing { index, .. } => {
                     format!("it made no file that matches `{}`", self.job.outputs[index])
                 }
                 Failure::Refused(error) => error.message,
             });
             if outputs.is_ok() || retries.next().is_none() {
-                return Ok(Run { outputs, log: outcome.log });
+                return Ok(Run { outputs, log: outcome.log, time: outcome.time });
             }
         }
     }
-}
 
-/// Prints a line for each factor, in the order of `Factor::ALL`; an empty one where a tool is missing.
-const SCRIPT: &str = r#"
-stack() { /bin/sh -c 'while read -r range rest; do case $rest in *stack]) echo $range; esac; done < /proc/self/maps'; }
-say() { echo "probe:" "$@"; }
-unset OMP_NUM_THREADS OMP_THREAD_LIMIT
-say $(date +%F)
-say $(nproc)
-say $JOBS
-say $(( $$ / 1000 * 1000 ))+
-say $(for name in $(ls -f); do case $name in [abc]) echo $name; esac; done)
-if [ "$(stack)" = "$(stack)" ]; then say off; else say on; fi
-say $(uname -r)
-"#;
-
-#[derive(Clone, Serialize)]
-pub struct Effect {
-    pub variation: Factor,
-    pub took_effect: bool,
-    /// What the sandbox showed in the two runs, or why it showed no change.
-    pub detail: String,
-    /// Whether the varied run asks for it. One that no tool could confirm may still work.
-    #[serde(skip)]
-    pub applied: bool,
-}
-
-impl Effect {
-    pub fn left_out(variation: Factor, reason: impl Into<String>) -> Self {
-        Self { variation, took_effect: false, detail: reason.into(), applied: false }
-    }
-}
-
-/// Looks from inside the sandbox at which variations take effect: one for each of `Factor::ALL`.
-/// They depend only on the job's toolchain and variables.
-pub fn effects(trial: &Trial<'_>) -> Result<Vec<Effect>> {
-    let cx = trial.build.cx;
-    let runtime = trial.local.choice().get(cx)?;
-    let source = cx.store.scratch()?;
-    for name in ["a", "b", "c"] {
-        fs::write(source.path().join(name), "").cannot("write to", source.path())?;
-    }
-    let look = |conditions: &Conditions| -> Result<Option<Vec<String>>> {
-        let scratch = cx.store.scratch()?;
-        let mut process = trial.process(scratch.path())?;
-        process.argv = ["/bin/sh", "-c", SCRIPT].map(String::from).into();
-        (process.wanted, process.timeout) = (Wanted::Paths(Vec::new()), None);
-        (process.source, process.outdated) = (Some(source.path().to_owned()), Vec::new());
-        conditions.apply(trial.clocks, &mut process);
-        let mut log = Vec::new();
-        let exit = runtime.run(cx, &process, Console::Capture(&mut |bytes| log.extend(bytes)))?.exit;
-        let log = String::from_utf8_lossy(&log);
-        let seen: Vec<_> =
-            log.lines().filter_map(|line| Some(line.strip_prefix("probe:")?.trim().to_owned())).collect();
-        Ok((exit == Exit::Code(0) && seen.len() == Factor::ALL.len()).then_some(seen))
-    };
-
-    let honours = runtime.honours();
-    let is_pinned = |factor| factor == Factor::Jobs && trial.plain.action.env.contains_key("JOBS");
-    let mut usable = Factor::ALL.to_vec();
-    usable.retain(|factor| factor.is_honoured(&honours) && !is_pinned(*factor));
-    let plain = look(&Conditions::default())?.unwrap_or_default();
-    let mut varied = look(&Conditions::varying(usable.clone()))?;
-    if varied.is_none() {
-        // An old glibc refuses to start on what looks like a still older kernel.
-        for factor in std::mem::take(&mut usable) {
-            usable.extend(look(&Conditions::varying([factor]))?.map(|_| factor));
-        }
-        varied = look(&Conditions::varying(usable.clone()))?;
-    }
-    let varied = varied.unwrap_or_default();
-    let effects = Factor::ALL.into_iter().enumerate().map(|(index, variation)| {
-        let [plain, varied] = [&plain, &varied].map(|seen| seen.get(index).map_or("", String::as_str));
-        let (took_effect, detail) = if !variation.is_honoured(&honours) {
-            return Effect::left_out(
-                variation,
-                format!("the {} runtime cannot vary it here", runtime.name()),
-            );
-        } else if is_pinned(variation) {
-            return Effect::left_out(variation, "the manifest sets it");
-        } else if !usable.contains(&variation) {
-            return Effect::left_out(variation, "the toolchain does not start under it");
-        } else if plain.is_empty() || varied.is_empty() {
-            (false, "the toolchain has no program that shows it".to_owned())
-        } else if plain == varied {
-            (false, format!("the toolchain still saw {plain}"))
-        } else {
-            (true, format!("{plain}, then {varied}"))
+    /// Runs the process of `action` after `change`, and gives `read` how it ended and its log. It shows and stores nothing.
+    pub fn observe<T>(
+        &self,
+        action: &Action,
+        conditions: &Conditions,
+        change: impl Fn(&mut Process) + Sync,
+        read: impl FnOnce(Finished, String) -> T,
+    ) -> Result<T> {
+        let cx = self.build.cx;
+        let (files, state) = (cx.store.scratch()?, cx.store.scratch()?);
+        let adjust = |process: &mut Process| {
+            change(process);
+            self.apply(conditions, process, files.path())
         };
-        Effect { variation, took_effect, detail, applied: true }
-    });
-    Ok(effects.collect())
+        let attempt = Attempt { adjust: Some(&adjust), ..self.staged.attempt(self.id, cores()) };
+        let inputs = self.staged.inputs(self.id, action)?;
+        let prepared = self.local.process(cx, action, &inputs, &attempt, state.path())?;
+        let mut log = Vec::new();
+        let console = Console::Capture(&mut |bytes| log.extend(bytes));
+        let finished = self.local.choice().get(cx)?.run(cx, &prepared.process, console)?;
+        Ok(read(finished, String::from_utf8_lossy(&log).into_owned()))
+    }
+
+    /// The step's own time limit is not meant for one core, but a step that waits for a clock must end.
+    fn limit(&self, conditions: &Conditions) -> Duration {
+        let grace = Duration::from_secs(if conditions.clock == Some(Clock::Stopped) { 20 } else { 120 });
+        self.plain.time * 5 * cores() as u32 + grace
+    }
+
+    fn apply(&self, conditions: &Conditions, process: &mut Process, scratch: &Path) -> Result<()> {
+        let has = |factor| conditions.has(factor);
+        process.timeout = Some(self.limit(conditions));
+        process.variation = Variation {
+            one_core: has(Factor::Cores),
+            shift_pids: has(Factor::ProcessIds),
+            reverse_folders: has(Factor::FolderOrder) && self.honours.reverse_folders,
+            fixed_addresses: has(Factor::Addresses),
+            other_kernel: has(Factor::Kernel),
+        };
+        if has(Factor::Jobs) {
+            let jobs = process.env.entry("JOBS".to_owned()).or_default();
+            *jobs = if jobs == "1" { "3" } else { "1" }.to_owned();
+        }
+        if let Some(zone) = conditions.zone {
+            // The epoch of a commit may be a moment old, and must keep its date.
+            let after_epoch = Timestamp::from_second(self.plain.action.epoch.cast_signed() + 1);
+            set_zone(process, scratch, self.start.max(after_epoch.unwrap_or_default()), zone == Zone::Ahead)?;
+        }
+        let Some(clock) = conditions.clock else { return Ok(()) };
+        let ranks = conditions.checkout_times.map(|spacing| self.ranks(spacing)).transpose()?;
+        let machine = OtherMachine {
+            start: self.start,
+            epoch: self.plain.action.epoch,
+            clock,
+            reverse_folders: has(Factor::FolderOrder),
+            source_is_reversed: process.variation.reverse_folders,
+            other_sizes: has(Factor::Sizes),
+            other_inodes: has(Factor::Inodes),
+            count_inodes: conditions.count_inodes,
+            checkout_times: ranks.as_ref(),
+        };
+        machine.apply(process, scratch)?;
+        // The report takes a process id, so it goes only where they vary anyway.
+        if has(Factor::ProcessIds) {
+            report_arguments(process);
+        }
+        Ok(())
+    }
+
+    /// The folder that `/src` shows.
+    pub fn source(&self) -> Result<&Path> {
+        Ok(&self.staged.inputs(self.id, &self.plain.action)?.source.folder)
+    }
+
+    /// The job's source files in the order of their times in the checkout. A pinned source's have none.
+    pub fn ranks(&self, spacing: Spacing) -> Result<Ranks> {
+        let (source, mut dated) = (self.source()?, Vec::new());
+        for entry in WalkDir::new(source) {
+            let entry = entry.cannot("list", source)?;
+            let path = entry.path().strip_prefix(source).expect("it was found there");
+            if entry.file_type().is_file()
+                && let Ok(time) =
+                    self.build.project.root.join(path).metadata().and_then(|found| found.modified())
+            {
+                dated.push((time, path.to_owned()));
+            }
+        }
+        dated.sort();
+        let gap = if spacing == Spacing::Seconds { ONE_GO } else { Duration::ZERO };
+        let groups = dated.chunk_by(|(older, _), (newer, _)| *newer <= *older + gap).zip(0..);
+        Ok(groups.flat_map(|(group, rank)| group.iter().map(move |(_, path)| (path.clone(), rank))).collect())
+    }
 }

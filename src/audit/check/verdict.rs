@@ -4,13 +4,15 @@ use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
 
+use super::cure::{Advice, Fix};
 use super::dates::Sighting;
 use super::factor::{Cause, Factor};
 use super::inspect::Warning;
-use super::trial::Effect;
+use super::probe::Effect;
 use crate::base::printable;
 use crate::formats::diff::html::{Page, Row, Tone};
 use crate::formats::diff::{Difference, Kind};
+use crate::model::{Action, manifest};
 
 /// How many differences of a job the terminal shows.
 const SHOWN: usize = 10;
@@ -24,6 +26,9 @@ pub struct Verdict {
     first: Option<String>,
     /// In the order of the build.
     jobs: Vec<Finding>,
+    /// What `--fix` wrote into the manifest, before the check that the rest is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fixed: Option<Vec<Fix>>,
 }
 
 #[derive(Default, Serialize)]
@@ -32,7 +37,11 @@ pub struct Finding {
     pub reproducible: bool,
     pub variations: Vec<Effect>,
     /// Empty for a job that differs if an earlier job of its step was narrowed down in its place.
+    #[serde(skip)]
     pub causes: Vec<Cause>,
+    /// One for each of `causes`.
+    #[serde(rename = "causes")]
+    pub advice: Vec<Advice>,
     /// Why the varied run failed, if it did.
     pub failure: Option<String>,
     /// A is the plain run and B the varied one.
@@ -40,6 +49,8 @@ pub struct Finding {
     /// Where the outputs hold the time of the check.
     pub dates: Vec<Sighting>,
     pub warnings: Vec<Warning>,
+    #[serde(skip)]
+    pub refuses_library: bool,
 }
 
 type Notes = Vec<(&'static str, String)>;
@@ -47,7 +58,7 @@ type Notes = Vec<(&'static str, String)>;
 impl Verdict {
     pub fn new(runtime: &'static str, jobs: Vec<Finding>) -> Self {
         let first = jobs.iter().find(|job| !job.reproducible).map(|job| job.name.clone());
-        Self { version: 1, reproducible: first.is_none(), runtime, first, jobs }
+        Self { version: 1, reproducible: first.is_none(), runtime, first, jobs, fixed: None }
     }
 
     fn headline(&self) -> String {
@@ -80,11 +91,23 @@ impl Verdict {
         [varied, missed].concat()
     }
 
+    fn fixes(&self) -> Notes {
+        let wrote = |fix: &Fix| {
+            ("fixed", format!("step `{}` in {}: {}", fix.step, manifest::FILE, fix.wrote.join(", ")))
+        };
+        match &self.fixed {
+            Some(fixes) if fixes.is_empty() && !self.reproducible => {
+                vec![("not fixed", format!("no cure was written to {}", manifest::FILE))]
+            }
+            fixes => fixes.iter().flatten().map(wrote).collect(),
+        }
+    }
+
     pub fn page(&self) -> Page<'_> {
         let headings = Factor::ALL.map(|factor| factor.to_string());
         let warned = self.jobs.iter().any(|job| !job.warnings.is_empty());
         let mut facts = vec![("runtime", self.runtime.to_owned())];
-        facts.extend(self.coverage());
+        facts.extend([self.coverage(), self.fixes()].concat());
         Page {
             command: "check",
             verdict: self.headline(),
@@ -111,18 +134,30 @@ impl Finding {
         self.variations.iter().filter(|effect| effect.applied).map(|effect| effect.variation).collect()
     }
 
+    /// Notes that the step fails under the preloaded library. The runtime may still reverse the source's folders.
+    pub fn leave_out_library(&mut self, reverses_source: bool) {
+        self.refuses_library = true;
+        for effect in &mut self.variations {
+            if effect.variation.needs_library() || effect.variation == Factor::FolderOrder && !reverses_source
+            {
+                *effect = Effect::left_out(effect.variation, "the step fails under a preloaded library");
+            }
+        }
+    }
+
     /// Whether the varied run ended otherwise than the plain one.
     pub fn has_changed(&self) -> bool {
         self.failure.is_some() || !self.differences.is_empty()
     }
 
-    #[must_use]
-    pub fn concluded(mut self) -> Self {
+    /// Sets `reproducible` and `advice` from the rest.
+    pub fn conclude(&mut self, action: &Action) {
         self.reproducible = !self.has_changed() && self.dates.is_empty();
         if !self.dates.is_empty() && !self.causes.contains(&Cause::Of(Factor::Clock)) {
             self.causes.insert(0, Cause::Of(Factor::Clock));
         }
-        self
+        self.advice =
+            self.causes.iter().map(|&cause| Advice::new(cause, action, &self.differences)).collect();
     }
 
     fn result(&self) -> &'static str {
@@ -145,8 +180,8 @@ impl Finding {
                 ),
             ));
         }
-        for cause in &self.causes {
-            notes.extend([("cause", cause.to_string()), ("cure", cause.cure().to_owned())]);
+        for Advice { cause, cure } in &self.advice {
+            notes.extend([("cause", cause.to_string()), ("cure", cure.clone())]);
         }
         // Beside a difference in a timestamp, they would say the same again.
         let is_shown = self.differences.iter().any(|found| found.kind == Kind::Timestamp);
@@ -194,7 +229,7 @@ impl Display for Verdict {
             }
         }
         writeln!(f)?;
-        for (label, text) in self.coverage() {
+        for (label, text) in [self.coverage(), self.fixes()].concat() {
             writeln!(f, "{label}: {}", printable(&text))?;
         }
         writeln!(f, "{}", printable(&self.headline()))

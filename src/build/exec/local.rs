@@ -15,7 +15,7 @@ use super::log::Log;
 use super::{Attempt, Executor, Failure, Inputs, Outcome, caches, collect};
 use crate::base::{Cause, Digest, Error, Event, IoContext, Result, parallel, remove_tree};
 use crate::model::{Action, Lock, LockId, TreeId, contract};
-use crate::sandbox::{Console, Exit, Finished, Mount, Process, Root, RuntimeChoice, RuntimeKind, cures};
+use crate::sandbox::{Console, Exit, Finished, Mount, Process, Root, RuntimeChoice, RuntimeKind, cures, host};
 use crate::source::TreeCopy;
 use crate::source::snapshot::{Copies, Origin};
 use crate::store;
@@ -153,6 +153,7 @@ impl Local {
         }
         let mut derived = Vec::from_iter(kept);
         derived.extend(cures::add(&cx.store, &mut process, action)?);
+        derived.extend(host::stabilize(&cx.store, &mut process, action)?);
         attempt.adjust.map_or(Ok(()), |adjust| adjust(&mut process))?;
         let copies = needs.into_iter().chain([inputs.source.clone()]).collect();
         Ok(Prepared { process, borrowed: Borrowed { derived, copies, _links: cx.store.freeze_links()? } })

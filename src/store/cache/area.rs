@@ -57,6 +57,8 @@ areas! {
     Packages = "packages", Some(Toolchains);
     /// An image, with or without its apt packages; or a compiled locale.
     Layers = "layers", Some(Toolchains);
+    /// The library behind `stabilize`, with a step's settings.
+    Stabilize = "stabilize", Some(Toolchains);
     /// Root file systems as steps see them.
     Roots = "roots", Some(Toolchains);
     /// The library that every step preloads, for nvcc and other tools.
