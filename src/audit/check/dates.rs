@@ -10,6 +10,7 @@ use regex::bytes::Regex;
 use serde::Serialize;
 
 use crate::formats::diff::Part;
+use crate::model::Action;
 
 const BLOCK: u64 = 1 << 20;
 /// How much text on each side of a year is looked at.
@@ -24,9 +25,23 @@ const MONTH: &str = r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)";
 pub struct Sighting {
     pub at: Vec<String>,
     pub text: String,
-    /// It is a number that equals this year, and nothing around it says that it is one.
+    /// Why it may not come from the clock.
     #[serde(skip)]
-    pub is_doubtful: bool,
+    pub doubt: Option<Doubt>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    /// It equals this year, and nothing around it says that it is one.
+    Number,
+    /// The step's epoch gives the same.
+    Epoch,
+}
+
+/// The dates that hermetic and the manifest give a step.
+pub fn epochs(action: &Action) -> impl Iterator<Item = Timestamp> {
+    let own = action.env.get("SOURCE_DATE_EPOCH").and_then(|text| text.parse().ok());
+    own.into_iter().chain([action.epoch.cast_signed()]).flat_map(Timestamp::from_second)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,6 +92,7 @@ pub struct Search<'a> {
     patterns: &'a DatePatterns,
     clues: BTreeMap<Clue, Sighting>,
     counted: BTreeSet<Clue>,
+    like_epoch: Vec<Sighting>,
 }
 
 impl DatePatterns {
@@ -189,7 +205,7 @@ impl DatePatterns {
 
 impl<'a> Search<'a> {
     pub fn new(patterns: &'a DatePatterns) -> Self {
-        Self { patterns, clues: BTreeMap::new(), counted: BTreeSet::new() }
+        Self { patterns, clues: BTreeMap::new(), counted: BTreeSet::new(), like_epoch: Vec::new() }
     }
 
     pub fn read_output(&mut self, at: &[String], part: &Part<'_>) -> io::Result<()> {
@@ -208,12 +224,13 @@ impl<'a> Search<'a> {
                 self.counted.insert(year);
             } else if !self.counted.contains(&hit.clue) {
                 let text = String::from_utf8_lossy(hit.text).trim().to_owned();
-                self.clues.entry(hit.clue).or_insert_with(|| Sighting { at: at.to_vec(), text, is_doubtful });
+                let doubt = is_doubtful.then_some(Doubt::Number);
+                self.clues.entry(hit.clue).or_insert_with(|| Sighting { at: at.to_vec(), text, doubt });
             }
         })
     }
 
-    /// Drops the clues that a step's own date accounts for, however recent that is.
+    /// Sets aside the clues that a step's own date accounts for, however recent that is.
     pub fn explain_by_epoch(&mut self, epoch: Timestamp) -> io::Result<()> {
         // A zip holds only even seconds.
         let even = epoch - SignedDuration::from_secs(epoch.as_second() % 2);
@@ -221,7 +238,12 @@ impl<'a> Search<'a> {
             .map(|(time, format)| time.strftime(format).to_string());
         let is_epoch = |text: &str| spellings.iter().any(|spelling| text.starts_with(spelling));
         self.clues.retain(|clue, _| !matches!(clue, Clue::Moment(text) if is_epoch(text)));
-        self.explain(Origin::Input, &Part::Text(&epoch.strftime("%F and %Y").to_string()))
+        let mut before = self.clues.clone();
+        self.explain(Origin::Input, &Part::Text(&epoch.strftime("%F and %Y").to_string()))?;
+        before.retain(|clue, _| !self.clues.contains_key(clue));
+        self.like_epoch
+            .extend(before.into_values().map(|found| Sighting { doubt: Some(Doubt::Epoch), ..found }));
+        Ok(())
     }
 
     /// Drops the clues that `part` accounts for.
@@ -251,8 +273,8 @@ impl<'a> Search<'a> {
     }
 
     pub fn sightings(self) -> Vec<Sighting> {
-        let mut sightings = Vec::from_iter(self.clues.into_values());
-        sightings.sort_by_key(|sighting| sighting.is_doubtful);
+        let mut sightings = Vec::from_iter(self.clues.into_values().chain(self.like_epoch));
+        sightings.sort_by_key(|sighting| sighting.doubt);
         sightings.truncate(MAX_SHOWN);
         sightings
     }
@@ -279,21 +301,23 @@ mod tests {
     #[test]
     fn a_year_is_doubtful_unless_a_word_says_that_it_is_one() {
         for output in ["2031\n", "generated 2031 files", "build 2031", "version 2031", "(c) X, page 2031"] {
-            assert!(sightings(output, |_| Ok(()))[0].is_doubtful, "{output}");
+            assert_eq!(sightings(output, |_| Ok(()))[0].doubt, Some(Doubt::Number), "{output}");
         }
         for output in ["Copyright (C) 1999-2031 X", "built in 2031", "#define YEAR \"2031\"", "March 2031"] {
-            assert!(!sightings(output, |_| Ok(()))[0].is_doubtful, "{output}");
+            assert_eq!(sightings(output, |_| Ok(()))[0].doubt, None, "{output}");
         }
         assert!(!alarms("year 2030\nyear 2031\nyear 2032\n", Origin::Input, ""));
         assert!(!alarms("build 2032\nbuild 2031\n", Origin::Input, ""));
     }
 
     #[test]
-    fn the_epoch_is_no_clue_even_during_the_check() {
+    fn the_epoch_is_no_proof_even_during_the_check() {
         let by_epoch =
             |search: &mut Search<'_>| search.explain_by_epoch("2031-03-05T10:00:01Z".parse().unwrap());
-        assert!(sightings("Mar  5 2031\nCopyright 2031\nt=1930471201000\n", by_epoch).is_empty());
-        assert_eq!(sightings("t=1930471202\n", by_epoch).len(), 1);
+        let doubts =
+            |output| Vec::from_iter(sightings(output, by_epoch).into_iter().map(|found| found.doubt));
+        assert_eq!(doubts("Mar  5 2031\nCopyright 2031\nt=1930471201000\n"), [Some(Doubt::Epoch); 2]);
+        assert_eq!(doubts("t=1930471202\n"), [None]);
     }
 
     #[test]

@@ -48,7 +48,7 @@ pub enum Spacing {
 /// A time zone of hermetic's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Zone {
-    /// From the start of the check on, it is as far ahead as the shifted clock.
+    /// From now on, it is as far ahead as the shifted clock.
     Ahead,
     /// It is UTC, which shows whether its mere presence matters.
     Level,

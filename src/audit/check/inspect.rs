@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 use serde::Serialize;
 
-use super::dates::{DatePatterns, Origin, Search, Sighting};
+use super::dates::{self, DatePatterns, Origin, Search, Sighting};
 use super::trial::Trial;
 use crate::base::{Blob, IoContext, Result};
 use crate::formats::diff::{self, Entry, Part};
@@ -62,11 +62,8 @@ pub fn inspect(
     }
 
     // A recent epoch is the right way to get today's date into an output.
-    let own_epoch = action.env.get("SOURCE_DATE_EPOCH").and_then(|text| text.parse().ok());
-    for seconds in own_epoch.into_iter().chain([action.epoch.cast_signed()]) {
-        if let Ok(epoch) = jiff::Timestamp::from_second(seconds) {
-            search.explain_by_epoch(epoch).cannot("search", "the step's epoch")?;
-        }
+    for epoch in dates::epochs(action) {
+        search.explain_by_epoch(epoch).cannot("search", "the step's epoch")?;
     }
     for text in variables.chain([action.run.clone()]) {
         search.explain(Origin::Input, &Part::Text(&text)).cannot("search", "the step's command")?;

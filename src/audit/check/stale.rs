@@ -20,7 +20,7 @@ const FILES_SHOWN: usize = 10;
 /// The job's run under `conditions`, and a warning if make would have given other outputs in the checkout.
 pub fn run(trial: &Trial<'_>, conditions: &Conditions) -> Result<(Run, Option<Warning>)> {
     let ranks = trial.ranks(Spacing::Any)?;
-    if conditions.clock.is_none() || ranks.values().all(|rank| *rank == 0) {
+    if conditions.clock.is_none() || is_level(&ranks) {
         return Ok((trial.run(conditions)?, None));
     }
     let with = |spacing| {
@@ -36,17 +36,23 @@ pub fn run(trial: &Trial<'_>, conditions: &Conditions) -> Result<(Run, Option<Wa
     if renewed.touched.is_empty() {
         return Ok((dated, None));
     }
+    let undated = trial.run(conditions)?;
+    if undated.id() == dated.id() || undated.outputs.is_err() {
+        return Ok((undated, None));
+    }
+    if dated.outputs.is_err() && renewed.lacks_file {
+        let (events, job) = (&trial.build.cx.events, &trial.job.name);
+        events.notice(format!("`{job}` failed only because make was shown the checkout's file times"));
+    }
+    // A fresh clone dates its files in any order, and the toolchain need not have their generators.
+    if renewed.lacks_file && is_level(&trial.ranks(Spacing::Seconds)?) {
+        return Ok((undated, None));
+    }
     let usual = Effects::of(trial, conditions, &ranks)?;
     if renewed.touched.is_subset(&usual.touched) && renewed.changed.is_subset(&usual.changed) {
         return Ok((dated, None));
     }
-    trial.build.cx.events.notice(format!(
-        "with the checkout's file times, make renews source files of `{}`; running it again without them",
-        trial.job.name
-    ));
-    let undated = trial.run(conditions)?;
     if renewed.has_failed {
-        // A fresh clone dates its files in any order, and the toolchain need not have their generators.
         renewed = Effects::of(trial, &with(Some(Spacing::Seconds)), &ranks)?;
     }
     let stale = Vec::from_iter(renewed.changed.difference(&usual.changed));
@@ -56,13 +62,18 @@ pub fn run(trial: &Trial<'_>, conditions: &Conditions) -> Result<(Run, Option<Wa
     let outcome =
         if renewed.has_failed { "which fails in this toolchain" } else { "and the outputs would differ" };
     let message = format!("by the checkout's file times, make would renew {}, {outcome}", names.join(", "));
-    let matters = !names.is_empty() && undated.outputs.is_ok() && undated.id() != dated.id();
-    Ok((undated, matters.then(|| Warning::new(Hazard::StaleFile, message))))
+    Ok((undated, (!names.is_empty()).then(|| Warning::new(Hazard::StaleFile, message))))
+}
+
+fn is_level(ranks: &Ranks) -> bool {
+    ranks.values().all(|rank| *rank == 0)
 }
 
 /// What one run does to the source's files.
 struct Effects {
     has_failed: bool,
+    /// It failed in the rule for one of them.
+    lacks_file: bool,
     /// It wrote them, removed them, or failed to make them.
     touched: BTreeSet<PathBuf>,
     /// Those of them that did not keep their bytes.
@@ -76,7 +87,8 @@ impl Effects {
         trial.observe(action, conditions, keep_all, |finished, log| {
             let has_failed = finished.exit != Exit::Code(0);
             let unmade = Vec::from_iter(failed_targets(&log).filter(|_| has_failed));
-            let mut effects = Self { has_failed, touched: BTreeSet::new(), changed: BTreeSet::new() };
+            let mut effects =
+                Self { has_failed, lacks_file: false, touched: BTreeSet::new(), changed: BTreeSet::new() };
             for path in files.keys() {
                 let [before, after] = [source, finished.workspace.path()].map(|top| top.join(path));
                 let stamp = |path: &Path| {
@@ -85,6 +97,7 @@ impl Effects {
                 };
                 let digest = |path: &Path| Blob::copy(File::open(path).ok()?, std::io::sink()).ok();
                 let is_unmade = unmade.iter().any(|target| path.ends_with(target));
+                effects.lacks_file |= is_unmade;
                 if is_unmade || stamp(&before) != stamp(&after) {
                     effects.touched.insert(path.clone());
                     if is_unmade || stamp(&after).is_none() || digest(&before) != digest(&after) {

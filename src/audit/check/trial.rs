@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use walkdir::WalkDir;
 
+use super::dates;
 use super::factor::{Conditions, Factor, Spacing, Zone};
 use crate::base::parallel::cores;
 use crate::base::{Blob, IoContext, Result};
@@ -116,8 +117,13 @@ impl Trial<'_> {
         }
         if let Some(zone) = conditions.zone {
             // The epoch of a commit may be a moment old, and must keep its date.
-            let after_epoch = Timestamp::from_second(self.plain.action.epoch.cast_signed() + 1);
-            set_zone(process, scratch, self.start.max(after_epoch.unwrap_or_default()), zone == Zone::Ahead)?;
+            let after_epochs = dates::epochs(&self.plain.action).map(|epoch| epoch.as_second() + 1);
+            set_zone(
+                process,
+                scratch,
+                after_epochs.fold(Timestamp::now().as_second(), i64::max),
+                zone == Zone::Ahead,
+            )?;
         }
         let Some(clock) = conditions.clock else { return Ok(()) };
         let ranks = conditions.checkout_times.map(|spacing| self.ranks(spacing)).transpose()?;

@@ -1,6 +1,6 @@
 //! Running a job with everything varied, and finding out what a difference is due to.
 
-use super::dates::DatePatterns;
+use super::dates::{DatePatterns, Doubt};
 use super::factor::{Cause, Conditions, Factor, Zone};
 use super::inspect::{self, Hazard, Warning};
 use super::narrow;
@@ -28,7 +28,7 @@ pub fn compare(
 ) -> Result<()> {
     record(trial, varied, finding)?;
     let (sightings, warnings) = inspect::inspect(trial, patterns, varied.log)?;
-    let (doubtful, dates): (Vec<_>, _) = sightings.into_iter().partition(|sighting| sighting.is_doubtful);
+    let (doubtful, dates): (Vec<_>, _) = sightings.into_iter().partition(|sighting| sighting.doubt.is_some());
     (finding.dates, finding.warnings) = (dates, warnings);
     if let Some(first) = doubtful.first()
         && finding.dates.is_empty()
@@ -36,7 +36,7 @@ pub fn compare(
     {
         if zone_shows_clock(trial)?.is_some() {
             finding.dates = doubtful;
-        } else {
+        } else if first.doubt == Some(Doubt::Number) {
             let message = format!("{} holds `{}`, which may be this year", first.at.join(" > "), first.text);
             finding.warnings.push(Warning::new(Hazard::MaybeYear, message));
         }

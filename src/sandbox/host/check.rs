@@ -102,14 +102,14 @@ fn hash(path: &Path) -> u64 {
     path.as_os_str().as_bytes().iter().fold(0xcbf2_9ce4_8422_2325, add)
 }
 
-/// Gives `process` a time zone that is UTC until `start`, and from then on, if `ahead`, as far ahead as the shifted
+/// Gives `process` a time zone that is UTC until the second `start`, and from then on, if `ahead`, as far ahead as the shifted
 /// clock. So it changes the local time of programs that load no library, and no date that they work out from the past.
-pub fn set_zone(process: &mut Process, scratch: &Path, start: Timestamp, ahead: bool) -> Result<()> {
+pub fn set_zone(process: &mut Process, scratch: &Path, start: i64, ahead: bool) -> Result<()> {
     // RFC 8536, version 2: an empty part for readers of version 1, then two transitions between two types.
     let header =
         |counts: [u32; 6]| [b"TZif2", &[0; 15][..], counts.map(u32::to_be_bytes).as_flattened()].concat();
     let kind = |offset: i32| [&offset.to_be_bytes()[..], &[0, 0]].concat();
-    let times = [start.as_second(), start.as_second() + 30 * 86_400].map(i64::to_be_bytes);
+    let times = [start, start + 30 * 86_400].map(i64::to_be_bytes);
     let zone = [
         &header([0, 0, 0, 0, 1, 4])[..],
         &kind(0),

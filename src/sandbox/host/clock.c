@@ -49,7 +49,7 @@ void show_time(struct moment *time) {
 enum { PAUSES_IGNORED = 2, READS_IGNORED = 200000, READ_LENGTH = 2000, READS_IN_A_RUN = 1000, SLOTS = 16384 };
 
 struct reader {
-    int64_t reads, pauses, first_paused, last_paused;
+    int64_t reads, pauses, last_paused, waited;
 };
 
 /* A script reads the clock by running `date` again and again, and pauses by running `sleep`. */
@@ -72,12 +72,11 @@ static int is_fixed(void) { return setting()->fixed.clock && !setting()->is_driv
 
 /* `paused` is the length of all pauses so far. Returns how far the reader's clock has run. */
 static int64_t advance(struct reader *reader, int64_t paused, int64_t reads) {
-    if (!reader->reads) reader->first_paused = paused;
-    else reader->pauses += paused != reader->last_paused;
+    int has_paused = reader->reads && paused != reader->last_paused;
+    if (has_paused && ++reader->pauses > PAUSES_IGNORED) reader->waited += paused - reader->last_paused;
     reader->last_paused = paused;
     reader->reads += reads;
-    return (reader->pauses > PAUSES_IGNORED ? paused - reader->first_paused : 0) +
-           (reader->reads > READS_IGNORED ? (reader->reads - READS_IGNORED) * READ_LENGTH : 0);
+    return reader->waited + (reader->reads > READS_IGNORED ? (reader->reads - READS_IGNORED) * READ_LENGTH : 0);
 }
 
 static struct scripts *scripts(void) {

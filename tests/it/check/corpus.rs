@@ -26,12 +26,17 @@ const SHELL: &[Case] = &[
     ("year", Named("clock"), "echo \"(c) $(date +%Y)\" > out", "seq 1900 2200 > out"),
     ("hashed-time", Named("clock"), "date +%s%N | sha256sum > out", "date +%s%N > /dev/null; sha256sum NEWS > out"),
     ("file-time", Named("clock"), "touch x; stat -c %y x > out", "stat -c %y NEWS > out"),
-    ("tar-gz", RAW, "mkdir d; echo x > d/x; ln -s x d/y; tar czf out d", "tar cf - parts --sort=name | gzip -n > out"),
+    ("tar-gz", RAW, "mkdir d; echo x > d/x; ln -s x d/y; tar czf out --sort=name d", "tar cf - parts --sort=name | gzip -n > out"),
     ("gzip", RAW, "echo x > x; gzip -c x > out", "echo x | gzip -n > out"),
     ("cores", Named("cores"), "echo \"#define CORES $(nproc)\" > out", "seq 4 | xargs -P $(nproc) -n 1 echo | sort > out"),
     ("jobs", Named("jobs"), "echo \"built with -j$JOBS\" > out", "make -s -j$JOBS sorted"),
     ("pid", Named("process-ids"), "echo x > /tmp/t$$; wc /tmp/t$$ > out", "echo x > /tmp/t$$; wc < /tmp/t$$ > out"),
     ("find", Named("folder-order"), "find parts -type f > out", "find parts -type f | sort > out"),
+    ("made-folder", Named("folder-order"), "mkdir d; touch d/a d/b; ls -U d > out", "mkdir d; touch d/a d/b; echo d/* > out"),
+    ("toolchain-folder", Named("folder-order"), "find /opt/base/bin -name 'sha*' > out", "ls /opt/base/bin/sha* > out"),
+    ("du", Named("sizes"), "du -sk parts > out", "cat parts/* | wc -c > out"),
+    ("folder-size", Named("sizes"), "mkdir d; stat -c %s d > out", "stat -c %s NEWS > out"),
+    ("inode", Named("inodes"), "touch x; stat -c %i x > out", "touch x; ln x y; find . -samefile x | sort > out"),
     ("kernel", Named("kernel"), "uname -sr > out", "uname -sm > out"),
     ("kernel-gate", Named("kernel"), "uname -r | grep -v '^2\\.6' > /dev/null; echo > out", "uname -r > /dev/null; echo > out"),
     ("mktemp", Named("random"), "mktemp > out", "cat $(mktemp) NEWS > out"),
@@ -52,6 +57,7 @@ const COMPILED: &[Case] = &[
     ("address", Named("addresses"), "cc tool.c -o tool; ./tool address > out", "cc tool.c -o tool; ./tool constant > out"),
     ("static-day", Named("clock"), "cc -static tool.c -o tool; ./tool '%d %b %Y' | gzip -n > out", "cc -static tool.c -o tool; ./tool constant > out"),
     ("static-year", Named("clock"), "cc -static tool.c -o tool; ./tool 'built in %Y' > out", "cat LICENSE > out"),
+    ("static-number", Named("clock"), "cc -static tool.c -o tool; ./tool %Y > out", "mkdir out; for n in $(seq 1990 2190); do echo $n > out/$n; done"),
     ("uuid-build-id", Named("random"), "cc -c parts/a.c; ld -shared --build-id=uuid a.o -o out", "cc -c parts/a.c; ld -shared --build-id=sha1 a.o -o out"),
     ("temp-folder", Named("random"), "cd $(mktemp -d); cc -g -c /src/parts/a.c -o /src/out", "cd $(mktemp -d); cc -g -fdebug-prefix-map=$PWD=. -c /src/parts/a.c -o /src/out"),
     ("native", Warned("native-cpu"), "make -s tuned", "make -s tuned ARCH=x86-64"),
@@ -60,7 +66,7 @@ const COMPILED: &[Case] = &[
 
 #[rustfmt::skip]
 const PYTHON: &[Case] = &[
-    ("make-archive", RAW, "cp -r parts d; python -c \"import shutil; shutil.make_archive('x', 'zip', 'd')\"; mv x.zip out", "python -m zipfile -c out NEWS"),
+    ("make-archive", RAW, "mkdir d; cp parts/a.c d; python -c \"import shutil; shutil.make_archive('x', 'zip', 'd')\"; mv x.zip out", "python -m zipfile -c out NEWS"),
     ("glob", Named("folder-order"), "python -c \"import glob; print(glob.glob('parts/*'))\" > out", "python -c \"import glob; print(sorted(glob.glob('parts/*')))\" > out"),
     ("hash-seed", Named("random"), "python -E -c 'print(set(map(str, range(99))))' > out", "python -c 'print(set(map(str, range(99))))' > out"),
     ("object-id", Named("addresses"), "python -c 'print(object())' > out", "python -c 'print(object)' > out"),
@@ -78,11 +84,12 @@ part%: ; echo $* > $@
 
 const TOOL: &str = r#"
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 int main(int count, char **words) {
     char text[99];
     time_t now = time(0);
-    strftime(text, sizeof text, words[1], gmtime(&now));
+    strftime(text, sizeof text, words[1], strlen(words[1]) > 2 ? gmtime(&now) : localtime(&now));
     return (*words[1] == 'a' ? printf("%p\n", text) : puts(text)) < 0;
 }
 "#;
@@ -123,7 +130,7 @@ fn names_every_cause(lock: &str, cases: &[Case]) {
         };
         let needed = match causes[..] {
             ["race"] => "cores",
-            [cause @ ("cores" | "folder-order" | "addresses" | "kernel")] => cause,
+            [cause @ ("cores" | "folder-order" | "sizes" | "inodes" | "addresses" | "kernel")] => cause,
             _ => "clock",
         };
         if !took_effect(&job, needed) {

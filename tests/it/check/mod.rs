@@ -3,6 +3,10 @@
 mod clock;
 mod corpus;
 mod examples;
+mod file_system;
+mod fix;
+mod stabilize;
+mod stale;
 mod verdict;
 
 use serde_json::Value;
@@ -11,7 +15,14 @@ use crate::fixture::Project;
 
 /// A project with one step, `one`, that writes `out` in the given toolchain.
 fn one_step(lock: &str, run: &str) -> Project {
-    Project::new(&format!("lock = '{lock}.lock'\n[step.one]\noutputs = ['out']\nrun = '''\n{run}\n'''\n"))
+    step_with(lock, run, "")
+}
+
+/// The same, with more `lines` after it.
+fn step_with(lock: &str, run: &str, lines: &str) -> Project {
+    Project::new(&format!(
+        "lock = '{lock}.lock'\n[step.one]\noutputs = ['out']\nrun = '''\n{run}\n'''\n{lines}\n"
+    ))
 }
 
 /// The values of `field` in the objects of a list.

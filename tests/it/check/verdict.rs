@@ -121,5 +121,5 @@ fn an_engine_varies_what_it_can_and_says_what_it_cannot() {
         .exits(3)
         .prints("cause: clock")
         .prints("cause: kernel release")
-        .prints("not varied: folder order: the docker runtime cannot vary it here");
+        .prints("not varied: address randomisation: the docker runtime cannot vary it here");
 }
