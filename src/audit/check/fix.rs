@@ -42,7 +42,8 @@ pub fn seek(jobs: &[(Trial<'_>, &Finding)]) -> Result<Cures> {
     })
 }
 
-/// A set that `works`, and from which no cure can be left out. It starts from `likely`, or else from all that are `open`.
+/// A set that `works`, and from which no cure can be left out. It starts from `likely`, or else from all that
+/// are `open`.
 fn smallest(likely: Cures, open: Cures, mut works: impl FnMut(&Cures) -> Result<bool>) -> Result<Cures> {
     let (mut best, mut failed) = (Cures::new(), vec![Cures::new()]);
     let mut works = |cures: &Cures| -> Result<bool> {

@@ -114,7 +114,8 @@ fn edit(original: &str, fixes: &mut [Fix]) -> Result<String> {
     Ok(original[..original.len() - body.len()].to_owned() + &with_line_ends(body, &document.to_string()))
 }
 
-/// A value that is replaced leaves its comment. In braces, the space before the closing one moves to the new last value.
+/// A value that is replaced leaves its comment. In braces, the space before the closing one moves to the new
+/// last value.
 fn set(table: &mut dyn TableLike, key: &str, mut value: Value) {
     if let Some(old) = table.get_mut(key).and_then(Item::as_value_mut) {
         *value.decor_mut() = old.decor().clone();

@@ -52,16 +52,18 @@ pub fn setting(action: &Action) -> (LockId, &Env, bool) {
 pub fn effects(trial: &Trial<'_>) -> Result<Vec<Effect>> {
     let cx = trial.build.cx;
     let runtime = trial.local.choice().get(cx)?;
-    let source = cx.store.scratch()?;
+    let scratch = cx.store.scratch()?;
+    let source = scratch.path().join("src");
+    fs::create_dir(&source).cannot("create", &source)?;
     for name in ["a", "b", "c"] {
-        fs::write(source.path().join(name), name).cannot("write to", source.path())?;
+        fs::write(source.join(name), name).cannot("write to", &source)?;
     }
     // The variations lie beneath `stabilize`, and still reach what gets past it.
     let action = Action { stabilize: Default::default(), ..trial.plain.action.clone() };
     let probe = |process: &mut Process| {
         process.argv = ["/bin/sh", "-c", SCRIPT].map(String::from).into();
         process.wanted = Wanted::Paths(Vec::new());
-        (process.source, process.outdated) = (Some(source.path().to_owned()), Vec::new());
+        (process.source, process.outdated) = (Some(source.clone()), Vec::new());
     };
     let look = |conditions: &Conditions| -> Result<Option<Vec<String>>> {
         let (exit, log) = trial.observe(&action, conditions, probe, |finished, log| (finished.exit, log))?;

@@ -1,4 +1,5 @@
-//! Naming the source files that make would have renewed in the checkout. In a step all have one time, so it cannot know.
+//! Naming the source files that make would have renewed in the checkout. In a step all have one time, so it
+//! cannot know.
 //!
 //! The varied run lets make see which files are newer. Only if that run ends otherwise than the plain one is
 //! it worth asking whether this was why.

@@ -72,7 +72,8 @@ impl Trial<'_> {
         }
     }
 
-    /// Runs the process of `action` after `change`, and gives `read` how it ended and its log. It shows and stores nothing.
+    /// Runs the process of `action` after `change`, and gives `read` how it ended and its log. It shows and
+    /// stores nothing.
     pub fn observe<T>(
         &self,
         action: &Action,

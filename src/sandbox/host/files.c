@@ -23,7 +23,8 @@ static uint64_t counted(uint64_t inode) {
         __auto_type slot = &table->slots[(inode + tries) % SLOTS];
         uint64_t owner = __sync_val_compare_and_swap(&slot->inode, 0, inode);
         if (owner && owner != inode) continue;
-        if (!slot->number) __sync_val_compare_and_swap(&slot->number, 0, FIRST + __sync_fetch_and_add(&table->count, 1));
+        if (!slot->number)
+            __sync_val_compare_and_swap(&slot->number, 0, FIRST + __sync_fetch_and_add(&table->count, 1));
         return slot->number;
     }
     return inode;

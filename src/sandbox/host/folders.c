@@ -185,7 +185,8 @@ EXPORTED long getdents64(int folder, void *buffer, size_t room) {
 static int scanned(int count, int above, const char *path, struct entry ***entries, void *compare) {
     if (count <= 0 || !is_changed()) return count;
     if (compare) {
-        for (struct entry **at = *entries; at < *entries + count; at++) (*at)->inode = shown_inode((*at)->inode, (*at)->type);
+        for (struct entry **at = *entries; at < *entries + count; at++)
+            (*at)->inode = shown_inode((*at)->inode, (*at)->type);
         return count;
     }
     long folder = call(SYS_openat, above, path, PATH_ONLY | CLOSE_ON_EXEC);
@@ -322,7 +323,8 @@ static int descend(struct walk *walk, struct place place) {
     }
     if (!place.level) walk->device = status.device;
     if (flags & ONE_MOUNT && status.device != walk->device) return 0;
-    if (status.mode >> 12 != FOLDER) return walk->visit(path, &status, status.mode >> 12 == LINK ? A_LINK : A_FILE, &place);
+    if (status.mode >> 12 != FOLDER)
+        return walk->visit(path, &status, status.mode >> 12 == LINK ? A_LINK : A_FILE, &place);
     if (!(flags & PHYSICAL) && (result = was_seen(walk, &status))) return result < 0 ? -1 : 0;
 
     void *stream = opendir(path);
@@ -363,7 +365,8 @@ static int walk_from(const char *root, visitor *visit, int flags) {
 
 EXPORTED int nftw(const char *root, visitor *visit, int open_folders, int flags) {
     REAL(nftw);
-    return can_walk(root) && !(flags & CHANGE_FOLDER) ? walk_from(root, visit, flags) : real(root, visit, open_folders, flags);
+    if (!can_walk(root) || flags & CHANGE_FOLDER) return real(root, visit, open_folders, flags);
+    return walk_from(root, visit, flags);
 }
 
 EXPORTED int ftw(const char *root, visitor *visit, int open_folders) {

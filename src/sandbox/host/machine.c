@@ -85,7 +85,8 @@ static __attribute__((noinline)) const char *one_processor(void) {
     char text[8192], *end = text;
     read_text("/proc/cpuinfo", text, sizeof text);
     for (const char *line = text; *line;) {
-        int is_last = *line == '\n', is_count = !strncmp(line, "siblings\t: ", 11) || !strncmp(line, "cpu cores\t: ", 12);
+        int is_last = *line == '\n';
+        int is_count = !strncmp(line, "siblings\t: ", 11) || !strncmp(line, "cpu cores\t: ", 12);
         for (int in_count = 0; *line && *line != '\n'; line++) {
             if (in_count) continue;
             in_count = is_count && *line >= '0' && *line <= '9';
