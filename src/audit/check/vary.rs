@@ -62,6 +62,7 @@ pub fn explain(trial: &Trial<'_>, finding: &mut Finding) -> Result<()> {
     let run = |conditions: &_| Ok(trial.run(conditions)?.id());
     let narrowed = narrow::narrow(&finding.applied(), trial.plain.outputs.id(), run)?;
     finding.causes = narrowed.causes;
+    finding.is_narrowed = matches!(finding.causes[..], [Cause::Of(_), ..]);
     // The clock of a static program cannot be stopped, so to experiments it looks like chance.
     let is_time = !finding.dates.is_empty() || diff::causes(&finding.differences) == [Kind::Timestamp];
     match finding.causes[..] {

@@ -51,6 +51,9 @@ pub struct Finding {
     pub warnings: Vec<Warning>,
     #[serde(skip)]
     pub refuses_library: bool,
+    /// Each variation was tried alone, so those that are not among `causes` changed nothing.
+    #[serde(skip)]
+    pub is_narrowed: bool,
 }
 
 type Notes = Vec<(&'static str, String)>;
@@ -194,7 +197,7 @@ impl Finding {
     }
 
     fn row(&self) -> Row<'_> {
-        let settled = self.reproducible || matches!(self.causes[..], [Cause::Of(_), ..]);
+        let settled = !self.has_changed() || self.is_narrowed;
         let cells = self.variations.iter().map(|effect| match effect {
             _ if self.causes.contains(&Cause::Of(effect.variation)) => (Tone::Bad, "cause"),
             Effect { took_effect: false, .. } => (Tone::Quiet, "not varied"),

@@ -38,6 +38,9 @@ fn names_the_first_job_that_differs_and_not_those_that_inherit_it() {
         page.contains("<a href=\"#row-1\">stamp/1</a>") && page.contains("<pre>&lt;b&gt; <mark>"),
         "{page}"
     );
+    // That job holds the date, but was not narrowed down.
+    let second = page.split("<tr").find(|row| row.contains(">stamp/2</a>")).unwrap();
+    assert!(second.contains("unknown") && !second.contains(">same<"), "{second}");
     assert!(page.contains("first <code>stamp/1</code></h1>"), "{page}");
 }
 
