@@ -15,7 +15,9 @@ use super::log::Log;
 use super::{Attempt, Executor, Failure, Inputs, Outcome, caches, collect};
 use crate::base::{Cause, Digest, Error, Event, IoContext, Result, parallel, remove_tree};
 use crate::model::{Action, Lock, LockId, TreeId, contract};
-use crate::sandbox::{Console, Exit, Finished, Mount, Process, Root, RuntimeChoice, RuntimeKind, cures, host};
+use crate::sandbox::{
+    Console, Exit, Finished, Mount, Process, Root, RuntimeChoice, RuntimeKind, cures, host,
+};
 use crate::source::TreeCopy;
 use crate::source::snapshot::{Copies, Origin};
 use crate::store;

@@ -102,4 +102,5 @@ void cure_nvcc(const char *program, char **argv, char **environment);
 void cure_gcc(const char *program, char **argv, char **environment);
 void cure_python(const char *program, char **argv, char **environment);
 void cure_rpm(const char *program, char **environment);
+void cure_date(const char *program, char **environment);
 void hide_from_ldd(const char *program, char **argv);

@@ -14,6 +14,7 @@ __attribute__((constructor)) static void enter(int argc, char **argv, char **env
     cure_gcc(program, argv, environment);
     cure_python(program, argv, environment);
     cure_rpm(program, environment);
+    cure_date(program, environment);
     hide_from_ldd(program, argv);
     /* A variable is all that these need. */
     if (after(program, "clang") || after(program, "perl")) restore_variables(environment);

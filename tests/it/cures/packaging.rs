@@ -1,4 +1,4 @@
-//! Perl's hash order, and the times in an RPM.
+//! Perl's hash order, the times in an RPM, and the date in a configure script.
 
 use super::{project, report, report_on, steady_report};
 use crate::conformance::Runtime;
@@ -62,4 +62,13 @@ sha256sum RPMS/*/*.rpm"#;
     let project = on_packaging_tools("", script);
     project.write("note.spec", SPEC);
     assert_eq!(report_on(&Runtime::Docker.runner(), &project), report(&project));
+}
+
+/// A shell stands in for m4; `toolchain::distributions` has the real one.
+#[apply(test!)]
+fn date_gives_the_epoch_only_when_m4_runs_it() {
+    let script = r#"cp $(command -v bash) m4; now=$(date +%Y)
+./m4 -c 'sh -c "date +%F | cat"; SOURCE_DATE_EPOCH=86400 date +%F; env -u SOURCE_DATE_EPOCH date +%Y; :' | sed s/$now/now/
+test $now -gt 2000"#;
+    assert_eq!(report(&project("shell.lock", "", script)), "2000-01-01\n1970-01-02\nnow\n");
 }
