@@ -4,10 +4,10 @@
 //! digests, sizes, executable bits and link targets. A file or folder with an unusual mode, and an
 //! empty folder, also has a `unix_mode`. A tree with none of those is called plain.
 
-mod encode;
 mod modes;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use modes::{Mode, ModeChange, Modes};
 
-use self::encode::encode;
+use self::wire::{put_bytes, put_mode, put_number};
 use super::ids::TreeId;
 use crate::base::{Blob, Cursor, Digest, Error, RelPath, Result};
 
@@ -401,4 +401,42 @@ fn compare_below(prefix: &str, old: Option<&Tree>, new: Option<&Tree>, visit: &m
             compare_below(&format!("{prefix}{name}/"), old_folder, new_folder, visit);
         }
     }
+}
+
+/// Every scan encodes every folder, so this writes bytes directly, with no message in between.
+/// Fields are in the order of their numbers, and one at its default is left out.
+fn encode(entries: &[(String, Node)], modes: &OwnModes) -> Vec<u8> {
+    let [mut files, mut folders, mut links] =
+        [Vec::with_capacity(entries.len() * 128), Vec::new(), Vec::new()];
+    let (mut entry, mut digest) = (Vec::new(), Vec::new());
+    let mut put_blob = |entry: &mut Vec<u8>, blob: Blob| {
+        digest.clear();
+        put_bytes(&mut digest, 1, &blob.digest.digits());
+        put_number(&mut digest, 2, blob.size);
+        put_bytes(entry, 2, &digest);
+    };
+    for (name, node) in entries {
+        entry.clear();
+        put_bytes(&mut entry, 1, name.as_bytes());
+        match node {
+            &Node::Leaf(Leaf::File { digest, size, executable }) => {
+                put_blob(&mut entry, Blob { digest, size });
+                put_number(&mut entry, 4, executable.into());
+                put_mode(&mut entry, 6, modes.files.get(name));
+                put_bytes(&mut files, 1, &entry);
+            }
+            Node::Folder(tree) => {
+                put_blob(&mut entry, tree.blob());
+                put_bytes(&mut folders, 2, &entry);
+            }
+            Node::Leaf(Leaf::Link { link }) => {
+                put_bytes(&mut entry, 2, link.as_bytes());
+                put_bytes(&mut links, 3, &entry);
+            }
+        }
+    }
+    files.append(&mut folders);
+    files.append(&mut links);
+    put_mode(&mut files, 5, modes.folder.as_ref());
+    files
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use ring::digest::{Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 
-use super::{Committed, Repository};
+use super::committed::Committed;
 use crate::base::{Patterns, Result, from_disk};
 use crate::model::{Leaf, Node, Tree};
-
-pub const SUBMODULE: u32 = 0o160_000;
+use crate::source::WorkTree;
 
 /// An entry's flags, and above them its extended flags.
 const ASSUME_UNCHANGED: u32 = 0x8000;
@@ -25,8 +25,14 @@ struct Entry {
 }
 
 /// The index gets the time `epoch` like the files, so git trusts none of its entries before it has read the file.
-pub fn write(repository: &Repository, files: &Tree, inputs: &Patterns, epoch: u64) -> Result<Vec<u8>> {
-    let Repository { work_tree, prefix, committed, .. } = repository;
+pub fn write(
+    work_tree: &WorkTree,
+    prefix: &Path,
+    committed: &[Committed],
+    files: &Tree,
+    inputs: &Patterns,
+    epoch: u64,
+) -> Result<Vec<u8>> {
     let is_sha256 = committed.first().is_some_and(|entry| entry.id.len() == 64);
     let hash: &Algorithm = if is_sha256 { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY };
     let mut entries = BTreeMap::new();

@@ -3,6 +3,7 @@
 //! hermetic writes every byte of it, so all clones of one commit give the same tree, whatever their
 //! branches, remotes, packs and version of git.
 
+mod committed;
 mod history;
 mod index;
 mod objects;
@@ -12,6 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use self::committed::{Committed, SUBMODULE};
 use self::history::History;
 use self::objects::Objects;
 use super::{Project, WorkTree};
@@ -35,15 +37,6 @@ pub struct Repository {
     pub common: Arc<Tree>,
 }
 
-/// A file, link or submodule of the commit.
-struct Committed {
-    /// From the project's folder.
-    path: Vec<u8>,
-    mode: u32,
-    id: String,
-    size: u64,
-}
-
 impl Repository {
     /// With `reuse`, the objects that the last build of this checkout stored are not read again.
     pub fn of(store: &Store, project: &Project, reuse: bool) -> Result<Self> {
@@ -54,14 +47,14 @@ impl Repository {
         let top = objects.id_of(format!("{}^{{tree}}", history.head).as_bytes())?;
         let own = objects.id_of(&[history.head.as_bytes(), b":", prefix.as_os_str().as_bytes()].concat());
         let own = own.map_err(|_| Error::input("the commit has no file in the project's folder"))?;
-        let (committed, folders) = list(&work_tree, &own)?;
+        let (committed, folders) = committed::list(&work_tree, &own)?;
 
         let memo = store.entry(Area::Sources, project.id()).join("git");
         let key = format!("{} ", Digest::of(format!("1 {own} {history:?}")));
         let kept = reuse.then(|| stored(store, &memo, &key)).flatten();
         let common = kept.map_or_else(
             || {
-                let blobs = committed.iter().filter(|entry| entry.mode != index::SUBMODULE);
+                let blobs = committed.iter().filter(|entry| entry.mode != SUBMODULE);
                 let ids = blobs.map(|entry| &entry.id).chain(&folders).chain([&top, &own]);
                 let common = write(store, &mut objects, &history, ids, [&top, &own])?;
                 if reuse {
@@ -76,7 +69,14 @@ impl Repository {
 
     /// The `.git` of a job whose `inputs` gave it `files`, dated `epoch`.
     pub fn beside(&self, store: &Store, files: &Tree, inputs: &Patterns, epoch: u64) -> Result<Arc<Tree>> {
-        let index = store.put_bytes(&index::write(self, files, inputs, epoch)?)?;
+        let index = store.put_bytes(&index::write(
+            &self.work_tree,
+            &self.prefix,
+            &self.committed,
+            files,
+            inputs,
+            epoch,
+        )?)?;
         Ok(self.common.graft(INDEX, Node::Leaf(Leaf::file(index, false))))
     }
 }
@@ -86,26 +86,6 @@ fn stored(store: &Store, memo: &Path, key: &str) -> Option<Arc<Tree>> {
     let id = TreeId(fs::read_to_string(memo).ok()?.strip_prefix(key)?.parse().ok()?);
     let tree = store.read_tree(id, None).ok()?;
     tree.listing().values().filter_map(Leaf::blob).all(|blob| store.has(blob)).then_some(tree)
-}
-
-/// What is in the git tree `id`, and the ids of its folders.
-fn list(work_tree: &WorkTree, id: &str) -> Result<(Vec<Committed>, Vec<String>)> {
-    let (mut committed, mut folders) = (Vec::new(), Vec::new());
-    for line in work_tree.history(&["ls-tree", "-r", "-t", "-l", "-z", id])?.split(|&byte| byte == 0) {
-        let Some(tab) = memchr::memchr(b'\t', line) else { continue };
-        let about = String::from_utf8_lossy(&line[..tab]);
-        match about.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, "tree", id, _] => folders.push(id.to_owned()),
-            [mode, _, id, size] => committed.push(Committed {
-                path: line[tab + 1..].to_vec(),
-                mode: u32::from_str_radix(mode, 8).unwrap_or_default(),
-                id: id.to_owned(),
-                size: size.parse().unwrap_or_default(),
-            }),
-            _ => return Err(Error::machine(format!("git listed {about:?}, which is no entry of a tree"))),
-        }
-    }
-    Ok((committed, folders))
 }
 
 /// Stores all but the index. `top` is the commit's tree, and `own` the project's folder in it.

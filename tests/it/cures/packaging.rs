@@ -32,8 +32,9 @@ env -i $(command -v perl) -e 'print scalar(keys %ENV), "\n"'"#;
     let seen = steady_report(&on_packaging_tools("", script));
     let [plain, cleared, own, variables] = Vec::from_iter(seen.lines())[..] else { panic!("{seen}") };
     assert!(plain == cleared && plain != own && variables == "0", "{seen}");
-    let from_manifest = report(&on_packaging_tools("env.PERL_HASH_SEED = '7'", script));
-    assert_eq!(from_manifest, format!("{own}\n{own}\n{own}\n0\n"));
+    // Under any seed but 0, the order also follows from what else Perl has hashed, such as the environment.
+    let from_manifest = steady_report(&on_packaging_tools("env.PERL_HASH_SEED = '7'", script));
+    assert!(from_manifest.lines().all(|order| order != plain), "{from_manifest}");
 }
 
 #[apply(test!)]

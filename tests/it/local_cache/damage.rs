@@ -26,9 +26,9 @@ fn what_was_damaged_between_builds_is_mended() {
     build(&project, &[]);
     for damage in [
         CLEAN_BY_AGE,
-        "rm ../cache/v1/local/sources/*/0/*/files/src/b",
-        "echo more >>$(echo ../cache/v1/local/sources/*/0/*/files/src/a)",
-        "cd ../cache/v1/local/sources/*/0/*/files; echo x >src/added",
+        "rm ../cache/v1/local/sources/*/0/*/files/src/src/b",
+        "echo more >>$(echo ../cache/v1/local/sources/*/0/*/files/src/src/a)",
+        "cd ../cache/v1/local/sources/*/0/*/files/src; echo x >src/added",
         "rm ../cache/v1/roots/*/root/bin/yes",
         ": >$(echo ../cache/v1/roots/*/root/etc/hostname)",
         "cd ../cache/v1/roots/*/root; rm bin/yes; touch -r etc bin",
@@ -57,7 +57,9 @@ fn an_archive_of_the_cache_that_lacks_a_file_is_mended_before_any_step() {
 
 #[apply(test!)]
 fn a_step_that_lost_files_while_it_ran_is_run_again() {
-    for damage in ["rm ../cache/v1/local/sources/*/0/*/files/src/b", "rm ../cache/v1/roots/*/root/bin/yes"] {
+    for damage in
+        ["rm ../cache/v1/local/sources/*/0/*/files/src/src/b", "rm ../cache/v1/roots/*/root/bin/yes"]
+    {
         let gate = Gate::new();
         let project = gathering(&gate.wait());
         let mut started = Started::new(&mut project.command(&["build"]));

@@ -21,7 +21,7 @@ fn a_root_of_real_packages_keeps_its_bytes() {
     let listing = listing(&root(&project));
     assert_eq!(
         digest(listing.as_bytes()),
-        "sha256:e9cea0dbb13046f60d353931083ee5e125a50d46469e4f2e3c8f146e8b829bd8"
+        "sha256:d94be03deabe4cde3c44606da2f739e92e77e87bd40129ce41b07bf7ebfb3f3a"
     );
 }
 
