@@ -31,3 +31,16 @@ fn the_bundle_still_rebuilds() {
         .succeeds()
         .prints("verified: rebuilt (5 artifacts)");
 }
+
+#[apply(test!)]
+fn pins_receipts_and_attestations_that_have_no_modes_hold_for_a_build_that_has_some() {
+    let project = project();
+    project.sh("mv toolchain/shell.lock ..; rm -r *; cp ../shell.lock ../modes/project/* .");
+    hermetic(&project, "verify ../modes/release --rebuild --allow-network").succeeds();
+    hermetic(&project, "build").succeeds();
+    assert_eq!(project.read("hermetic-out/use/all"), "644\nlib 755\nlib/key 644\n");
+    assert_eq!(super::read_json(&project, super::RECEIPT)["jobs"][1]["modes"]["root/seen"], "0600");
+    hermetic(&project, "verify --signers ../modes/signers --attestation ../modes/first.json").succeeds();
+    super::attest(&project, "today", "--rebuild --allow-network");
+    hermetic(&project, "verify ../modes/release --signers ../signers --attestation ../today.json").succeeds();
+}
