@@ -185,9 +185,10 @@ fn variable_hints<'a>(log: &'a str, job: &'a Job, lock: &'a Lock) -> impl Iterat
     let is_named = move |name: &str| {
         log.match_indices(name).any(|(start, _)| {
             let (before, after) = (&log[..start], &log[start + name.len()..]);
-            !before.ends_with(is_word)
-                && !after.starts_with(|c| is_word(c) || c == '=')
-                && !(before.trim_end_matches(' ').ends_with("\n  |") && after.starts_with("  "))
+            let is_part = before.ends_with(is_word) || after.starts_with(is_word);
+            let starts_line = before.trim_end_matches(' ').ends_with("\n  |");
+            let is_command = after.starts_with('=') || starts_line && after.starts_with("  ");
+            !is_part && !is_command
         })
     };
     let is_users = |name: &str| job.env.contains_key(name) || job.run.contains(&format!("{name}="));

@@ -20,15 +20,14 @@ const SIGNATURE_ENDINGS: [&str; 10] = [
 ];
 
 /// The first members of formats whose readers take the members as they come.
-const STREAM_STARTS: [&[&str]; 11] = [
+const STREAM_STARTS: [&[&str]; 10] = [
     // `pg_dump`.
     &["toc.dat"],
     // Xen's XVA.
     &["ova.xml"],
-    // The packages of opkg, Arch and Alpine, FreeBSD and pkgsrc.
+    // The packages of opkg, FreeBSD and pkgsrc.
     &["debian-binary"],
     &["./debian-binary"],
-    &[".PKGINFO"],
     &["+COMPACT_MANIFEST"],
     &["+MANIFEST"],
     &["+CONTENTS"],
@@ -39,8 +38,13 @@ const STREAM_STARTS: [&[&str]; 11] = [
 ];
 
 /// Whether a tar or cpio with these members has a reader that depends on their order.
-pub fn is_read_in_order<'a>(names: impl Iterator<Item = &'a [u8]>) -> bool {
-    let first = Vec::from_iter(names.take(2));
+pub fn is_read_in_order<'a>(names: impl Iterator<Item = &'a [u8]> + Clone) -> bool {
+    let first = Vec::from_iter(names.clone().take(2));
+    if first.first().is_some_and(|name| name == b".PKGINFO") {
+        // Arch and Alpine need only their dot files to come first, and sorting mostly leaves them there.
+        let mut rest = names.skip_while(|name| name.starts_with(b".") && !name.contains(&b'/'));
+        return rest.any(|name| name.first().is_some_and(|&byte| byte <= b'/'));
+    }
     let starts_with = |start: &&[&str]| {
         start.len() <= first.len()
             && start.iter().zip(&first).all(|(wanted, name)| wanted.as_bytes() == *name)

@@ -101,6 +101,17 @@ fn what_describes_its_own_bytes_is_left() {
 }
 
 #[apply(test!)]
+fn a_package_of_archs_is_sorted_only_if_its_description_stays_first() {
+    need(&["tar"]);
+    let project =
+        built("touch .PKGINFO a b; tar -cf ../in/plain .PKGINFO b a; tar -cf ../in/dotted .PKGINFO ./b ./a");
+    assert_eq!(
+        project.sh("tar -tf out/plain; tar -tf out/dotted").stdout,
+        ".PKGINFO\na\nb\n.PKGINFO\n./b\n./a\n"
+    );
+}
+
+#[apply(test!)]
 fn an_image_still_matches_its_digests() {
     need(&["umoci", "skopeo"]);
     let project = built(

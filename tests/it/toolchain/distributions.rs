@@ -65,7 +65,7 @@ int main(void) {
 }"#;
     probe(
         &project,
-        &format!("mpicc -xc - <<'END'\n{program}\nEND\nmpirun -n 2 --oversubscribe ./a.out 2>&1"),
+        &format!("cat > m.c <<'END'\n{program}\nEND\nmpicc m.c\nmpirun -n 2 --oversubscribe ./a.out 2>&1"),
     );
     for runtime in [Runtime::Docker, Runtime::Native] {
         assert_eq!(seen(&project, runtime.runner().hermetic(&project, &["build"])), "1\n1\n");
