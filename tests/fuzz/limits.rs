@@ -213,9 +213,13 @@ fn one_member_too_many() {
         let cpio = cpio_member([0; 6], "a", b"").repeat(1_000_001);
         both_refuse(store, &cpio, cpio.len() as u64, INDEX_LIMIT);
         drop(cpio);
-        let thousand =
-            zstd::encode_all(&tar_header(EntryType::Directory, "./", "", 0).repeat(1000)[..], 1).unwrap();
-        let notices = normalize_blob(store, "a", store.put_bytes(&thousand.repeat(1001)).unwrap()).1.notices;
+        let headers = tar_header(EntryType::Directory, "./", "", 0).repeat(1000);
+        let thousand = zstd::encode_all(&headers[..], 1).unwrap();
+        // In one frame, since a file of several is left alone for that reason.
+        let mut frame = zstd::Encoder::new(Vec::new(), 1).unwrap();
+        (0..1001).for_each(|_| std::io::Write::write_all(&mut frame, &headers).unwrap());
+        let notices =
+            normalize_blob(store, "a", store.put_bytes(&frame.finish().unwrap()).unwrap()).1.notices;
         assert_says(&notices.concat(), INDEX_LIMIT);
         layer_is_refused(store, &thousand.repeat(5001), "5,000,000 entries");
     });
