@@ -108,7 +108,7 @@ const USUAL_MISTAKES: [(&[&str], &str); 3] = [
         "a step has only the programs of its toolchain; add the missing one to the definition and lock it again",
     ),
     (
-        &["Read-only file system"],
+        &["Read-only file system", "create directory ‘/", "create directory '/", "Permission denied: '/"],
         "a step can write only in /src, /tmp, /var/tmp and $HOME; to install, use DESTDIR or a prefix under /src",
     ),
 ];

@@ -79,3 +79,9 @@ fn a_full_disk_leaves_the_last_good_output() {
         assert!(!seen.stdout.contains(".hermetic"), "{}", seen.stdout);
     }
 }
+
+#[apply(test!)]
+fn a_new_folder_at_the_top_gets_the_hint_about_where_to_write() {
+    let project = super::project("[step.a]\nrun = 'mkdir /install'");
+    project.hermetic(&["build"]).exits(1).says("a step can write only in /src");
+}
