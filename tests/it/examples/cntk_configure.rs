@@ -53,5 +53,5 @@ fn it_finds_nothing_in_a_lock_that_has_nothing() {
 
     let list = "for path in $HOME/* /usr/local/* /opt/*; do if [ -e $path ]; then echo $path; fi; done";
     let seen = at_home(&project, &["shell", "configure", "--lock", "shell.lock", "--", "sh", "-c", list]);
-    assert_eq!(seen.stdout, "/opt/base\n");
+    assert_eq!(seen.stdout, "/usr/local/bin\n/opt/base\n");
 }

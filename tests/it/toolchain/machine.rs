@@ -42,6 +42,24 @@ fn the_loader_is_given_the_newest_library_of_each_name() {
 }
 
 #[apply(test!)]
+fn a_library_that_can_be_linked_against_goes_before_a_newer_one() {
+    let with_library = |version: &str, links: &'static [&str]| {
+        let file = format!("libblas.so.0.{version}");
+        Package::new("blas", version, &[]).with(|files| {
+            let files = files.file(&format!("lib/{file}"), LIBRARY);
+            links.iter().fold(files, |files, link| files.symlink(&format!("lib/{link}"), &file))
+        })
+    };
+    let bench = Bench::new(&[
+        with_library("1", &["libblas.so.0", "libblas.so"]),
+        with_library("2", &["libblas.so.0"]),
+    ]);
+    bench.define("[conda]\na = ['blas=1']\nb = ['blas=2']").hermetic(LOCK).succeeds();
+    let listed = bench.sees(r"tr '\0' '\n' </etc/ld.so.cache | grep '^/opt.*so.0$'");
+    assert_eq!(listed, "/opt/a/lib/libblas.so.0\n");
+}
+
+#[apply(test!)]
 fn only_a_source_whose_bytecode_records_its_time_stays_newer_than_the_epoch() {
     let time = 1_500_000_000u32.to_le_bytes();
     let package = Package::new("tool", "1.0", &[]).with(|files| {

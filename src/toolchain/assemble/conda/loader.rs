@@ -55,7 +55,9 @@ pub fn install(root: &Confined, content: &Content) -> Result<()> {
     rootfs::write_bytes(root, CACHE, &ld_cache::write(entries), 0o644)
 }
 
-/// A tie goes to a prefix with a sysroot, since its compiler links against it, and then by `PATH`.
+/// One that `-lNAME` can find goes before a newer one that only some package needs, so that a program runs with
+/// the library that it was linked against. A tie goes to a prefix with a sysroot,
+/// since its compiler links against it, and then by `PATH`.
 fn newest_libraries(root: &Confined, content: &Content) -> Result<BTreeMap<String, Entry>> {
     let mut found = Vec::new();
     for (key, pins) in content.prefixes() {
@@ -64,7 +66,11 @@ fn newest_libraries(root: &Confined, content: &Content) -> Result<BTreeMap<Strin
         let has_sysroot = pins.iter().any(|pin| pin.name == super::SYSROOT_PACKAGE);
         for entry in libraries_in(root, &format!("{}/lib", definition::prefix(key)))? {
             let gcc = gcc.clone().filter(|_| GCC_LIBRARIES.contains(&&entry.name[..]));
-            found.push(((gcc, file_version(root, &entry.path)?, has_sysroot), entry));
+            let is_gccs = entry.name == LIBSTDCXX || GCC_LIBRARIES.contains(&&entry.name[..]);
+            let linked_by =
+                entry.path.rsplit_once(".so.").map_or(entry.path.clone(), |(stem, _)| format!("{stem}.so"));
+            let can_be_linked = !is_gccs && root.resolve(linked_by)?.is_some();
+            found.push(((can_be_linked, gcc, file_version(root, &entry.path)?, has_sysroot), entry));
         }
     }
     found.sort_by(|a, b| a.0.cmp(&b.0));
