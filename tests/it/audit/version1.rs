@@ -34,6 +34,7 @@ fn the_bundle_still_rebuilds() {
 
 #[apply(test!)]
 fn pins_receipts_and_attestations_that_have_no_modes_hold_for_a_build_that_has_some() {
+    crate::harness::need(&["ssh-keygen"]);
     let project = project();
     project.sh("mv toolchain/shell.lock ..; rm -r *; cp ../shell.lock ../modes/project/* .");
     hermetic(&project, "verify ../modes/release --rebuild --allow-network").succeeds();
