@@ -9,6 +9,7 @@
 
 #include <asm/ioctls.h>
 #include <asm/resource.h>
+#include <asm/stat.h>
 #include <asm/unistd.h>
 #include <linux/audit.h>
 #include <linux/capability.h>
@@ -21,7 +22,6 @@
 #include <linux/prctl.h>
 #include <linux/rtnetlink.h>
 #include <linux/seccomp.h>
-#include <linux/stat.h>
 
 enum { SIGKILL = 9, SIGCHLD = 17, SIG_SETMASK = 2, WNOHANG = 1, WALL = 0x40000000 };
 enum { AF_INET = 2, AF_INET6 = 10, AF_NETLINK = 16, SOCK_RAW = 3 };
@@ -261,11 +261,11 @@ static long supervise(long child, long children, int lifeline) {
 
 /* Opens a folder that is no symlink, and makes it writable. `mode` gets the mode that it had. */
 static long enter(long parent, const char *name, long *mode) {
-    static struct statx found;
+    static struct stat found;
     long folder = SYS(openat, parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW);
     if (folder < 0) return folder;
-    need(SYS(statx, folder, "", AT_EMPTY_PATH, STATX_MODE, &found), "it cannot gather the outputs");
-    *mode = found.stx_mode & 07777;
+    need(SYS(fstat, folder, &found), "it cannot gather the outputs");
+    *mode = found.st_mode & 07777;
     SYS(fchmodat, parent, name, *mode | 0700);
     return folder;
 }
