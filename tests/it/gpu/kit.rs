@@ -15,7 +15,8 @@ fn it_works_offline_and_passes_no_gpu_that_computes_nothing() {
     prepare.args(["prepare", "--binary", BINARY, "kit.tar.gz"]).current_dir(&project.dir);
     run(prepare.env("HERMETIC_CACHE", &project.cache)).succeeds();
     // That leaves a release build its room in the kit's 50 MB.
-    project.sh("tar -xzf kit.tar.gz; test $(tar -cz --exclude gpu-kit/hermetic gpu-kit | wc -c) -lt 35000000");
+    project
+        .sh("tar -xzf kit.tar.gz; test $(tar -cz --exclude gpu-kit/hermetic gpu-kit | wc -c) -lt 35000000");
 
     let mut check = Command::new("unshare");
     check.args(["--net", "--map-root-user", "gpu-kit/gpu-check", "run"]).current_dir(&project.dir);
