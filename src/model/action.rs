@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::contract::{EPOCH, Env, Versions};
+use super::contract::{EPOCH, Env, NEEDS_DIR, Versions};
 use super::ids::{ActionId, LockId, ResultKey, TreeId};
 use super::stabilize::Stabilize;
 use crate::base::{Digest, RelPath, json};
@@ -38,6 +38,9 @@ pub struct Action {
     /// The facts of the host that the step's programs see fixed.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub stabilize: BTreeSet<Stabilize>,
+    /// Further read-only trees, each by its path from the root. One that is called `bin` leads `PATH`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mounts: BTreeMap<RelPath, TreeId>,
 }
 
 fn default_epoch() -> u64 {
@@ -60,6 +63,12 @@ impl Action {
 
     pub fn id(&self) -> ActionId {
         ActionId(Digest::of(self.bytes()))
+    }
+
+    /// The trees that the step gets from the store: its needs and its mounts, each with its absolute path.
+    pub fn stored_trees(&self) -> impl Iterator<Item = (String, TreeId)> {
+        let needs = self.needs.iter().map(|(at, &tree)| (format!("{NEEDS_DIR}/{at}"), tree));
+        needs.chain(self.mounts.iter().map(|(at, &tree)| (format!("/{at}"), tree)))
     }
 
     /// The action as it is compared across releases of hermetic: in pins, receipts and attestations.

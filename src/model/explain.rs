@@ -14,7 +14,7 @@ type Map = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Reason {
-    /// `file`, `variable`, `toolchain`, `need`, `host` or `step`.
+    /// `file`, `variable`, `toolchain`, `need`, `mount`, `host` or `step`.
     pub kind: &'static str,
     pub name: String,
     pub change: String,
@@ -57,6 +57,7 @@ pub fn reasons(old: &Side<'_>, new: &Side<'_>, tree: impl Fn(TreeId) -> Option<A
         caches,
         epoch,
         stabilize,
+        mounts,
     } = old.action;
     let now = new.action;
 
@@ -65,6 +66,30 @@ pub fn reasons(old: &Side<'_>, new: &Side<'_>, tree: impl Fn(TreeId) -> Option<A
         match (needs.get(at), now.needs.get(at)) {
             (Some(old), Some(new)) => folders.push(("need", format!("{at}/"), *old, *new)),
             (old, _) => say("need", at.as_str(), presence(old.is_some())),
+        }
+    }
+    for at in mounts.keys().chain(now.mounts.keys()).collect::<BTreeSet<_>>() {
+        match (mounts.get(at), now.mounts.get(at)) {
+            (Some(old), Some(new)) if old == new => {}
+            // Its entries are whole packages or repositories, which say more than their files would.
+            (Some(&old), Some(&new)) => match tree(old).zip(tree(new)) {
+                Some((old, new)) => {
+                    let names = old.entries().iter().chain(new.entries()).map(|(name, _)| name);
+                    for name in BTreeSet::from_iter(names) {
+                        let path = format!("/{at}/{name}");
+                        match (old.get(name), new.get(name)) {
+                            (Some(old), Some(new)) if old == new => {}
+                            (Some(_), Some(_)) => say("mount", &path, "changed"),
+                            (old, _) => say("mount", &path, presence(old.is_some())),
+                        }
+                    }
+                    if old.entries() == new.entries() {
+                        say("mount", &format!("/{at}"), "changed");
+                    }
+                }
+                None => say("mount", &format!("/{at}"), "changed"),
+            },
+            (old, _) => say("mount", &format!("/{at}"), presence(old.is_some())),
         }
     }
     for (kind, prefix, old, new) in folders.into_iter().filter(|(_, _, old, new)| old != new) {

@@ -75,7 +75,7 @@ pub struct Process {
     pub epoch: u64,
     /// Files of `source`, from its top, that the process finds dated `contract::outdated`.
     pub outdated: Vec<PathBuf>,
-    /// Read-only files and folders. They lie under `/in`, `/.hermetic` or `/etc`.
+    /// Read-only files and folders. They lie under `/in`, `/.hermetic` or `/etc`, or where the root has nothing.
     pub mounts: Vec<Mount>,
     /// The libraries that its programs load, in order. Only `preload` adds to them.
     pub preloaded: Vec<String>,

@@ -241,7 +241,7 @@ impl Project {
         }
     }
 
-    /// The job's action, given the tree at `/src` and the trees that its needs made.
+    /// The job's action, given the tree at `/src` and the trees that its needs made. It has no mounts yet.
     pub fn action(&self, id: JobId, source: TreeId, needs: BTreeMap<RelPath, TreeId>) -> Result<Action> {
         let job = &self.plan.jobs[id];
         Ok(Action {
@@ -260,6 +260,7 @@ impl Project {
             caches: job.caches.clone(),
             epoch: self.epoch(id)?,
             stabilize: job.stabilize.clone(),
+            mounts: BTreeMap::new(),
         })
     }
 

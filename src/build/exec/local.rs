@@ -127,20 +127,17 @@ impl Local {
         env.insert("JOBS".to_owned(), attempt.cores.to_string());
         env.extend(action.env.clone());
         let argv = ["/bin/sh", "-e", "-c", "--", &action.run].map(str::to_owned).to_vec();
-        let needs = action
-            .needs
-            .values()
-            .map(|&tree| self.need(cx, tree, action.epoch))
-            .collect::<Result<Vec<_>>>()?;
-        let mount = |(at, need): (_, &TreeCopy)| Mount {
-            host: need.folder.clone(),
-            at: format!("{}/{at}", contract::NEEDS_DIR),
-        };
+        for at in action.mounts.keys().filter(|at| at.as_ref().ends_with("bin")) {
+            env.entry("PATH".to_owned()).or_default().insert_str(0, &format!("/{at}:"));
+        }
+        let needs = action.stored_trees().map(|(_, tree)| self.need(cx, tree, action.epoch));
+        let needs = needs.collect::<Result<Vec<_>>>()?;
+        let mount = |((at, _), need): (_, &TreeCopy)| Mount { host: need.folder.clone(), at };
         let mut process = Process {
             source: Some(inputs.source.folder.clone()),
             epoch: action.epoch,
             outdated: collect::outdated(action, &inputs.source.tree)?,
-            mounts: action.needs.keys().zip(&needs).map(mount).collect(),
+            mounts: action.stored_trees().zip(&needs).map(mount).collect(),
             caches: caches::open(cx, action, attempt, &dir, scratch)?,
             wanted: collect::wanted(action)?,
             gpus: attempt.gpus.cloned(),
@@ -286,7 +283,7 @@ const INSTANT: Duration = Duration::from_millis(100);
 pub struct Borrowed {
     /// The toolchain, and the library of cures.
     pub derived: Vec<Derived>,
-    /// The source, and the outputs of needed steps.
+    /// The source, the outputs of needed steps, and the mounts.
     pub copies: Vec<TreeCopy>,
     /// From `Store::freeze_links`.
     pub _links: File,

@@ -156,8 +156,10 @@ impl<'a> Volume<'a> {
         // In a draft it is a folder like any other.
         let var_tmp = (!self.process.root.is_draft()).then_some(("/var-tmp", "/var/tmp"));
         let mounts = self.process.mounts.iter().map(|mount| mount.at.as_str());
-        let in_etc = mounts.filter(|at| at.starts_with("/etc/")).chain(self.etc_files().iter().copied());
-        let same = [NEEDS_DIR, OWN_DIR].into_iter().chain(in_etc).map(|path| (path, path));
+        let whole = [NEEDS_DIR, OWN_DIR];
+        let others = mounts.filter(|at| !whole.iter().any(|folder| Path::new(at).starts_with(folder)));
+        let same = whole.into_iter().chain(others).chain(self.etc_files().iter().copied());
+        let same = same.map(|path| (path, path));
         // Podman puts the host's subscription files there.
         let secrets = self.engine.is_podman().then_some(("/empty", "/run/secrets"));
         let bind = |mode| move |(from, at)| format!("{}{from}:{at}:{mode}", self.path);

@@ -75,8 +75,8 @@ impl Submission {
         }
         let source = &inputs.source.tree;
         files.add_tree(source)?;
-        for &need in action.needs.values() {
-            let tree = store.read_tree(need, None)?;
+        for (_, tree) in action.stored_trees() {
+            let tree = store.read_tree(tree, None)?;
             files.add_tree(&tree)?;
             for blob in tree.listing().values().filter_map(Leaf::blob) {
                 files.add_blob(protocol::BLOBS, blob, Content::Stored)?;
