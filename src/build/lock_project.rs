@@ -21,11 +21,8 @@ pub fn pin(cx: &Context, project: &mut Project, runtime: Option<RuntimeKind>) ->
         let describe = plan.describes(&source.name);
         let pin = match old.source.get(&source.name).filter(|pin| pin.request == source.request) {
             Some(pin) if pin.describe.is_some() || !describe => pin.clone(),
-            kept => {
-                let commit =
-                    kept.filter(|pin| pin.other_hash().is_none()).and_then(|pin| pin.commit.as_deref());
-                pinned::pin(cx, &project.root, source, commit, describe)?
-            }
+            Some(pin) => pinned::describe(cx, &project.root, source, pin)?,
+            None => pinned::pin(cx, &project.root, source, None, describe)?,
         };
         Ok::<_, Error>((source.name.clone(), pin))
     };
@@ -33,7 +30,11 @@ pub fn pin(cx: &Context, project: &mut Project, runtime: Option<RuntimeKind>) ->
     // A kept pin may be wrong. One that cannot be checked now is checked by the build that uses it.
     parallel::map(&plan.sources, PARALLEL_FETCHES, |source| match pinned::tree(cx, project, source) {
         Err(error) if error.cause != Cause::Unavailable => Err(error),
-        _ => Ok(()),
+        Err(_) => Ok(()),
+        Ok(files) => {
+            let pin = &project.pins.source[&source.name];
+            plan.sources.iter().try_for_each(|inner| inner.check_fits_in(source, pin, &files))
+        }
     })?;
 
     let online: Vec<JobId> = (0..plan.jobs.len()).filter(|&id| plan.jobs[id].network).collect();

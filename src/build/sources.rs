@@ -14,7 +14,7 @@ use crate::sandbox::writers;
 use crate::source::repository::{self, Repository};
 use crate::source::snapshot::{Copies, CopyRequest, Origin, Scope, Snapshot, Stop};
 use crate::source::stamps::Stamps;
-use crate::source::{Project, pinned};
+use crate::source::{Project, lfs, pinned};
 use crate::store::Context;
 
 /// In the tree of `Sources::repositories`.
@@ -172,22 +172,34 @@ impl<'a> Sources<'a> {
     /// The job's files from the checkout and from pinned sources.
     fn files(&self, id: JobId) -> Result<Arc<Tree>> {
         let view = self.view(id);
-        let add_source = |tree: Arc<Tree>, (index, source): (usize, &Source)| {
-            let Some(cursor) = view.patterns.at(source.at.as_str()) else { return Ok(tree) };
-            let files = self.pinned_tree(index)?;
-            Ok(match (&source.request, files.get(pinned::LONE_FILE)) {
-                (Request::File { unpack: false, .. }, Some(file)) if cursor.selects() => {
-                    tree.graft(source.at.as_str(), file.clone())
-                }
-                (Request::File { unpack: false, .. }, _) => tree,
-                _ => tree.graft(source.at.as_str(), Node::Folder(files.select(&cursor))),
-            })
+        let indexes = 0..self.project.plan.sources.len();
+        let add = |tree, index| self.add_source(tree, index, &view.patterns);
+        view.whole.get_or_init(|| indexes.into_iter().try_fold(self.checkout(id)?, add)).clone()
+    }
+
+    /// `tree` with what `inputs` selects of one pinned source.
+    fn add_source(&self, tree: Arc<Tree>, index: usize, inputs: &Patterns) -> Result<Arc<Tree>> {
+        let (sources, pins) = (&self.project.plan.sources, &self.project.pins.source);
+        let (source, at) = (&sources[index], sources[index].at.as_str());
+        let Some(cursor) = inputs.at(at) else { return Ok(tree) };
+        for (index, outer) in sources.iter().enumerate().filter(|(_, outer)| source.inside(outer).is_some()) {
+            source.check_fits_in(outer, &pins[&outer.name], &*self.pinned_tree(index)?)?;
+        }
+        let (files, lfs) = (self.pinned_tree(index)?, &pins[&source.name].lfs);
+        let (tree, mut pointers) = match (&source.request, files.get(pinned::LONE_FILE)) {
+            (Request::File { unpack: false, .. }, Some(file)) if cursor.selects() => {
+                (tree.graft(at, file.clone()), Vec::from_iter(lfs.first().map(|_| at.to_owned())))
+            }
+            (Request::File { unpack: false, .. }, _) => return Ok(tree),
+            _ => (
+                tree.graft(at, Node::Folder(files.select(&cursor))),
+                lfs.iter().map(|path| format!("{at}/{path}")).collect(),
+            ),
         };
-        view.whole
-            .get_or_init(|| {
-                self.project.plan.sources.iter().enumerate().try_fold(self.checkout(id)?, add_source)
-            })
-            .clone()
+        pointers.retain(|path| inputs.at(path).is_some_and(|cursor| cursor.selects()));
+        lfs::refuse(&pointers, &tree, "pin a download that holds the content, with `url`")
+            .map_err(|error| error.within(format_args!("source `{}`", source.name)))?;
+        Ok(tree)
     }
 
     /// A cache hit needs only the names and digests, so the files are not looked for.

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{Error, MapAccess, Visitor};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
 use toml::{Spanned, Value};
@@ -79,9 +79,9 @@ pub struct Source {
     /// With `git`: a branch, a tag or a commit.
     #[schemars(with = "Option<String>", extend("default" = "HEAD"))]
     pub rev: Option<Spanned<String>>,
-    /// With `git`: also pin and fetch submodules, nested ones too.
+    /// With `git`: whether to fetch its submodules, nested ones too; or the paths of those to fetch.
     #[schemars(extend("default" = true))]
-    pub submodules: Option<bool>,
+    pub submodules: Option<Submodules>,
     /// A file's address. Give this or `git`.
     #[schemars(with = "Option<String>")]
     pub url: Option<Spanned<String>>,
@@ -258,6 +258,36 @@ impl<'de> Deserialize<'de> for Setting {
             }
         }
         deserializer.deserialize_any(DefaultOrTable)
+    }
+}
+
+/// All of a git source's submodules, none, or those at these paths.
+#[derive(JsonSchema)]
+#[schemars(with = "Json", extend("type" = ["boolean", "array"], "items" = { "type": "string" }))]
+pub enum Submodules {
+    All(bool),
+    Only(List),
+}
+
+impl<'de> Deserialize<'de> for Submodules {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct FlagOrList;
+        impl<'de> Visitor<'de> for FlagOrList {
+            type Value = Submodules;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("true, false or a list of paths")
+            }
+
+            fn visit_bool<E: Error>(self, all: bool) -> Result<Submodules, E> {
+                Ok(Submodules::All(all))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, paths: A) -> Result<Submodules, A::Error> {
+                List::deserialize(SeqAccessDeserializer::new(paths)).map(Submodules::Only)
+            }
+        }
+        deserializer.deserialize_any(FlagOrList)
     }
 }
 

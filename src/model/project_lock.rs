@@ -1,6 +1,6 @@
 //! `hermetic.lock`: what a project's sources and its steps with a network were when it was locked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,8 +25,28 @@ pub struct ProjectLock {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", rename_all_fields = "kebab-case")]
 pub enum Request {
-    Git { url: String, rev: String, submodules: bool },
-    File { url: String, sha256: Option<Digest>, unpack: bool, strip_components: usize },
+    Git {
+        url: String,
+        rev: String,
+        submodules: Submodules,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        history: bool,
+    },
+    File {
+        url: String,
+        sha256: Option<Digest>,
+        unpack: bool,
+        strip_components: usize,
+    },
+}
+
+/// Which submodules of a git source come with it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Submodules {
+    All(bool),
+    /// By path from the top of the source; never empty.
+    Only(BTreeSet<RelPath>),
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -43,6 +63,32 @@ pub struct SourcePin {
     /// The commit at each path, nested ones included.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub submodules: BTreeMap<RelPath, String>,
+    /// The files that are Git LFS pointers.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub lfs: BTreeSet<RelPath>,
+    pub history: Option<HistoryPin>,
+}
+
+/// What `git clone` gets in a step, for a source with `history = true`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HistoryPin {
+    /// The packs of objects: a folder for each of `repository`, named by its number from 0.
+    pub tree: TreeId,
+    /// The source's own, then those of its submodules.
+    pub repository: Vec<RepositoryPin>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RepositoryPin {
+    pub url: String,
+    pub commit: String,
+    /// The branch that is to end at the commit.
+    pub branch: Option<String>,
+    /// The object of each tag on the way to the commit.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -52,6 +98,22 @@ pub struct JobPin {
     pub inputs: ActionId,
     /// The tree that it made.
     pub outputs: TreeId,
+}
+
+impl Submodules {
+    /// Whether the submodule at `path` comes, given that the repository at `parent` has come. `parent` ends in
+    /// a slash, or is empty for the source itself. `is_optional` means that it has `update = none`.
+    ///
+    /// A listed submodule brings its own, unless the list chooses among them.
+    pub fn include(&self, parent: &str, path: &RelPath, is_optional: bool) -> bool {
+        match self {
+            Self::All(all) => *all && !is_optional,
+            Self::Only(listed) => {
+                listed.iter().any(|listed| listed.as_ref().starts_with(path))
+                    || !is_optional && !listed.iter().any(|listed| listed.as_str().starts_with(parent))
+            }
+        }
+    }
 }
 
 impl SourcePin {

@@ -94,7 +94,7 @@ pub enum Ended {
 }
 
 /// Runs a fetch, and kills it if for `limit` it neither writes to stderr nor makes `folder` grow.
-/// Git has such a timeout only for HTTP.
+/// Git has such a timeout only for HTTP. The caller says where its stdout goes.
 pub fn run_until_idle(
     git: &mut Command,
     folder: &Path,
@@ -102,7 +102,7 @@ pub fn run_until_idle(
     cancel: &Cancel,
 ) -> io::Result<Ended> {
     let Ok(_cancel_guard) = cancel.guard(|| {}) else { return Ok(Ended::Cancelled) };
-    let mut child = git.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+    let mut child = git.stderr(Stdio::piped()).spawn()?;
     let (mut stderr, (send, pieces)) = (child.stderr.take().expect("it was piped"), mpsc::channel());
     // Not joined: a program that git started, such as a shared ssh connection, may keep the pipe open.
     std::thread::spawn(move || {

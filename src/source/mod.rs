@@ -2,6 +2,9 @@
 
 pub mod definition_file;
 pub mod git;
+mod gitmodules;
+pub mod lfs;
+mod objects;
 pub mod pinned;
 pub mod project;
 pub mod repository;

@@ -1,6 +1,7 @@
 //! What git knows of a work tree: its commit, what it tracks and ignores, and whether it was edited.
 
-use std::collections::HashSet;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -9,8 +10,9 @@ use std::sync::OnceLock;
 use std::thread::JoinHandle;
 
 use super::git::{self, Config, DESCRIBE, Failure};
+use super::gitmodules;
 use crate::base::gitignore::Rules;
-use crate::base::{Error, RelPath, Result};
+use crate::base::{Error, RelPath, Result, from_disk};
 
 /// The filters that `git lfs install --local` sets.
 const LFS_FILTERS: [&str; 3] =
@@ -310,15 +312,25 @@ impl WorkTree {
         Ok(next.is_some_and(|next| next.starts_with(&path)))
     }
 
+    fn gitmodules(&self) -> BTreeMap<String, gitmodules::Entry> {
+        gitmodules::read(git::in_work_tree(&self.top, Config::Repository), ["--file", gitmodules::FILE])
+    }
+
+    /// The submodules that are not checked out, though `git submodule update` would bring them.
     pub fn missing_submodules(&self) -> Result<Vec<PathBuf>> {
-        if !self.top.join(".gitmodules").exists() {
+        if !self.top.join(gitmodules::FILE).exists() {
             return Ok(Vec::new());
         }
-        let is_empty = |folder: &PathBuf| {
-            let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        let is_empty = |path: &&PathBuf| {
+            let mut entries = std::fs::read_dir(self.top.join(path)).into_iter().flatten().flatten();
             entries.all(|entry| entry.file_name() == ".git")
         };
-        Ok(self.index()?.submodules.iter().map(|path| self.top.join(path)).filter(is_empty).collect())
+        let entries = LazyCell::new(|| self.gitmodules());
+        let is_needed = |path: &&PathBuf| {
+            !entries.get(&from_disk(path.as_os_str().as_bytes())).is_some_and(|entry| entry.is_optional)
+        };
+        let missing = self.index()?.submodules.iter().filter(is_empty).filter(is_needed);
+        Ok(missing.map(|path| self.top.join(path)).collect())
     }
 
     /// The tracked files that a sparse checkout has left out.

@@ -27,8 +27,9 @@ struct Record {
 
 /// Names all of a pin that fetching it checks.
 fn id(pin: &SourcePin) -> Digest {
-    let SourcePin { commit, describe: _, tree, file, request, submodules } = pin;
-    Digest::of_json(&(commit, tree, file, request, submodules))
+    let SourcePin { commit, describe: _, tree, file, request, submodules, lfs, history } = pin;
+    let id = Digest::of_json(&(commit, tree, file, request, submodules));
+    if lfs.is_empty() && history.is_none() { id } else { Digest::of_json(&(id, lfs, history)) }
 }
 
 fn path(store: &Store, tree: TreeId) -> PathBuf {

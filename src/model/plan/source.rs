@@ -1,10 +1,13 @@
 //! The manifest's `[source]` tables, checked.
 
+use std::collections::BTreeMap;
+
 use toml::Spanned;
 
-use crate::base::{Place, RelPath, Result};
+use crate::base::{Error, Place, RelPath, Result, printable};
+use crate::model::Tree;
 use crate::model::manifest::{self, Manifest, Name};
-use crate::model::project_lock::Request;
+use crate::model::project_lock::{Request, SourcePin, Submodules};
 
 const ARCHIVE_ENDINGS: [&str; 10] =
     [".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst", ".tzst", ".zip"];
@@ -18,24 +21,52 @@ pub struct Source {
     pub at: RelPath,
     /// Where the manifest says so.
     pub place: Place,
+    /// Where the manifest lists each submodule.
+    pub listed_at: BTreeMap<RelPath, Place>,
 }
 
+/// Each comes after those that it lies inside.
 pub fn all(manifest: &Manifest) -> Result<Vec<Source>> {
-    let mut sources: Vec<Source> = Vec::new();
-    for (name, written) in &manifest.body.source {
-        let source = one(manifest, name, written)?;
-        let (at, document) = (source.at.as_ref(), &manifest.document);
-        if let Some(other) =
-            sources.iter().find(|other| at.starts_with(&other.at) || other.at.as_ref().starts_with(at))
-        {
-            return Err(document.error(
-                source.place.span,
-                format!("the sources `{}` and `{name}` would overlap", other.name),
-            ));
+    let sources = manifest.body.source.iter().map(|(name, written)| one(manifest, name, written));
+    let mut sources = sources.collect::<Result<Vec<_>>>()?;
+    sources.sort_by(|a, b| a.at.cmp(&b.at));
+    for (index, inner) in sources.iter().enumerate() {
+        for outer in sources[..index].iter().filter(|outer| inner.at.as_ref().starts_with(&outer.at)) {
+            let (name, other, at) = (&inner.name, &outer.name, printable(outer.at.as_str()));
+            let message = match outer.request {
+                _ if outer.at == inner.at => {
+                    format!("the sources `{other}` and `{name}` would overlap: both are at `{at}`")
+                }
+                Request::File { unpack: false, .. } => {
+                    format!("the source `{name}` cannot lie inside `{other}`, which is the one file `{at}`")
+                }
+                _ => continue,
+            };
+            return Err(Error::input(message).at(inner.place.clone()));
         }
-        sources.push(source);
     }
     Ok(sources)
+}
+
+impl Source {
+    /// The way from `outer` to this source, if this lies inside it.
+    pub fn inside(&self, outer: &Self) -> Option<RelPath> {
+        RelPath::new(self.at.as_str().strip_prefix(outer.at.as_str())?.strip_prefix('/')?).ok()
+    }
+
+    /// Fails if this source would cover one of the `files` of `outer`, whose pin is `pin`.
+    pub fn check_fits_in(&self, outer: &Self, pin: &SourcePin, files: &Tree) -> Result<()> {
+        let Some(place) = self.inside(outer) else { return Ok(()) };
+        let Some(file) = files.leaf_in_the_way(&place) else { return Ok(()) };
+        let (name, other, file) = (&self.name, &outer.name, printable(&format!("{}/{file}", outer.at)));
+        let error = Error::input(format!(
+            "the source `{name}` would land on `{file}`, which is a file of the source `{other}`"
+        ));
+        Err(error.at(self.place.clone()).hint(match pin.submodules.contains_key(&place) {
+            true => format!("to replace that submodule, give `{other}` a list of `submodules` without {:?}, or `submodules = false`", place.as_str()),
+            false => format!("give it an `at` where `{other}` has nothing"),
+        }))
+    }
 }
 
 fn one(manifest: &Manifest, name: &Name, source: &manifest::Source) -> Result<Source> {
@@ -46,6 +77,10 @@ fn one(manifest: &Manifest, name: &Name, source: &manifest::Source) -> Result<So
         }
         None => Ok(()),
     };
+    let path = |text: &Spanned<String>| {
+        RelPath::new(text.get_ref()).map_err(|cause| document.error(text.span(), cause.to_string()))
+    };
+    let mut listed_at = BTreeMap::new();
     let (address, request) = match (&source.git, &source.url) {
         (Some(git), None) => {
             let keys = [
@@ -55,14 +90,18 @@ fn one(manifest: &Manifest, name: &Name, source: &manifest::Source) -> Result<So
             ];
             misplaced(&keys, "git")?;
             let rev = source.rev.as_ref().map_or(Ok("HEAD".to_owned()), |rev| revision(manifest, rev))?;
-            (
-                git,
-                Request::Git {
-                    url: git.get_ref().clone(),
-                    rev,
-                    submodules: source.submodules.unwrap_or(true),
-                },
-            )
+            let submodules = match &source.submodules {
+                None => Submodules::All(true),
+                Some(manifest::Submodules::All(all)) => Submodules::All(*all),
+                Some(manifest::Submodules::Only(listed)) if listed.is_empty() => Submodules::All(false),
+                Some(manifest::Submodules::Only(listed)) => {
+                    for text in listed {
+                        listed_at.insert(path(text)?, document.place(text.span()));
+                    }
+                    Submodules::Only(listed_at.keys().cloned().collect())
+                }
+            };
+            (git, Request::Git { url: git.get_ref().clone(), rev, submodules, history: false })
         }
         (None, Some(url)) => {
             misplaced(&[("rev", source.rev.is_some()), ("submodules", source.submodules.is_some())], "url")?;
@@ -94,8 +133,9 @@ fn one(manifest: &Manifest, name: &Name, source: &manifest::Source) -> Result<So
         name: name.get_ref().clone(),
         request,
         addresses: std::iter::once(address).chain(&source.mirrors).map(checked).collect::<Result<_>>()?,
-        at: RelPath::new(at.get_ref()).map_err(|cause| document.error(at.span(), cause.to_string()))?,
+        at: path(at)?,
         place: document.place(at.span()),
+        listed_at,
     })
 }
 

@@ -304,6 +304,19 @@ impl Tree {
         })
     }
 
+    /// A file or link that lies at, under or above `path`.
+    pub fn leaf_in_the_way(&self, path: &RelPath) -> Option<String> {
+        let (mut tree, mut way) = (self, Vec::new());
+        for name in path.names() {
+            way.push(name);
+            match tree.get(name)? {
+                Node::Leaf(_) => return Some(way.join("/")),
+                Node::Folder(inner) => tree = inner,
+            }
+        }
+        Some(format!("{path}/{}", tree.listing().keys().next()?))
+    }
+
     /// This tree with `node` at `path`, in place of whatever was there or in the way.
     pub fn graft(&self, path: &str, node: Node) -> Arc<Self> {
         let (name, node) = match path.split_once('/') {

@@ -2,6 +2,7 @@
 
 mod archive;
 mod git;
+mod remote;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,8 +12,9 @@ use url::Url;
 
 pub use archive::LONE_FILE;
 
+use super::lfs;
 use super::project::Project;
-use crate::base::{Cause, Digest, Error, Result};
+use crate::base::{Cause, Digest, Error, Result, printable};
 use crate::model::plan::Source;
 use crate::model::project_lock::{self, Request};
 use crate::model::{SourcePin, Tree};
@@ -32,13 +34,36 @@ pub fn pin(
     describe: bool,
 ) -> Result<SourcePin> {
     let pinned = match &source.request {
-        &Request::Git { ref rev, submodules, .. } => {
-            git::fetch(cx, root, source, &git::Wanted { rev: commit.unwrap_or(rev), submodules, describe })
+        Request::Git { rev, .. } => {
+            git::fetch(cx, root, source, &git::Wanted { rev: commit.unwrap_or(rev), describe, pin: None })
         }
         Request::File { sha256, .. } => pin_file(cx, root, source, *sha256),
     };
-    let pinned = pinned.and_then(|pin| confirmed::add(&cx.store, &pin).map(|()| pin));
-    pinned.map_err(|error| error.within(format_args!("source `{}`", source.name)))
+    confirm(cx, source, pinned)
+}
+
+/// The git source's pin with a description, and all else as it is.
+pub fn describe(cx: &Context, root: &Path, source: &Source, old: &SourcePin) -> Result<SourcePin> {
+    match old.commit.as_ref().filter(|_| old.other_hash().is_none()) {
+        Some(rev) => confirm(
+            cx,
+            source,
+            git::fetch(cx, root, source, &git::Wanted { rev, describe: true, pin: Some(old) }),
+        ),
+        None => pin(cx, root, source, None, true),
+    }
+}
+
+/// Records a pin that has just been fetched.
+fn confirm(cx: &Context, source: &Source, fetched: Result<SourcePin>) -> Result<SourcePin> {
+    let pin = fetched.and_then(|pin| confirmed::add(&cx.store, &pin).map(|()| pin));
+    let pin = pin.map_err(|error| error.within(format_args!("source `{}`", source.name)))?;
+    if let Some(first) = pin.lfs.first() {
+        let (name, first) = (&source.name, printable(first.as_str()));
+        let more = if pin.lfs.len() > 1 { format!(" and {} more", pin.lfs.len() - 1) } else { String::new() };
+        cx.events.warning(format!("the source `{name}` has Git LFS pointers in place of `{first}`{more}"));
+    }
+    Ok(pin)
 }
 
 fn fetcher(cx: &Context) -> Fetcher {
@@ -56,15 +81,16 @@ fn pin_file(cx: &Context, root: &Path, source: &Source, expected: Option<Digest>
         });
         match file {
             Ok(file) => {
-                let tree = archive::unpack(cx, file, &source.request)?.id();
-                let (request, submodules) = (source.request.clone(), BTreeMap::new());
+                let tree = archive::unpack(cx, file, &source.request)?;
                 return Ok(SourcePin {
                     commit: None,
                     describe: None,
-                    tree,
+                    tree: tree.id(),
                     file: Some(file),
-                    request,
-                    submodules,
+                    request: source.request.clone(),
+                    submodules: BTreeMap::new(),
+                    lfs: lfs::pointers(&cx.store, &tree)?,
+                    history: None,
                 });
             }
             Err(error) => failures.push(error),
@@ -121,16 +147,21 @@ fn obtain(
 fn fetch_and_check(cx: &Context, root: &Path, source: &Source, pin: &SourcePin) -> Result<Arc<Tree>> {
     pin.check()?;
     let found = match (&source.request, &pin.commit, pin.file) {
-        (Request::Git { submodules, .. }, Some(commit), _) if git::is_commit(commit) => {
+        (Request::Git { .. }, Some(commit), _) if remote::is_commit(commit) => {
             let rev = pin.other_hash().unwrap_or(commit);
             let fetched =
-                git::fetch(cx, root, source, &git::Wanted { rev, submodules: *submodules, describe: false })?;
+                git::fetch(cx, root, source, &git::Wanted { rev, describe: false, pin: Some(pin) })?;
             if fetched.commit.as_ref().is_none_or(|fetched| !fetched.eq_ignore_ascii_case(commit)) {
                 return Err(project_lock::contradiction(format_args!("{rev} is not the commit {commit}")));
             }
             if fetched.submodules != pin.submodules {
                 return Err(project_lock::contradiction(format_args!(
                     "the commit {commit} has other submodules"
+                )));
+            }
+            if fetched.tree == pin.tree && fetched.lfs != pin.lfs {
+                return Err(project_lock::contradiction(format_args!(
+                    "the commit {commit} has other Git LFS pointers"
                 )));
             }
             fetched.tree

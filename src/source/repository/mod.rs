@@ -6,7 +6,6 @@
 mod committed;
 mod history;
 mod index;
-mod objects;
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -15,7 +14,7 @@ use std::sync::Arc;
 
 use self::committed::{Committed, SUBMODULE};
 use self::history::History;
-use self::objects::Objects;
+use super::objects::Objects;
 use super::{Project, WorkTree};
 use crate::base::{Digest, Error, Patterns, RelPath, Result, from_disk};
 use crate::model::{Leaf, Listing, Mode, Modes, Node, Tree, TreeId};
@@ -43,7 +42,7 @@ impl Repository {
         let work_tree = project.own_work_tree()?;
         let prefix = work_tree.path_of(&project.root).to_owned();
         let history = History::of(&work_tree)?;
-        let mut objects = Objects::open(&work_tree)?;
+        let mut objects = Objects::open(work_tree.history_command())?;
         let top = objects.id_of(format!("{}^{{tree}}", history.head).as_bytes())?;
         let own = objects.id_of(&[history.head.as_bytes(), b":", prefix.as_os_str().as_bytes()].concat());
         let own = own.map_err(|_| Error::input("the commit has no file in the project's folder"))?;

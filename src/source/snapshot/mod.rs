@@ -13,10 +13,11 @@ pub use materialize::{Origin, Stop, TreeCopy, create, materialize};
 pub use walk::Scope;
 
 use self::walk::Problem;
+use super::lfs;
 use super::stamps::Stamps;
 use super::work_tree::Lookup;
 use crate::base::{Error, Pattern, Patterns, RelPath, Result, printable};
-use crate::model::{Listing, Node, Tree, explain};
+use crate::model::{Listing, Tree, explain};
 
 /// How many files an error names.
 const MOST_NAMED: usize = 20;
@@ -66,15 +67,7 @@ impl Snapshot {
 
     /// A file that lies at, under or above `path`.
     pub fn conflict_with(&self, path: &RelPath) -> Option<String> {
-        let (mut tree, mut names, mut found) = (&self.tree, path.names(), Vec::new());
-        loop {
-            let name = names.next().or_else(|| Some(tree.entries().first()?.0.as_str()))?;
-            found.push(name);
-            match tree.get(name)? {
-                Node::Leaf(_) => return Some(found.join("/")),
-                Node::Folder(inner) => tree = inner,
-            }
-        }
+        self.tree.leaf_in_the_way(path)
     }
 
     /// The files that `inputs` selects. It must be one of the `Scope::inputs` of the scan.
@@ -83,9 +76,9 @@ impl Snapshot {
         let (mut pointers, mut absent) = (Vec::new(), Vec::new());
         for (path, problem) in &self.problems {
             let Some(cursor) = inputs.at(path) else { continue };
-            let path = || printable(path);
+            let (name, path) = (path, || printable(path));
             match problem {
-                Problem::LfsPointer => pointers.extend(cursor.selects().then(path)),
+                Problem::LfsPointer => pointers.extend(cursor.selects().then(|| name.clone())),
                 Problem::NotCheckedOut => absent.extend(cursor.selects().then(path)),
                 Problem::Unusable(error) => {
                     return Err(error.clone().hint(format!("mend it, or {leave_out}")));
@@ -103,17 +96,17 @@ impl Snapshot {
                 Problem::LeavesProject { .. } | Problem::OnlyIfNamed => {}
             }
         }
-        let sparse = "these inputs are tracked, but the sparse checkout lacks them";
-        for (files, what, cure) in [
-            (absent, sparse, "`git sparse-checkout add FOLDER`"),
-            (pointers, "these inputs are Git LFS pointers, not their content", "`git lfs pull`"),
-        ] {
-            if !files.is_empty() {
-                let files = explain::list(&files, MOST_NAMED);
-                return Err(Error::input(format!("{what}:\n{}", files.trim_end()))
-                    .hint(format!("run {cure}, or leave them out with a `!` pattern in `inputs`")));
-            }
+        if !absent.is_empty() {
+            let files = explain::list(&absent, MOST_NAMED);
+            let message = format!(
+                "these inputs are tracked, but the sparse checkout lacks them:\n{}",
+                files.trim_end()
+            );
+            return Err(Error::input(message).hint(
+                "run `git sparse-checkout add FOLDER`, or leave them out with a `!` pattern in `inputs`",
+            ));
         }
+        lfs::refuse(&pointers, &self.tree, "run `git lfs pull`")?;
         let unnamed = self.only_if_named().filter(|path| !inputs.spells_out(path)).map(Pattern::excluding);
         Ok(self.tree.select(&Patterns::new(inputs.iter().cloned().chain(unnamed).collect()).start()))
     }

@@ -1,8 +1,9 @@
 //! Sources pinned to a commit.
 
+use super::submodules::NEW;
 use crate::build::mistakes::refused;
 use crate::build::{build, manifest, project};
-use crate::fixture::Project;
+use crate::fixture::{Project, run};
 use crate::harness::need;
 
 const LIST: &str = r#"[step.a]
@@ -146,4 +147,72 @@ fn a_step_can_ask_for_the_project_s_own_commit() {
     assert_eq!(project.read("hermetic-out/a/out"), format!("v3 {commit}"));
     project.sh("git commit -qm second --allow-empty");
     assert_eq!(build(&project, &[]), "a:built b:cached");
+}
+
+#[apply(test!)]
+fn either_hash_is_fetched_whatever_git_makes_by_default() {
+    need(&["git"]);
+    for (format, default) in [("sha256", "sha1"), ("sha1", "sha256")] {
+        let project = project("");
+        let made = format!("export GIT_DEFAULT_HASH={format}; {NEW} new leaf; new lib leaf=leaf");
+        let commit = project.sh(&format!("{made}; git -C ../lib rev-parse HEAD")).stdout;
+        project.write("../gitconfig", format!("[init]\ndefaultObjectFormat = {default}\n"));
+        let hermetic = |args: &[&str]| {
+            let mut command = project.command(args);
+            run(command
+                .env("GIT_DEFAULT_HASH", default)
+                .env("GIT_CONFIG_GLOBAL", project.outside("gitconfig")))
+        };
+        let step = "[step.a]\nrun = 'echo $GIT_COMMIT | cat lib/leaf/f - > out'\noutputs = ['out']";
+        for (rev, info) in
+            [("main", ""), (commit.trim(), ""), (&commit[..10], ""), ("HEAD", "git-info = 'lib'")]
+        {
+            let source = format!("[source.lib]\ngit = '../lib'\nrev = '{rev}'\n{step}\n{info}");
+            project.write("hermetic.toml", manifest(&source));
+            hermetic(&["lock", "--cache-dir", "../locker-cache"]).succeeds();
+            hermetic(&["build"]).succeeds();
+        }
+        assert_eq!(project.read("hermetic-out/a/out"), format!("leaf\n{commit}"));
+    }
+}
+
+#[apply(test!)]
+fn a_checkout_with_sha256_gives_its_commit_and_its_time() {
+    need(&["git"]);
+    let project = project(
+        "epoch = 'commit'\n[step.a]\ngit = true\ngit-info = true\noutputs = ['out']\n\
+         run = 'echo $SOURCE_DATE_EPOCH $GIT_DESCRIBE $GIT_COMMIT $(cat .git/HEAD) > out'",
+    );
+    let script = "git init -q --object-format=sha256; git add .; GIT_COMMITTER_DATE='1700000000 +0000' git commit -qm first
+        git tag v3; git gc -q; git rev-parse HEAD";
+    let commit = project.sh(script).stdout;
+    build(&project, &[]);
+    assert_eq!(project.read("hermetic-out/a/out"), format!("1700000000 v3 {} {commit}", commit.trim()));
+    project.hermetic(&["verify", "--rebuild", "--strict"]).succeeds();
+}
+
+#[apply(test!)]
+fn an_lfs_pointer_stops_only_a_step_that_would_get_it() {
+    need(&["git"]);
+    let project = project("");
+    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid sha256:{:064}\nsize 5\n", 0);
+    project
+        .write("../lib/docs/logo[1].png", pointer)
+        .sh(&format!("{NEW} new lib; tar -cf ../lib.tar -C ../lib docs f"));
+    for address in ["url = '../lib.tar'", "git = '../lib'"] {
+        let text = manifest(&format!(
+            "[source.lib]\n{address}\n[step.a]\nrun = 'cp lib/f out'\noutputs = ['out']\n"
+        ));
+        project.write("hermetic.toml", &text).hermetic(&["lock"]).succeeds().says("has Git LFS pointers");
+        let refusal = project.hermetic(&["build"]).exits(2).says("  lib/docs/logo[1].png").stderr;
+        let exclusion = refusal.lines().find_map(|line| line.split_once("add to its `inputs`: ")).unwrap().1;
+        project.write("hermetic.toml", format!("{text}inputs = {exclusion}"));
+        build(&project, &[]);
+    }
+    let lock = project.read("hermetic.lock");
+    project
+        .write("hermetic.lock", lock.replace("lfs = ", "# "))
+        .hermetic(&["build"])
+        .exits(3)
+        .says("other Git LFS pointers");
 }

@@ -6,5 +6,6 @@ mod matrix;
 mod modes;
 mod network;
 mod seeing;
+mod submodules;
 mod url_sources;
 mod wrong_pins;

@@ -1,10 +1,9 @@
-//! Reading a repository's objects, and storing each as git's loose file for it.
+//! Reading a repository's objects, and writing them with bytes that no version of git or zlib changes.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Take, Write};
-use std::process::{Child, ChildStdin, ChildStdout, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use crate::base::{Blob, Error, Hashing, IoContext, Result};
-use crate::source::WorkTree;
 use crate::store::Store;
 
 /// The most that one uncompressed block of a zlib stream holds.
@@ -17,10 +16,10 @@ pub struct Objects {
     answers: BufReader<ChildStdout>,
 }
 
-struct Header {
+pub struct Header {
     id: String,
-    kind: String,
-    size: u64,
+    pub kind: String,
+    pub size: u64,
 }
 
 impl Drop for Objects {
@@ -30,15 +29,15 @@ impl Drop for Objects {
 }
 
 impl Objects {
-    pub fn open(work_tree: &WorkTree) -> Result<Self> {
-        let mut git = work_tree.history_command();
+    /// `git` is set to run in the repository, and has no subcommand yet.
+    pub fn open(mut git: Command) -> Result<Self> {
         git.args(["cat-file", "--batch"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut git = git.spawn().cannot("run", "git")?;
         let (ask, answers) = git.stdin.take().zip(git.stdout.take()).expect("both were piped");
         Ok(Self { git, ask, answers: BufReader::new(answers) })
     }
 
-    fn read<T>(
+    pub fn read<T>(
         &mut self,
         name: &[u8],
         consume: impl FnOnce(Header, &mut Take<&mut dyn Read>) -> Result<T>,
