@@ -21,6 +21,8 @@ mod sandbox;
 
 mod toolchain;
 
+mod dependencies;
+
 mod build;
 
 mod audit;

@@ -6,6 +6,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
 use crate::base::{Digest, Result};
+use crate::dependencies;
+use crate::model::dependencies::Package;
 use crate::model::lock::Content;
 use crate::model::project_lock::Request;
 use crate::model::{ImagePin, JobId, LockId, Pin, Reference, SourcePin, TreeId};
@@ -17,6 +19,7 @@ pub struct Components {
     pub license: Option<String>,
     /// Each lock's parts, by the lock's id.
     pub toolchains: BTreeMap<LockId, Vec<Part>>,
+    /// The pinned sources, then the dependencies.
     pub sources: Vec<Part>,
 }
 
@@ -25,6 +28,7 @@ pub enum Kind {
     Image,
     Package,
     Source,
+    Dependency,
 }
 
 pub struct Part {
@@ -50,7 +54,13 @@ impl Components {
             let license = manifest.source.get(source.name.as_str()).and_then(|source| source.license.clone());
             Part { license, ..pinned(&source.name, &project.pins.source[&source.name]) }
         });
-        Ok(Self { toolchains, sources: sources.collect(), license: manifest.license })
+        let mut sources = Vec::from_iter(sources);
+        if jobs.iter().any(|&id| !project.plan.jobs[id].network) {
+            for (kind, pins) in &project.pins.dependencies {
+                sources.extend(pins.given().filter_map(|package| dependency(kind, package)));
+            }
+        }
+        Ok(Self { toolchains, sources, license: manifest.license })
     }
 
     /// Each once, however many locks have it; sorted.
@@ -72,6 +82,7 @@ impl Part {
         let qualifiers = qualifiers.iter().filter(|(_, value)| !value.is_empty());
         let qualifiers: Vec<_> = qualifiers.map(|(key, value)| format!("{key}={}", encode(value))).collect();
         let purl = format!("pkg:{space}/{}@{}?{}", encode(name), encode(version), qualifiers.join("&"));
+        let purl = purl.trim_end_matches('?').to_owned();
         let (name, version) = (name.to_owned(), version.to_owned());
         Self { kind: Kind::Package, name, version, purl, sha256, commit: None, license: None }
     }
@@ -116,10 +127,6 @@ fn image(pin: &ImagePin) -> Part {
 
 fn pinned(name: &str, pin: &SourcePin) -> Part {
     let sha256 = pin.file.map_or(pin.tree.0, |file| file.digest);
-    let public = |address: &str| match Url::parse(address) {
-        Ok(url) if url.has_host() => redacted(&url),
-        _ => address.to_owned(),
-    };
     let part = match &pin.request {
         Request::Git { url, rev, .. } => {
             let at = format!("git+{}@{}", public(url), pin.commit.as_ref().unwrap_or(rev));
@@ -132,6 +139,31 @@ fn pinned(name: &str, pin: &SourcePin) -> Part {
         }
     };
     Part { kind: Kind::Source, commit: pin.commit.clone(), ..part }
+}
+
+fn dependency(kind: &str, package: &Package) -> Option<Part> {
+    let sha256 = package.sha256.or(package.tree.map(|tree| tree.0))?;
+    let (space, name) = dependencies::purl(kind, package);
+    let space = Vec::from_iter(space.split('/').map(encode)).join("/");
+    let url = package.url.as_deref().map(public).unwrap_or_default();
+    let qualifier = match &package.commit {
+        Some(commit) => ("vcs_url", format!("git+{url}@{commit}")),
+        None if space == "generic" => ("download_url", url),
+        None if space == "cargo" => ("repository_url", url),
+        None => ("", String::new()),
+    };
+    let version = Some(&package.version).filter(|version| !version.is_empty()).or(package.rev.as_ref());
+    let version = version.cloned().unwrap_or_else(|| sha256.short());
+    let part = Part::new(&space, name, &version, sha256, &[(qualifier.0, &qualifier.1)]);
+    let (commit, license) = (package.commit.clone(), package.detail("license").map(str::to_owned));
+    Some(Part { kind: Kind::Dependency, name: package.name.clone(), commit, license, ..part })
+}
+
+fn public(address: &str) -> String {
+    match Url::parse(address) {
+        Ok(url) if url.has_host() => redacted(&url),
+        _ => address.to_owned(),
+    }
 }
 
 /// Percent-encodes a part of a package URL.

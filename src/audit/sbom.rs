@@ -44,6 +44,8 @@ pub fn sbom(inputs: &Inputs, receipt: Option<&Receipt>, name: Option<String>) ->
     let own = Part::own_source(&name, tree, used.license.clone());
     let mut components: Vec<Value> = used.parts().into_iter().chain([&own]).map(component).collect();
     let mut direct: Vec<String> = used.sources.iter().chain([&own]).map(reference).collect();
+    let mut seen = BTreeSet::new();
+    direct.retain(|reference| seen.insert(reference.clone()));
     let mut dependencies = Vec::new();
     for (id, parts) in &used.toolchains {
         let lock = format!("toolchain:{}", id.0.hex());
@@ -70,7 +72,11 @@ pub fn sbom(inputs: &Inputs, receipt: Option<&Receipt>, name: Option<String>) ->
 }
 
 fn component(part: &Part) -> Value {
-    let role = if part.kind == Kind::Source { "source" } else { "toolchain" };
+    let role = match part.kind {
+        Kind::Source => "source",
+        Kind::Dependency => "dependency",
+        Kind::Image | Kind::Package => "toolchain",
+    };
     let mut component = json!({
         "type": if part.kind == Kind::Image { "container" } else { "library" },
         "bom-ref": reference(part),

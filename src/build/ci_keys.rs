@@ -32,7 +32,10 @@ impl Keys {
         }
         let pinned =
             project.plan.sources.iter().map(|source| (&source.at, project.pins.source[&source.name].tree));
-        let results = name(&(BTreeSet::from_iter(keys.into_values()), BTreeSet::from_iter(pinned)));
+        let mut results = name(&(BTreeSet::from_iter(keys.into_values()), BTreeSet::from_iter(pinned)));
+        if !project.pins.dependencies.is_empty() {
+            results = name(&(results, &project.pins.dependencies));
+        }
         Ok(Self { toolchains: Self::toolchains(project, jobs)?, results })
     }
 

@@ -4,7 +4,9 @@ use super::exec::{Local, Roots};
 use super::network;
 use super::scan::scan;
 use super::settings::{Reuse, Settings};
+use super::trial::Trials;
 use crate::base::{Cause, Error, Result, parallel};
+use crate::dependencies;
 use crate::model::plan::Source;
 use crate::model::project_lock::JobPin;
 use crate::model::{JobId, ProjectLock};
@@ -40,6 +42,10 @@ pub fn pin(cx: &Context, project: &mut Project, runtime: Option<RuntimeKind>) ->
     let online: Vec<JobId> = (0..plan.jobs.len()).filter(|&id| plan.jobs[id].network).collect();
     let names = online.iter().map(|&id| &plan.jobs[id].name);
     project.pins.job = names.filter_map(|name| Some((name.clone(), *old.job.get(name)?))).collect();
+    let local = Local::new(runtime, Roots::Cached);
+    let trials = Trials { cx, project, runtime, local: &local };
+    project.pins.dependencies = dependencies::pin(cx, project, local.choice(), &old.dependencies, &trials)?;
+
     let settings = Settings { pinning: true, ..Settings::new(Reuse::Results, runtime) };
     let all = plan.with_needs(online.iter().copied());
     let cached = scan(cx, project, &all, &settings)?;
@@ -51,8 +57,7 @@ pub fn pin(cx: &Context, project: &mut Project, runtime: Option<RuntimeKind>) ->
     }
 
     let selected = plan.with_needs(unpinned.iter().copied());
-    let ran =
-        scan(cx, project, &selected, &settings)?.stage(&[])?.run(&Local::new(runtime, Roots::Cached))?;
+    let ran = scan(cx, project, &selected, &settings)?.stage(&[])?.run(&local)?;
     let mut made = Vec::new();
     for (id, done) in ran.succeeded()?.jobs.into_iter().filter(|(id, _)| unpinned.contains(id)) {
         let pin = JobPin { inputs: network::inputs_id(&cx.store, &done.action), outputs: done.outputs.id() };

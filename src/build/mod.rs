@@ -29,6 +29,7 @@ mod sources;
 mod stage;
 #[cfg(test)]
 pub mod tests;
+mod trial;
 pub mod why;
 
 pub use ci_keys::Keys;

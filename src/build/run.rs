@@ -15,6 +15,7 @@ use super::settings::Reuse;
 use super::stage::Staged;
 use super::{history, network};
 use crate::base::{Cause, Error, Result, parallel};
+use crate::dependencies;
 use crate::model::JobId;
 use crate::store::results::Pulled;
 
@@ -215,6 +216,9 @@ impl Runner<'_> {
                     let error =
                         job_result::explain_failure(&cx.store, job, &inputs.lock, cause, log, kept, left_out)
                             .because(Cause::StepFailed);
+                    let hints =
+                        dependencies::hints(self.build.project.pins.dependencies.keys(), &error.message);
+                    let error = hints.into_iter().fold(error, Error::hint);
                     return Ok(JobResult::Failed(Failed { error, action: Some(action), logs, time }));
                 }
             }

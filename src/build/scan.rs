@@ -13,6 +13,7 @@ use super::settings::Settings;
 use super::shared_cache::Transfer;
 use super::sources::Sources;
 use crate::base::{Error, IoContext, Result, parallel};
+use crate::dependencies::Dependencies;
 use crate::model::{Action, HostFacts, Job, JobId, Plan, ResultKey, TreeId};
 use crate::sandbox::gpu::{self, Gpus};
 use crate::source::Project;
@@ -26,6 +27,7 @@ pub struct Scanned<'a> {
     /// Each comes after those that it needs.
     pub selected: &'a [JobId],
     pub sources: Sources<'a>,
+    pub dependencies: Dependencies<'a>,
     pub(super) settings: &'a Settings,
     pub(super) cache: ResultCache<'a>,
     hosts: HashMap<JobId, Arc<Host>>,
@@ -49,8 +51,19 @@ pub fn scan<'a>(
         cx.store.mark_used(&cx.store.entry(area, project.id()));
     }
     let (sources, cache) = (Sources::scan(cx, project, settings, true)?, ResultCache::new(cx, settings));
-    let mut build = Scanned { cx, project, selected, sources, settings, cache, hosts, results: Vec::new() };
+    let dependencies = checked_dependencies(cx, project, settings)?;
+    let mut build =
+        Scanned { cx, project, selected, sources, dependencies, settings, cache, hosts, results: Vec::new() };
     build.take_cached().map(|()| build)
+}
+
+fn checked_dependencies<'a>(
+    cx: &'a Context,
+    project: &'a Project,
+    settings: &'a Settings,
+) -> Result<Dependencies<'a>> {
+    let dependencies = Dependencies::new(cx, project, settings.runtime, settings.draft_dependencies.as_ref());
+    dependencies.check().map(|()| dependencies)
 }
 
 impl<'a> Scanned<'a> {
@@ -58,6 +71,7 @@ impl<'a> Scanned<'a> {
     pub(super) fn scan_again(&mut self) -> Result<()> {
         self.project.forget_git_info();
         self.sources = Sources::scan(self.cx, self.project, self.settings, false)?;
+        self.dependencies = checked_dependencies(self.cx, self.project, self.settings)?;
         self.take_cached()
     }
 
@@ -151,8 +165,10 @@ impl<'a> Scanned<'a> {
         outputs: impl Fn(JobId) -> Option<TreeId>,
     ) -> Result<Option<Action>> {
         let needs = self.job(id).needs.iter().map(|need| Some((need.at.clone(), outputs(need.job)?)));
-        let needs = needs.collect::<Option<_>>();
-        needs.map(|needs| self.project.action(id, self.sources.tree(id)?.id(), needs)).transpose()
+        let Some(needs) = needs.collect::<Option<_>>() else { return Ok(None) };
+        let mut action = self.project.action(id, self.sources.tree(id)?.id(), needs)?;
+        self.dependencies.add_to(&mut action)?;
+        Ok(Some(action))
     }
 
     /// `None` until the job's needs are done. Fails if it has a network, and its pin is stale.

@@ -1,11 +1,12 @@
 //! How a command wants its jobs to be built.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use super::shared_cache::SharedResults;
 use crate::base::{RelPath, parallel};
 use crate::formats::signing::Signers;
+use crate::model::dependencies::DependencyPins;
 use crate::sandbox::{Limits, RuntimeKind};
 
 /// What a build takes from earlier builds.
@@ -38,6 +39,8 @@ pub struct Settings {
     pub listed: Option<BTreeSet<RelPath>>,
     /// Jobs with a network may run without a pin, so that `hermetic lock` can record one.
     pub pinning: bool,
+    /// Stands in for the pinned dependencies while `hermetic lock` chooses them.
+    pub draft_dependencies: Option<BTreeMap<String, DependencyPins>>,
     pub shared_cache: Option<SharedResults>,
     /// If set, a result that came from a shared cache counts only if one of these signed it.
     pub signers: Option<Signers>,
@@ -57,6 +60,7 @@ impl Settings {
             skip: Vec::new(),
             listed: None,
             pinning: false,
+            draft_dependencies: None,
             shared_cache: None,
             signers: None,
         }

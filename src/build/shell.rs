@@ -68,6 +68,7 @@ impl Shell<'_> {
         }
         let mut build = scan(self.cx, self.project, &[], self.settings)?;
         build.include(id)?;
+        build.dependencies.fetch()?;
         let copies = match Copies::left(store, self.project.id(), action.source, action.epoch) {
             Some(copies) => copies,
             None if (build.sources.tree(id)?.id(), self.project.epoch(id)?)

@@ -23,6 +23,9 @@ impl<'a> Scanned<'a> {
         let mut tries = 1;
         loop {
             let jobs = Vec::from_iter(self.pending().chain(also.iter().copied()));
+            if jobs.iter().any(|&id| !self.job(id).network) {
+                self.dependencies.fetch()?;
+            }
             match self.sources.copy(&jobs, self.settings.reuse) {
                 Err(Stop::Changed(_)) if tries < TRIES => tries += 1,
                 copies => return Ok(Staged { build: self, copies: copies? }),

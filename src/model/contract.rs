@@ -13,6 +13,8 @@ pub const UMASK: u32 = 0o022;
 pub const SOURCE_DIR: &str = "/src";
 /// Holds the outputs of the steps that a step needs.
 pub const NEEDS_DIR: &str = "/in";
+/// Holds a folder for each tool whose dependencies are pinned.
+pub const DEPENDENCIES_DIR: &str = "/.hermetic/dependencies";
 pub const HOME_DIR: &str = "/home/hermetic";
 /// The other folders that a step may write in, with their modes. They start empty.
 pub const TEMPORARY_DIRS: [(&str, u32); 3] = [("/tmp", 0o1777), ("/var/tmp", 0o1777), (HOME_DIR, 0o755)];

@@ -52,6 +52,9 @@ pub struct Body {
     pub epoch: Option<Epoch>,
     /// The project's licence, as an SPDX expression, for the SBOM.
     pub license: Option<String>,
+    /// Files that name dependencies, such as Cargo.lock. `hermetic lock` pins those, and steps find them offline.
+    #[schemars(with = "Vec<String>")]
+    pub dependencies: List,
     /// Environment variables for every step.
     #[schemars(with = "Map<Text>")]
     pub env: Table<Spanned<Text>>,

@@ -3,6 +3,7 @@
 pub mod action;
 pub mod contract;
 pub mod definition;
+pub mod dependencies;
 pub mod explain;
 mod ids;
 pub mod image_ref;

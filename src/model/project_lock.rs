@@ -1,9 +1,10 @@
-//! `hermetic.lock`: what a project's sources and its steps with a network were when it was locked.
+//! `hermetic.lock`: what a project's sources, dependencies and steps with a network were when it was locked.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::dependencies::DependencyPins;
 use super::ids::{ActionId, TreeId};
 use crate::base::{Blob, Digest, Document, Error, RelPath, Result};
 
@@ -16,6 +17,9 @@ pub struct ProjectLock {
     version: u32,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub source: BTreeMap<String, SourcePin>,
+    /// By the kind's name, such as `cargo`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub dependencies: BTreeMap<String, DependencyPins>,
     /// The jobs with `network = true`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub job: BTreeMap<RelPath, JobPin>,
@@ -159,7 +163,12 @@ pub fn contradiction(why: impl std::fmt::Display) -> Error {
 
 impl ProjectLock {
     pub fn empty() -> Self {
-        Self { version: VERSION, source: BTreeMap::new(), job: BTreeMap::new() }
+        Self {
+            version: VERSION,
+            source: BTreeMap::new(),
+            dependencies: BTreeMap::new(),
+            job: BTreeMap::new(),
+        }
     }
 
     pub fn parse(document: &Document) -> Result<Self> {

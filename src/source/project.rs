@@ -158,6 +158,11 @@ impl Project {
         self.early_lookup.lock().take().unwrap_or_else(|| Lookup::start(self.root.clone()))
     }
 
+    /// Whether its files came out of a bundle.
+    pub fn is_bundled(&self) -> bool {
+        self.bundled_repositories.is_some()
+    }
+
     /// Names this checkout in the cache's `local` area.
     pub fn id(&self) -> Digest {
         Digest::of(self.root.as_os_str().as_encoded_bytes())

@@ -5,6 +5,7 @@ pub mod config;
 pub mod confirmed_pins;
 mod context;
 pub mod gc;
+pub mod known_trees;
 pub mod results;
 #[cfg(test)]
 mod tests;

@@ -41,6 +41,7 @@ pub fn verify(cx: &Context) -> Result<Verified> {
     drop(task);
     let mut records = entries(&store.area(Area::Results));
     records.retain(|path| !super::confirmed_pins::is_record(store, path));
+    records.retain(|path| !super::known_trees::is_record(store, path));
     removed.extend(remove_damaged(&records, |path| {
         Ok(Record::read(path).is_some_and(|record| record.stored_outputs(store).is_some()))
     })?);

@@ -20,6 +20,8 @@ const SOURCE: &str = "source";
 const LOCKS: &str = "lockfiles";
 const OUT: &str = "out";
 const PINNED: &str = "pinned";
+/// Each dependency that is a folder, under the hash of its tree.
+const TREES: &str = "dependencies";
 const GIT: &str = "git";
 /// The modes and empty folders under `PINNED` and `GIT`, if there are any.
 const MODES: &str = "modes.json";

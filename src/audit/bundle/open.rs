@@ -9,9 +9,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::archive::{self, MAX_MEMBERS, malformed};
-use super::{BLOBS, FORMAT, GIT, INDEX, Index, LOCKS, MODES, OUT, PINNED, SOURCE, VERSION};
+use super::{BLOBS, FORMAT, GIT, INDEX, Index, LOCKS, MODES, OUT, PINNED, SOURCE, TREES, VERSION};
 use crate::audit::verify::{Checkout, Release};
 use crate::base::{Blob, IoContext, RelPath, Result, json};
+use crate::dependencies;
 use crate::model::{Leaf, Listing, Lock, Modes, Node, Tree, manifest, output_names, project_lock};
 use crate::source::project;
 use crate::source::snapshot::{Origin, materialize};
@@ -27,7 +28,7 @@ pub struct Bundle {
     /// For a full bundle it has a new cache, so that nothing of this machine's can fill a gap.
     pub cx: Context,
     locks: Vec<Arc<Lock>>,
-    /// The pinned sources whose files it holds.
+    /// The pinned sources and commits whose files it holds.
     sources: Vec<String>,
     repositories: Arc<Tree>,
     scratch: Scratch,
@@ -67,6 +68,16 @@ impl Bundle {
                 _ => return Err(malformed(format_args!("its source {name:?} is not the pinned one"))),
             }
         }
+        let mut packages = Vec::new();
+        for (name, package) in tree.folder(TREES).map_or(&[][..], |trees| trees.entries()) {
+            match package {
+                Node::Folder(files) if files.id().0.hex() == *name => {
+                    store.put_tree(files)?;
+                    packages.push(dependencies::settled_name(files.id()));
+                }
+                _ => return Err(malformed(format_args!("its dependency {name:?} has other files"))),
+            }
+        }
         store.put_tree(&Tree::empty())?;
         // If the cache lies in a git work tree, that tree's rules must not hide the bundle's files.
         fs::write(scratch.path().join(".gitignore"), "*\n").cannot("write to", scratch.path())?;
@@ -89,7 +100,7 @@ impl Bundle {
         // A source with no file has no member.
         let empty =
             pins.source.iter().filter(|(_, pin)| pin.tree == Tree::empty().id()).map(|(name, _)| name);
-        let sources = pinned.iter().map(|(name, _)| name).chain(empty).cloned().collect();
+        let sources = pinned.iter().map(|(name, _)| name).chain(empty).cloned().chain(packages).collect();
         let repositories = tree.folder(GIT).cloned().unwrap_or_else(Tree::empty);
         Ok(Self { index, release, cx, locks, sources, repositories, scratch })
     }

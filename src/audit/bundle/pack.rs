@@ -6,9 +6,11 @@ use std::io::{BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::archive::{MAX_MEMBERS, Writer};
-use super::{BLOBS, FORMAT, GIT, INDEX, Index, LOCKS, MODES, OUT, PINNED, SOURCE, VERSION};
+use super::{BLOBS, FORMAT, GIT, INDEX, Index, LOCKS, MODES, OUT, PINNED, SOURCE, TREES, VERSION};
 use crate::audit::verify::{Inputs, Release};
 use crate::base::{Blob, Document, Error, IoContext, RelPath, Result, json, printable};
+use crate::dependencies::{Dependencies, is_local};
+use crate::model::dependencies::Package;
 use crate::model::{
     Leaf, Listing, Lock, Node, Reference, Tree, explain, manifest, output_names, project_lock,
 };
@@ -96,6 +98,20 @@ impl Contents {
             }
             let tree = pinned::fetch(cx, &project, source)?;
             trees = trees.graft(&format!("{PINNED}/{}", source.name), Node::Folder(tree));
+        }
+        let is_carried = |package: &Package| !thin || package.url.as_deref().is_some_and(is_local);
+        if project.pins.dependencies.values().flat_map(|pins| pins.given()).any(is_carried) {
+            let packages = Dependencies::new(cx, &project, None, None).fetch_packages()?;
+            for package in packages.into_iter().filter(|package| is_carried(package)) {
+                if let Some(blob) = package.file() {
+                    let member = Member { leaf: Leaf::file(blob, false), from: Bytes::Stored };
+                    members.insert(format!("{BLOBS}/{}", blob.digest.hex()), member);
+                }
+                if let Some(id) = package.tree {
+                    let tree = Node::Folder(cx.store.read_tree(id, None)?);
+                    trees = trees.graft(&format!("{TREES}/{}", id.0.hex()), tree);
+                }
+            }
         }
         for (path, leaf) in trees.listing() {
             members.insert(path.to_string(), Member { leaf, from: Bytes::Stored });

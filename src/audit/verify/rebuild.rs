@@ -7,6 +7,7 @@ use crate::base::{Error, IoContext, RelPath, Result};
 use crate::build;
 use crate::build::exec::{Local, Roots};
 use crate::build::{Done, Reuse, Scanned, Settings};
+use crate::dependencies::Dependencies;
 use crate::formats::diff;
 use crate::model::{Action, JobId, Receipt, ReceiptJob, tree};
 use crate::source::pinned;
@@ -39,6 +40,7 @@ pub fn rebuild(cx: &Context, inputs: &Inputs, options: RebuildOptions<'_>) -> Re
     for source in project.sources_of(jobs)? {
         pinned::tree(cx, project, source)?;
     }
+    Dependencies::new(cx, project, options.settings.runtime, None).fetch_packages()?;
     let scratch = cx.store.scratch()?;
     let cx = &Context { store: blobs_only(cx, scratch.path())?, ..cx.clone() };
     let listed = Some(list.files.keys().cloned().collect());

@@ -37,6 +37,7 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
     let settings = Settings::new(Reuse::Results, args.runtime);
     let build = build::scan(&cx, &project, &online, &settings)?;
     build.sources.fetch(&selected)?;
+    build.dependencies.fetch()?;
     build.stage(&[])?.run(&local)?.succeeded()?;
     Ok(())
 }

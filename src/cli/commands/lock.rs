@@ -170,6 +170,10 @@ fn lock_project(
             pin.commit.clone().or(pin.file.map(|file| file.digest.to_string())).unwrap_or_default()
         ));
     }
+    for (kind, pins) in &new.dependencies {
+        let count = pins.given().count();
+        say(format_args!("  {count} {} for {kind}", if count == 1 { "package" } else { "packages" }));
+    }
     say(format_args!("wrote {}", project_lock::FILE));
     Ok(())
 }

@@ -9,6 +9,7 @@ use crate::cli::flags::JobFlags;
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
 use crate::cli::render::table;
+use crate::dependencies::entries_by_kind;
 use crate::model::LockId;
 
 #[derive(clap::Args)]
@@ -25,7 +26,17 @@ pub struct Args {
 struct Listing<'a> {
     version: u32,
     options: &'a BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    dependencies: Vec<Pinned<'a>>,
     jobs: Vec<Row<'a>>,
+}
+
+#[derive(Serialize)]
+struct Pinned<'a> {
+    kind: &'a str,
+    entries: Vec<&'a str>,
+    /// `None` until `hermetic lock` has run.
+    packages: Option<usize>,
 }
 
 #[derive(Serialize)]
@@ -55,8 +66,13 @@ pub fn run(_: &Global, args: Args) -> Result<()> {
         })
     };
     let jobs = selected.into_iter().map(row).collect::<Result<Vec<_>>>()?;
+    let dependencies = Vec::from_iter(entries_by_kind(plan)?.into_iter().map(|(kind, entries)| Pinned {
+        kind: kind.name(),
+        entries: entries.iter().map(|entry| entry.path.as_str()).collect(),
+        packages: project.pins.dependencies.get(kind.name()).map(|pins| pins.given().count()),
+    }));
     if args.json {
-        print_json(&Listing { version: 1, options: &plan.options, jobs })?;
+        print_json(&Listing { version: 1, options: &plan.options, dependencies, jobs })?;
     } else {
         let cells = |row: Row<'_>| match row.needs.len() {
             ..=4 => [row.name.to_owned(), row.lock, row.needs.join(", ")],
@@ -67,6 +83,13 @@ pub fn run(_: &Global, args: Args) -> Result<()> {
             ],
         };
         print(table::render(["job", "lock", "needs"], jobs.into_iter().map(cells)))?;
+        if !dependencies.is_empty() {
+            let rows = dependencies.iter().map(|Pinned { kind, entries, packages }| {
+                let packages = packages.map_or("not pinned".to_owned(), |count| count.to_string());
+                [kind.to_string(), entries.join(", "), packages]
+            });
+            print(format!("\n{}", table::render(["dependencies", "from", "packages"], rows)))?;
+        }
     }
     Ok(())
 }

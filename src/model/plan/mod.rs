@@ -1,5 +1,6 @@
 //! From a manifest and its options to a graph of jobs. Nothing here touches the disk.
 
+mod entry;
 mod graph;
 mod job;
 mod matrix;
@@ -10,6 +11,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+pub use entry::Entry;
 pub use job::{Job, JobId};
 pub use source::Source;
 
@@ -19,6 +21,7 @@ use crate::base::{Error, Result};
 pub struct Plan {
     pub options: BTreeMap<String, String>,
     pub sources: Vec<Source>,
+    pub dependencies: Vec<Entry>,
     /// Each comes after the jobs that it needs.
     pub jobs: Vec<Job>,
 }
@@ -44,7 +47,7 @@ impl Plan {
             }
             wiring.add(name.get_ref(), first..jobs.len());
         }
-        Ok(Self { options, sources: source::all(manifest)?, jobs })
+        Ok(Self { options, sources: source::all(manifest)?, dependencies: entry::all(manifest)?, jobs })
     }
 
     /// Whether a step asks for the `git describe` of this source.

@@ -15,7 +15,7 @@ use super::order::Sorter;
 use super::plan::{Bind, Plan, View};
 use super::{extra_mounts, kernel_files, source};
 use crate::base::{IoContext, Result};
-use crate::model::contract::{HOME_DIR, NEEDS_DIR, SOURCE_DIR};
+use crate::model::contract::{DEPENDENCIES_DIR, HOME_DIR, NEEDS_DIR, SOURCE_DIR};
 use crate::sandbox::process::OWN_DIR;
 
 pub fn enter(plan: &Plan) -> Result<View, Failure> {
@@ -50,8 +50,8 @@ pub fn enter(plan: &Plan) -> Result<View, Failure> {
         frame.mount_parts(toolchain, top)?;
         top
     };
-    mount_folder_of(root, NEEDS_DIR, needs, Some(&mut sorter))?;
-    mount_folder_of(root, OWN_DIR, own, None)?;
+    mount_folder_of(root, NEEDS_DIR, needs, &mut sorter)?;
+    mount_folder_of(root, OWN_DIR, own, &mut sorter)?;
     for bind in temporary.into_iter().chain(home).chain(binds.into_iter().filter(|bind| bind.writable)) {
         let point = resolve(root, &bind.at)?;
         mounts::make_point(bind.host(), &point)?;
@@ -80,30 +80,22 @@ pub fn enter(plan: &Plan) -> Result<View, Failure> {
 }
 
 /// Makes `folder` a read-only tmpfs that holds `binds`.
-fn mount_folder_of(
-    root: &Path,
-    folder: &str,
-    mut binds: Vec<&Bind>,
-    mut sorter: Option<&mut Sorter>,
-) -> Result<()> {
+fn mount_folder_of(root: &Path, folder: &str, mut binds: Vec<&Bind>, sorter: &mut Sorter) -> Result<()> {
     let top = resolve(root, folder)?;
     mounts::tmpfs(&top)?;
     binds.sort_by_key(|bind| Path::new(&bind.at));
     let mut points =
-        binds.iter().map(|bind| Ok((bind.host(), resolve(root, &bind.at)?))).collect::<Result<Vec<_>>>()?;
-    if let Some(sorter) = &sorter {
-        sorter.arrange(&mut points);
+        binds.iter().map(|bind| Ok((bind, resolve(root, &bind.at)?))).collect::<Result<Vec<_>>>()?;
+    sorter.arrange(&mut points);
+    for (bind, point) in &points {
+        mounts::make_point(bind.host(), point)?;
     }
-    for (host, point) in &points {
-        mounts::make_point(host, point)?;
-    }
-    for (host, point) in &points {
-        let sorted = match &mut sorter {
-            Some(sorter) if fs::metadata(host).is_ok_and(|found| found.is_dir()) => {
-                mounts::overlay([host, &sorter.skeleton(host)?], None, point).is_ok()
-            }
-            _ => false,
-        };
+    for (bind, point) in &points {
+        let host = bind.host();
+        // Only these hold folders that a build may list.
+        let sorted = [NEEDS_DIR, DEPENDENCIES_DIR].iter().any(|top| Path::new(&bind.at).starts_with(top))
+            && fs::metadata(host).is_ok_and(|found| found.is_dir())
+            && mounts::overlay([host, &sorter.skeleton(host)?], None, point).is_ok();
         if !sorted {
             mounts::bind_read_only(host, point)?;
         }

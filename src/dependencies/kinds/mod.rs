@@ -1,0 +1,24 @@
+//! The tools whose dependencies hermetic pins.
+
+use super::kind::Kind;
+use crate::model::dependencies::Package;
+
+/// They are pinned in this order. Those that run the project's steps come last, since a step may need the others.
+pub const KINDS: &[&dyn Kind] = &[];
+
+fn named(name: &str) -> Option<&'static dyn Kind> {
+    KINDS.iter().copied().find(|kind| kind.name() == name)
+}
+
+/// The start of the package URL of a package of the kind `kind`, and its name within that.
+pub fn purl<'a>(kind: &str, package: &'a Package) -> (String, &'a str) {
+    named(kind).map_or_else(|| ("generic".to_owned(), &package.name[..]), |kind| kind.purl(package))
+}
+
+/// What to tell the user about a failed step whose log has `text`, in a project that pins the `kinds`.
+pub fn hints<'a>(kinds: impl Iterator<Item = &'a String>, text: &str) -> Vec<&'static str> {
+    let all = kinds.filter_map(|name| named(name)).flat_map(|kind| kind.hints());
+    let mut found = Vec::from_iter(all.filter(|(sign, _)| text.contains(sign)).map(|&(_, hint)| hint));
+    found.dedup();
+    found
+}
