@@ -1,6 +1,6 @@
 //! Bringing one package into the store, from an address or from git.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::scope::Scope;
 use crate::base::{Blob, Cause, Digest, Error, RelPath, Result, secret};
 use crate::model::dependencies::Package;
 use crate::model::plan::Source;
-use crate::model::project_lock::{self, Request};
+use crate::model::project_lock::{self, Request, Submodules};
 use crate::model::{Leaf, Tree, TreeId};
 use crate::net::fetch::{self, Fetcher};
 use crate::source::pinned;
@@ -169,10 +169,16 @@ impl Scope<'_> {
         }
         let source = Source {
             name: asked.label(),
-            request: Request::Git { url: url.clone(), rev: rev.to_owned(), submodules: asked.submodules },
+            request: Request::Git {
+                url: url.clone(),
+                rev: rev.to_owned(),
+                submodules: Submodules::All(asked.submodules),
+                history: false,
+            },
             addresses: vec![url],
             at: RelPath::new("dependency").expect("it is a plain name"),
             place: self.entries[0].place.clone(),
+            listed_at: BTreeMap::new(),
         };
         let found = pinned::pin(self.cx, &self.project.root, &source, None, false)?;
         let pin = Package { commit: found.commit, tree: Some(found.tree), ..asked.clone() };
