@@ -36,6 +36,14 @@ impl Keys {
         if !project.pins.dependencies.is_empty() {
             results = name(&(results, &project.pins.dependencies));
         }
+        for (index, source) in project.plan.sources.iter().enumerate() {
+            if let Some(history) = &project.pins.source[&source.name].history {
+                results = name(&(results, history));
+            }
+            if project.local_sources.contains_key(&source.name) {
+                results = name(&(results, sources.pinned_tree(index)?.id()));
+            }
+        }
         Ok(Self { toolchains: Self::toolchains(project, jobs)?, results })
     }
 

@@ -93,7 +93,15 @@ const TAIL_LINES: usize = 15;
 const TAIL_BYTES: u64 = 8 << 10;
 
 /// What the end of a log may say, and the usual cause.
-const USUAL_MISTAKES: [(&[&str], &str); 3] = [
+const USUAL_MISTAKES: [(&[&str], &str); 5] = [
+    (
+        &["fatal: repository '/"],
+        "git clones a path only if it exists; for a [source] with `history`, put `file://` before the path",
+    ),
+    (
+        &["is not a clone of", "already exists and is not an empty directory"],
+        "if the files of a [source] are where the step clones it to, leave them out of `inputs`; `history` works without them",
+    ),
     (
         &[
             "Network is unreachable",

@@ -30,7 +30,13 @@ pub fn require_pin(store: &Store, project: &Project, id: JobId, action: &Action)
     }
     let was_pinned = project.pins.job.contains_key(&job.name);
     let why = if was_pinned { "has other inputs than when it was pinned" } else { "is not pinned" };
-    Err(project_lock::stale(format_args!("`{}` uses the network, and {why}", job.name)).at(job.place.clone()))
+    let error =
+        project_lock::stale(format_args!("`{}` uses the network, and {why}", job.name)).at(job.place.clone());
+    Err(match project.local_sources.is_empty() {
+        true => error,
+        false => error
+            .hint("a step with a network runs only on its pinned inputs, so --source may not change them"),
+    })
 }
 
 pub fn check_online(cx: &Context, job: &Job) -> Result<()> {

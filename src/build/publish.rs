@@ -16,7 +16,7 @@ impl Succeeded<'_> {
     pub fn receipt(&self) -> Receipt {
         let build = &self.staged.build;
         let jobs = self.jobs.iter().map(|&(id, done)| done.receipt_job(build.job(id)));
-        Receipt::new(build.project.plan.options.clone(), jobs.collect())
+        receipt_of(build, jobs.collect())
     }
 
     pub fn publish(&self, out: &Path) -> Result<()> {
@@ -54,7 +54,7 @@ impl Succeeded<'_> {
         let mut dropped: Vec<String> = published.into_keys().map(|name| format!("`{name}`")).collect();
         dropped.sort();
 
-        let receipt = Receipt::new(build.project.plan.options.clone(), jobs);
+        let receipt = receipt_of(build, jobs);
         let commit = WorkTree::around(&build.project.root).and_then(|tree| tree.commit().ok());
         let mut origins = Origins::default();
         outputs.keys().try_for_each(|&id| origins.add(build.project, id, build.sources.checkout(id)?))?;
@@ -65,6 +65,12 @@ impl Succeeded<'_> {
         }
         Ok(())
     }
+}
+
+fn receipt_of(build: &Scanned<'_>, jobs: Vec<ReceiptJob>) -> Receipt {
+    let mut receipt = Receipt::new(build.project.plan.options.clone(), jobs);
+    receipt.local_sources = build.project.local_sources.keys().cloned().collect();
+    receipt
 }
 
 /// A job whose action cannot be worked out, as when its lock is gone, is not current.

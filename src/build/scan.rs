@@ -167,6 +167,7 @@ impl<'a> Scanned<'a> {
         let needs = self.job(id).needs.iter().map(|need| Some((need.at.clone(), outputs(need.job)?)));
         let Some(needs) = needs.collect::<Option<_>>() else { return Ok(None) };
         let mut action = self.project.action(id, self.sources.tree(id)?.id(), needs)?;
+        self.sources.add_histories(&mut action)?;
         self.dependencies.add_to(&mut action)?;
         Ok(Some(action))
     }

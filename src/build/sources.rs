@@ -1,6 +1,6 @@
 //! Each job's view of the source: the checkout's files and the pinned sources that its inputs select.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -9,8 +9,10 @@ use super::settings::{Reuse, Settings};
 use crate::base::{Digest, Error, Pattern, Patterns, RelPath, Result, parallel, printable};
 use crate::model::plan::Source;
 use crate::model::project_lock::Request;
-use crate::model::{Epoch, Job, JobId, Node, Tree, output_names};
+use crate::model::{Action, Epoch, Job, JobId, Node, Tree, output_names};
 use crate::sandbox::writers;
+use crate::source::pinned::history::{History, mount};
+use crate::source::pinned::local::LocalSource;
 use crate::source::repository::{self, Repository};
 use crate::source::snapshot::{Copies, CopyRequest, Origin, Scope, Snapshot, Stop};
 use crate::source::stamps::Stamps;
@@ -28,6 +30,10 @@ pub struct Sources<'a> {
     views: HashMap<&'a [String], View>,
     /// One for each of the plan's sources.
     pinned: Vec<OnceLock<Result<Arc<Tree>>>>,
+    /// What `--source` puts in the place of some, by their index.
+    local: HashMap<usize, LocalSource<'a>>,
+    /// The mount for the sources with `history = true`, if there are any.
+    histories: OnceLock<Result<Option<Arc<Tree>>>>,
     /// Read only if a job has `git = true`.
     repository: OnceLock<Result<Repository>>,
     reuse: Reuse,
@@ -56,15 +62,28 @@ impl<'a> Sources<'a> {
         project.check_pins()?;
         let (store, root) = (&cx.store, &project.root);
         let git = project.work_tree();
-        let stamps = match settings.reuse {
+        let stamps_of = |folder| match settings.reuse {
             Reuse::Nothing => Stamps::none(),
-            _ if trust_stamps => Stamps::load(store, root, writers::will_show),
-            _ => Stamps::afresh(store, root, writers::will_show),
+            _ if trust_stamps => Stamps::load(store, folder, writers::will_show),
+            _ => Stamps::afresh(store, folder, writers::will_show),
         };
+        let stamps = stamps_of(root);
+        let replaced =
+            project.plan.sources.iter().enumerate().filter_map(|(index, source)| {
+                Some((index, source, project.local_sources.get(&source.name)?))
+            });
+        // A checkout that lies at its source's own place is that source, and not the project's.
+        let in_place = replaced.clone().filter(|(_, source, folder)| root.join(&source.at) == **folder);
         let inputs = project.inputs()?;
         // A file that this command's own output is sent to changes while it runs.
         let streams = ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().flat_map(std::fs::read_link);
-        let skip = settings.skip.iter().cloned().chain(cx.config.private_files()).chain(streams);
+        let skip = settings
+            .skip
+            .iter()
+            .cloned()
+            .chain(cx.config.private_files())
+            .chain(streams)
+            .chain(in_place.map(|(.., folder)| folder.clone()));
         let outs = settings.out.clone().into_iter().chain([root.join(output_names::DEFAULT_FOLDER)]);
         let scope = Scope {
             root,
@@ -75,6 +94,12 @@ impl<'a> Sources<'a> {
         };
         let mut snapshot = Snapshot::scan(&scope, git, &stamps)?;
         stamps.save(&cx.store)?;
+        let mut local = HashMap::new();
+        for (index, source, folder) in replaced {
+            let stamps = stamps_of(folder);
+            local.insert(index, LocalSource::scan(source, folder, &scope, &stamps)?);
+            stamps.save(store)?;
+        }
         let unlisted =
             settings.listed.as_ref().map_or(Ok(Vec::new()), |listed| snapshot.keep_only(listed))?;
         for Source { name, at, place, .. } in &project.plan.sources {
@@ -101,6 +126,8 @@ impl<'a> Sources<'a> {
             unlisted,
             views,
             pinned,
+            local,
+            histories: OnceLock::new(),
             repository: OnceLock::new(),
             reuse: settings.reuse,
         })
@@ -185,6 +212,9 @@ impl<'a> Sources<'a> {
         for (index, outer) in sources.iter().enumerate().filter(|(_, outer)| source.inside(outer).is_some()) {
             source.check_fits_in(outer, &pins[&outer.name], &*self.pinned_tree(index)?)?;
         }
+        if let Some(local) = self.local.get(&index) {
+            return Ok(tree.graft(at, Node::Folder(local.select(inputs)?)));
+        }
         let (files, lfs) = (self.pinned_tree(index)?, &pins[&source.name].lfs);
         let (tree, mut pointers) = match (&source.request, files.get(pinned::LONE_FILE)) {
             (Request::File { unpack: false, .. }, Some(file)) if cursor.selects() => {
@@ -203,17 +233,48 @@ impl<'a> Sources<'a> {
     }
 
     /// A cache hit needs only the names and digests, so the files are not looked for.
-    fn pinned_tree(&self, index: usize) -> Result<Arc<Tree>> {
+    pub(super) fn pinned_tree(&self, index: usize) -> Result<Arc<Tree>> {
+        if let Some(local) = self.local.get(&index) {
+            return Ok(local.files.clone());
+        }
         self.pinned[index]
             .get_or_init(|| pinned::tree(self.cx, self.project, &self.project.plan.sources[index]))
             .clone()
     }
 
-    /// Calls `work`, in parallel, on each pinned source that the inputs of `jobs` reach.
+    /// Lets the action clone the sources with `history = true`.
+    pub fn add_histories(&self, action: &mut Action) -> Result<()> {
+        if let Some(tree) = self.histories.get_or_init(|| self.store_histories()).clone()? {
+            mount::add_to(action, &tree);
+        }
+        Ok(())
+    }
+
+    fn store_histories(&self) -> Result<Option<Arc<Tree>>> {
+        let (mut own, mut of_submodules) = (Vec::new(), Vec::new());
+        for (index, source) in self.project.plan.sources.iter().enumerate() {
+            let pin = &self.project.pins.source[&source.name];
+            let Some(history) = &pin.history else { continue };
+            let mut all = match self.local.get(&index) {
+                Some(local) => local.histories(self.cx, pin)?,
+                None => History::split(
+                    history,
+                    &*pinned::packs(self.cx, self.project, source)?.unwrap_or_else(Tree::empty),
+                )?,
+            };
+            of_submodules.extend(all.drain(1..));
+            own.append(&mut all);
+        }
+        own.append(&mut of_submodules);
+        (!own.is_empty()).then(|| mount::store(&self.cx.store, &own)).transpose()
+    }
+
+    /// Calls `work`, in parallel, on each pinned source that `jobs` get.
     fn for_pinned(&self, jobs: &[JobId], work: impl Fn(usize) -> Result<Arc<Tree>> + Sync) -> Result<()> {
         let sources = &self.project.plan.sources;
         let reached = |&index: &usize| {
-            jobs.iter().any(|&id| self.view(id).patterns.at(sources[index].at.as_str()).is_some())
+            !self.local.contains_key(&index)
+                && jobs.iter().any(|&id| sources[index].is_given_to(&self.view(id).patterns))
         };
         let indexes: Vec<usize> = (0..sources.len()).filter(reached).collect();
         parallel::map(&indexes, pinned::PARALLEL_FETCHES, |&index| work(index)).map(drop)
@@ -234,6 +295,12 @@ impl<'a> Sources<'a> {
             return Ok(Copies::none());
         }
         self.fetch(jobs)?;
+        let views: HashSet<_> = jobs.iter().map(|&id| &self.project.plan.jobs[id].inputs[..]).collect();
+        for local in self.local.values() {
+            for inputs in &views {
+                local.store(&self.cx.store, &*local.select(&self.views[inputs].patterns)?)?;
+            }
+        }
         // Jobs with one name have one tree and one epoch.
         let name = |job: &Job| {
             Digest::of(format!("{} {} {}", job.git, job.epoch == Epoch::Commit, job.inputs.join("\0")))

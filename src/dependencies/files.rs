@@ -1,10 +1,10 @@
 //! Reading the files that name dependencies, from the checkout or from a pinned source.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::base::{Cursor, Document, Error, Patterns, RelPath, Result, entries, from_here, read_at_most};
-use crate::model::plan::Entry;
+use crate::model::plan::{Entry, Source};
 use crate::model::{Leaf, Node, Tree};
 use crate::source::{Project, pinned};
 use crate::store::Context;
@@ -63,11 +63,28 @@ pub fn read_stored(cx: &Context, tree: &Arc<Tree>, path: &str, shown: &str) -> R
 }
 
 impl Files<'_> {
-    /// The files of the innermost pinned source that `path` lies in, and the path within them.
+    /// The innermost source that `path` lies in.
+    fn source_of(&self, path: &str) -> Option<&Source> {
+        self.project.plan.sources.iter().rfind(|source| Path::new(path).starts_with(&source.at))
+    }
+
+    /// Where `path` is, unless it lies in a pinned source.
+    fn on_disk(&self, path: &str) -> PathBuf {
+        let local = self.source_of(path).and_then(|source| {
+            Some(
+                self.project
+                    .local_sources
+                    .get(&source.name)?
+                    .join(Path::new(path).strip_prefix(&source.at).ok()?),
+            )
+        });
+        local.unwrap_or_else(|| self.project.root.join(path))
+    }
+
+    /// The files of the pinned source that `path` lies in, and the path within them.
     fn in_source<'p>(&self, path: &'p str) -> Result<Option<(Arc<Tree>, &'p str)>> {
-        let sources =
-            self.project.plan.sources.iter().filter(|source| Path::new(path).starts_with(&source.at));
-        let Some(source) = sources.max_by_key(|source| source.at.as_str().len()) else { return Ok(None) };
+        let is_pinned = |source: &&Source| !self.project.local_sources.contains_key(&source.name);
+        let Some(source) = self.source_of(path).filter(is_pinned) else { return Ok(None) };
         let (rest, mut tree) =
             (&path[source.at.as_str().len()..], pinned::tree(self.cx, self.project, source)?);
         if let Some(Node::Leaf(leaf)) = node_at(&tree, rest)
@@ -83,7 +100,7 @@ impl Files<'_> {
         if let Some((tree, rest)) = self.in_source(path)? {
             return read_stored(self.cx, &tree, rest, path);
         }
-        let file = self.project.root.join(path);
+        let file = self.on_disk(path);
         if !file.is_file() {
             return Ok(None);
         }
@@ -98,7 +115,7 @@ impl Files<'_> {
                 tree.entries().iter().map(|(name, node)| (name.clone(), matches!(node, Node::Folder(_)))),
             ),
             Some(_) => Vec::new(),
-            None => Vec::from_iter(entries(&self.project.root.join(folder)).iter().filter_map(|path| {
+            None => Vec::from_iter(entries(&self.on_disk(folder)).iter().filter_map(|path| {
                 Some((path.file_name()?.to_str()?.to_owned(), path.is_dir() && !path.is_symlink()))
             })),
         };

@@ -85,6 +85,9 @@ pub struct Source {
     /// With `git`: whether to fetch its submodules, nested ones too; or the paths of those to fetch.
     #[schemars(extend("default" = true))]
     pub submodules: Option<Submodules>,
+    /// With `git`: let every step clone this address offline, up to the pinned commit.
+    #[serde(default)]
+    pub history: bool,
     /// A file's address. Give this or `git`.
     #[schemars(with = "Option<String>")]
     pub url: Option<Spanned<String>>,

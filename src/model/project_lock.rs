@@ -10,6 +10,8 @@ use crate::base::{Blob, Digest, Document, Error, RelPath, Result};
 
 pub const FILE: &str = "hermetic.lock";
 const VERSION: u32 = 1;
+/// How many digits an object's id has in a SHA-256 repository.
+pub const SHA256_DIGITS: usize = 64;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -104,6 +106,12 @@ pub struct JobPin {
     pub outputs: TreeId,
 }
 
+impl Request {
+    pub fn has_history(&self) -> bool {
+        matches!(self, Self::Git { history: true, .. })
+    }
+}
+
 impl Submodules {
     /// Whether the submodule at `path` comes, given that the repository at `parent` has come. `parent` ends in
     /// a slash, or is empty for the source itself. `is_optional` means that it has `update = none`.
@@ -123,6 +131,13 @@ impl Submodules {
 impl SourcePin {
     /// Fails if the pin contradicts itself. Whether its commit or file gives its tree takes fetching to tell.
     pub fn check(&self) -> Result<()> {
+        let has_history = self.history.as_ref().map(|history| {
+            history.is_well_formed()
+                && history.repository.first().map(|own| &own.commit) == self.commit.as_ref()
+        });
+        if has_history != self.request.has_history().then_some(true) {
+            return Err(contradiction("its history does not fit its request and commit"));
+        }
         match (&self.request, self.file, &self.commit, &self.describe) {
             (Request::File { sha256: Some(asked), .. }, Some(file), ..) if *asked != file.digest => {
                 Err(contradiction(format_args!(
@@ -146,6 +161,24 @@ impl SourcePin {
         let is_hash = is_hash && (rev.len() >= 40 || !rev.bytes().all(|byte| byte.is_ascii_digit()));
         (is_hash && !self.commit.as_ref()?.starts_with(&rev.to_ascii_lowercase())).then_some(rev)
     }
+}
+
+impl HistoryPin {
+    /// Whether its ids and names can stand in git's arguments and files.
+    fn is_well_formed(&self) -> bool {
+        let is_name =
+            |name: &String| !name.is_empty() && !name.contains(|c: char| c == ' ' || c.is_ascii_control());
+        self.repository.iter().all(|RepositoryPin { url, commit, branch, tags }| {
+            !url.contains(char::is_control)
+                && tags.values().chain([commit]).all(|id| is_commit(id))
+                && tags.keys().chain(branch).all(is_name)
+        })
+    }
+}
+
+/// Whether `text` is a whole id of git's.
+pub fn is_commit(text: &str) -> bool {
+    matches!(text.len(), 40 | SHA256_DIGITS) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// The start of the commit, from a description of the form `TAG-N-gHASH`.

@@ -25,6 +25,9 @@ pub struct Receipt {
     version: u32,
     /// Every option of the manifest, set or not.
     pub options: BTreeMap<String, String>,
+    /// The sources that `--source` took from a folder, and not from their pins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub local_sources: Vec<String>,
     /// Sorted by name.
     pub jobs: Vec<ReceiptJob>,
 }
@@ -84,7 +87,7 @@ impl ReceiptJob {
 impl Receipt {
     pub fn new(options: BTreeMap<String, String>, mut jobs: Vec<ReceiptJob>) -> Self {
         jobs.sort_by(|a, b| a.name.cmp(&b.name));
-        Self { format: FORMAT.to_owned(), version: VERSION, options, jobs }
+        Self { format: FORMAT.to_owned(), version: VERSION, options, local_sources: Vec::new(), jobs }
     }
 
     /// Refuses a receipt that contradicts itself.

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Take, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use crate::base::{Blob, Error, Hashing, IoContext, Result};
+use crate::model::project_lock::SHA256_DIGITS;
 use crate::store::Store;
 
 /// The most that one uncompressed block of a zlib stream holds.
@@ -54,7 +55,7 @@ impl Objects {
         };
         let header = header.ok_or_else(|| {
             Error::input(format!("the clone lacks {shown}"))
-                .hint("use a clone that is neither partial nor damaged")
+                .hint("use a clone that is not shallow, partial or damaged")
         })?;
         let mut content = (&mut self.answers as &mut dyn Read).take(header.size);
         let consumed = consume(header, &mut content)?;
@@ -67,6 +68,12 @@ impl Objects {
 
     pub fn id_of(&mut self, name: &[u8]) -> Result<String> {
         self.read(name, |header, _| Ok(header.id))
+    }
+
+    pub fn content(&mut self, id: &str) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.read(id.as_bytes(), |_, content| content.read_to_end(&mut bytes).cannot("read", id))?;
+        Ok(bytes)
     }
 
     /// The object's kind, and the lines that it starts with.
@@ -83,8 +90,8 @@ impl Objects {
         Ok(self.start(commit)?.1.lines().nth(1).is_some_and(|line| line.starts_with("parent ")))
     }
 
-    /// The tag objects on the way from `id` to a commit.
-    pub fn tag_chain(&mut self, id: &str) -> Result<Vec<String>> {
+    /// The tag objects on the way from `id` to a commit, and that commit.
+    pub fn tag_chain(&mut self, id: &str) -> Result<(Vec<String>, String)> {
         let (mut chain, mut id) = (Vec::new(), id.to_owned());
         while let (kind, start) = self.start(&id)?
             && kind == "tag"
@@ -93,7 +100,7 @@ impl Objects {
             let next = start.split_whitespace().nth(1).unwrap_or_default().to_owned();
             chain.push(std::mem::replace(&mut id, next));
         }
-        Ok(chain)
+        Ok((chain, id))
     }
 
     pub fn store_loose(&mut self, store: &Store, id: &str) -> Result<Blob> {
@@ -107,8 +114,16 @@ impl Objects {
     }
 }
 
+/// How the `config` of a repository that has `commit` starts. It ends within `[core]`.
+pub fn format_settings(commit: &str) -> &'static str {
+    match commit.len() {
+        SHA256_DIGITS => "[extensions]\n\tobjectformat = sha256\n[core]\n\trepositoryformatversion = 1\n",
+        _ => "[core]\n\trepositoryformatversion = 0\n",
+    }
+}
+
 /// Nothing is compressed. These bytes are in an action's id, and a compressor's change with its version.
-fn write_zlib(mut content: impl Read, out: &mut impl Write) -> io::Result<()> {
+pub fn write_zlib(mut content: impl Read, out: &mut impl Write) -> io::Result<()> {
     const MODULUS: u64 = 65_521;
     out.write_all(&[0x78, 0x01])?;
     let (mut low, mut high, mut block) = (1, 0, Vec::new());

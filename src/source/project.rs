@@ -34,6 +34,8 @@ pub struct Project {
     pub recalled_commit_time: Option<u64>,
     /// What a bundle holds for the steps with `git = true`; see `Sources::repositories`.
     pub bundled_repositories: Option<Arc<Tree>>,
+    /// The folder that stands in for each source that `--source` names. The paths hold no symlink.
+    pub local_sources: BTreeMap<String, PathBuf>,
     /// A pin that cannot be checked is an error, even if its files are in the cache.
     pub is_audited: bool,
     /// The sources whose pins need no further check.
@@ -141,6 +143,7 @@ impl Project {
             commit_time: Mutex::default(),
             recalled_commit_time: None,
             bundled_repositories: None,
+            local_sources: BTreeMap::new(),
             is_audited: false,
             settled_pins: Mutex::default(),
             chosen: chosen.map(Arc::new),
@@ -151,6 +154,24 @@ impl Project {
 
     pub fn with_lookup(self, started: Lookup) -> Self {
         Self { early_lookup: Mutex::new(Some(started)), ..self }
+    }
+
+    /// Puts `folder` in the place of the pinned source `name`.
+    pub fn use_local_source(&mut self, name: &str, folder: &Path) -> Result<()> {
+        let Some(source) = self.plan.sources.iter().find(|source| source.name == name) else {
+            let known = self.plan.sources.iter().map(|source| source.name.as_str());
+            return Err(Error::input(format!("the manifest has no source `{name}`")).suggest(name, known));
+        };
+        if matches!(source.request, Request::File { unpack: false, .. }) {
+            let message = format!("the source `{name}` is one file, so no folder can take its place");
+            return Err(Error::input(message).at(source.place.clone()));
+        }
+        let real =
+            std::fs::read_dir(folder).and_then(|_| folder.canonicalize()).cannot_input("open", folder)?;
+        match self.local_sources.insert(name.to_owned(), real) {
+            Some(_) => Err(Error::input(format!("the source `{name}` is given twice"))),
+            None => Ok(()),
+        }
     }
 
     /// The git work tree that the project is in.
@@ -213,6 +234,11 @@ impl Project {
             GitInfo::Project => (self.recalled_git.get().cloned())
                 .map_or_else(|| self.git.lock().get_or_insert_with(own).clone(), Ok)
                 .map_err(|error| error.within(format_args!("step `{}` asks for `git-info`", job.step)))?,
+            GitInfo::Source(name) if self.local_sources.contains_key(name) => {
+                let tree = WorkTree::exactly_at(&self.local_sources[name], "`git-info`");
+                tree.and_then(|tree| Ok([tree.commit()?, tree.describe()?]))
+                    .map_err(|error| error.within(format_args!("--source {name}")))?
+            }
             GitInfo::Source(name) => [&self.pins.source[name].commit, &self.pins.source[name].describe]
                 .map(|text| text.clone().unwrap_or_default()),
         };
@@ -328,11 +354,11 @@ impl Project {
         self.recalled.insert(id, lock);
     }
 
-    /// The pinned sources that the inputs of `jobs` reach.
+    /// The pinned sources that `jobs` get: those that their inputs reach, and those with a history.
     pub fn sources_of(&self, jobs: &[JobId]) -> Result<Vec<&Source>> {
         let inputs = self.inputs()?;
         let reached = |source: &&Source| {
-            jobs.iter().any(|&id| inputs[&self.plan.jobs[id].inputs[..]].at(source.at.as_str()).is_some())
+            jobs.iter().any(|&id| source.is_given_to(&inputs[&self.plan.jobs[id].inputs[..]]))
         };
         Ok(self.plan.sources.iter().filter(reached).collect())
     }

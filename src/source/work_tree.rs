@@ -60,6 +60,12 @@ impl WorkTree {
         Self { top: top.to_owned(), index: OnceLock::new() }
     }
 
+    /// Fails unless `top` is the top of a work tree. `need` is what asks for one.
+    pub fn exactly_at(top: &Path, need: &str) -> Result<Self> {
+        let missing = || Error::input(format!("{need} needs a git checkout, and {} is none", top.display()));
+        top.join(".git").exists().then(|| Self::at(top)).ok_or_else(missing)
+    }
+
     pub fn around(folder: &Path) -> Option<Self> {
         folder.ancestors().find(|dir| dir.join(".git").exists()).map(Self::at)
     }
@@ -314,6 +320,13 @@ impl WorkTree {
 
     fn gitmodules(&self) -> BTreeMap<String, gitmodules::Entry> {
         gitmodules::read(git::in_work_tree(&self.top, Config::Repository), ["--file", gitmodules::FILE])
+    }
+
+    /// The path of each submodule, checked out or not, and what `.gitmodules` says of it.
+    pub(super) fn gitlinks(&self) -> Result<Vec<(String, Option<gitmodules::Entry>)>> {
+        let mut entries = self.gitmodules();
+        let paths = self.index()?.submodules.iter().map(|path| from_disk(path.as_os_str().as_bytes()));
+        Ok(paths.map(|path| (path.clone(), entries.remove(&path))).collect())
     }
 
     /// The submodules that are not checked out, though `git submodule update` would bring them.

@@ -22,6 +22,8 @@ const OUT: &str = "out";
 const PINNED: &str = "pinned";
 /// Each dependency that is a folder, under the hash of its tree.
 const TREES: &str = "dependencies";
+/// The packs of each source with `history = true`.
+const HISTORY: &str = "history";
 const GIT: &str = "git";
 /// The modes and empty folders under `PINNED` and `GIT`, if there are any.
 const MODES: &str = "modes.json";

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::archive::{self, MAX_MEMBERS, malformed};
-use super::{BLOBS, FORMAT, GIT, INDEX, Index, LOCKS, MODES, OUT, PINNED, SOURCE, TREES, VERSION};
+use super::{BLOBS, FORMAT, GIT, HISTORY, INDEX, Index, LOCKS, MODES, OUT, PINNED, SOURCE, TREES, VERSION};
 use crate::audit::verify::{Checkout, Release};
 use crate::base::{Blob, IoContext, RelPath, Result, json};
 use crate::dependencies;
@@ -76,6 +76,12 @@ impl Bundle {
                     packages.push(dependencies::settled_name(files.id()));
                 }
                 _ => return Err(malformed(format_args!("its dependency {name:?} has other files"))),
+            }
+        }
+        for (name, packs) in tree.folder(HISTORY).map_or(&[][..], |histories| histories.entries()) {
+            match (packs, pins.source.get(name).and_then(|pin| pin.history.as_ref())) {
+                (Node::Folder(packs), Some(pin)) if packs.id() == pin.tree => store.put_tree(packs)?,
+                _ => return Err(malformed(format_args!("its history of {name:?} is not the pinned one"))),
             }
         }
         store.put_tree(&Tree::empty())?;

@@ -6,7 +6,7 @@ use std::io::{BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::archive::{MAX_MEMBERS, Writer};
-use super::{BLOBS, FORMAT, GIT, INDEX, Index, LOCKS, MODES, OUT, PINNED, SOURCE, TREES, VERSION};
+use super::{BLOBS, FORMAT, GIT, HISTORY, INDEX, Index, LOCKS, MODES, OUT, PINNED, SOURCE, TREES, VERSION};
 use crate::audit::verify::{Inputs, Release};
 use crate::base::{Blob, Document, Error, IoContext, RelPath, Result, json, printable};
 use crate::dependencies::{Dependencies, is_local};
@@ -98,6 +98,9 @@ impl Contents {
             }
             let tree = pinned::fetch(cx, &project, source)?;
             trees = trees.graft(&format!("{PINNED}/{}", source.name), Node::Folder(tree));
+            if let Some(packs) = pinned::packs(cx, &project, source)? {
+                trees = trees.graft(&format!("{HISTORY}/{}", source.name), Node::Folder(packs));
+            }
         }
         let is_carried = |package: &Package| !thin || package.url.as_deref().is_some_and(is_local);
         if project.pins.dependencies.values().flat_map(|pins| pins.given()).any(is_carried) {

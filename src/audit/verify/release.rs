@@ -26,6 +26,12 @@ impl Release {
             let error = Error::mismatch("the receipt lists no artifact, so it proves nothing");
             return Err(error.within(path.display()));
         }
+        if let Some(name) = receipt.local_sources.first() {
+            let error = Error::mismatch(format!(
+                "this is no build of the pinned sources: `--source` put a local folder in the place of {name:?}"
+            ));
+            return Err(error.within(path.display()).hint("pin the change, and build without --source"));
+        }
         let path = std::path::absolute(path).cannot_input("find", path)?;
         let folder =
             path.parent().unwrap_or(&path).canonicalize().cannot_input("open the folder of", &path)?;

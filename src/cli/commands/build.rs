@@ -89,6 +89,10 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let settings =
         Settings { keep_going: args.keep_going, out: Some(out.clone()), ..args.run.settings(reuse) };
     let cx = global.context(args.run.offline)?;
+    for (name, folder) in &project.local_sources {
+        let folder = printable(&folder.to_string_lossy());
+        cx.events.notice(format!("the source `{name}` comes from {folder}, and not from its pin"));
+    }
     let mut settings = args.cache.apply(&cx, &args.push, settings)?;
     let service = args.executor.service(&cx, &args.run, &mut settings)?;
 

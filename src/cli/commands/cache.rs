@@ -7,7 +7,7 @@ use crate::base::{Error, Result, printable};
 use crate::build;
 use crate::build::Settings;
 use crate::cli::flags::shared_cache::{self, CacheFlags, PushFlags};
-use crate::cli::flags::{ProjectFlags, lookup_settings};
+use crate::cli::flags::{ProjectFlags, SourceFlags, lookup_settings};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
 use crate::cli::render::table;
@@ -50,6 +50,8 @@ struct Evict {
     names: Vec<String>,
     #[command(flatten)]
     project: ProjectFlags,
+    #[command(flatten)]
+    sources: SourceFlags,
     /// Also evict from the shared cache of the environment or configuration; --remote-cache implies it
     #[arg(long)]
     shared: bool,
@@ -152,7 +154,7 @@ impl Evict {
         if names.is_empty() {
             return Ok(keys);
         }
-        let project = self.project.open()?;
+        let project = self.sources.apply(self.project.open()?)?;
         let asked = project.plan.asked(&Selection { names, only: Vec::new() })?;
         // A job's key depends on what its needs made, which may be known only to the shared cache.
         let needs = asked.iter().flat_map(|&id| &project.plan.jobs[id].needs).map(|need| need.job);

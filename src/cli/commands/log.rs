@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::base::{Blob, Error, IoContext, Result};
 use crate::build;
 use crate::build::history;
-use crate::cli::flags::{ProjectFlags, lookup_settings};
+use crate::cli::flags::{ProjectFlags, SourceFlags, lookup_settings};
 use crate::cli::global::Global;
 use crate::model::{JobId, Plan};
 
@@ -19,13 +19,15 @@ pub struct Args {
     job: Option<String>,
     #[command(flatten)]
     project: ProjectFlags,
+    #[command(flatten)]
+    sources: SourceFlags,
     /// Which try to show, of a step with `retries` [default: the last]
     #[arg(long = "try", value_name = "N")]
     number: Option<NonZeroUsize>,
 }
 
 pub fn run(global: &Global, args: Args) -> Result<()> {
-    let project = args.project.open()?;
+    let project = args.sources.apply(args.project.open()?)?;
     let cx = global.context(true)?;
     let mut history = history::read(&cx.store, &project);
     let id = match &args.job {
@@ -34,7 +36,8 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
     };
     let name = &project.plan.jobs[id].name;
     let live = history::live_log(&cx.store, &project, name);
-    let is_particular = args.project.lock.is_some() || !args.project.set.is_empty();
+    let is_particular =
+        args.project.lock.is_some() || !args.project.set.is_empty() || !args.sources.source.is_empty();
     if live.exists() && !is_particular && args.number.is_none() {
         cx.events.notice(format!("the last run of `{name}` has not come to its end; this is its log so far"));
         return copy(&live);

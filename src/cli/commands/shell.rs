@@ -6,7 +6,7 @@ use crate::base::{Error, Result};
 use crate::build::Reuse;
 use crate::build::exec::{Local, Roots};
 use crate::build::shell::Shell;
-use crate::cli::flags::{self, ProjectFlags, RunFlags};
+use crate::cli::flags::{self, ProjectFlags, RunFlags, SourceFlags};
 use crate::cli::global::Global;
 use crate::model::Selection;
 
@@ -23,6 +23,8 @@ pub struct Args {
     #[command(flatten)]
     project: ProjectFlags,
     #[command(flatten)]
+    sources: SourceFlags,
+    #[command(flatten)]
     run: RunFlags,
     /// Open the files as the job left them when it last failed
     #[arg(long)]
@@ -33,7 +35,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
-    let project = args.project.open()?;
+    let project = args.sources.apply(args.project.open()?)?;
     let (cx, settings) = (global.context(args.run.offline)?, args.run.settings(Reuse::Results));
     let local = Local::new(args.run.runtime, Roots::Cached);
     let shell =

@@ -5,6 +5,7 @@ pub mod receipt;
 pub mod shared_cache;
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use crate::base::Result;
 use crate::build::{Reuse, Settings};
@@ -23,6 +24,14 @@ pub struct ProjectFlags {
     pub set: Vec<(String, String)>,
 }
 
+/// Which pinned sources are taken from folders.
+#[derive(clap::Args)]
+pub struct SourceFlags {
+    /// Use a local checkout, edits included, in place of a pinned source; may be repeated
+    #[arg(long, value_name = "NAME=DIR", value_parser = name_and_folder)]
+    pub source: Vec<(String, PathBuf)>,
+}
+
 /// Which jobs of which project are meant.
 #[derive(clap::Args)]
 pub struct JobFlags {
@@ -34,6 +43,8 @@ pub struct JobFlags {
     only: Vec<(String, String)>,
     #[command(flatten)]
     project: ProjectFlags,
+    #[command(flatten)]
+    sources: SourceFlags,
 }
 
 /// How steps are run.
@@ -66,6 +77,14 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
 }
 
+/// A shell leaves the `~` in `lib=~/lib` as it is, unless it is bash.
+fn name_and_folder(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (name, folder) =
+        text.split_once('=').filter(|(_, folder)| !folder.is_empty()).ok_or("expected NAME=DIR")?;
+    let in_home = folder.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    Ok((name.to_owned(), in_home.unwrap_or_else(|| folder.into())))
+}
+
 impl ProjectFlags {
     pub fn open(&self) -> Result<Project> {
         let root = project::find_root()?;
@@ -75,10 +94,19 @@ impl ProjectFlags {
     }
 }
 
+impl SourceFlags {
+    pub fn apply(&self, mut project: Project) -> Result<Project> {
+        for (name, folder) in &self.source {
+            project.use_local_source(name, folder).map_err(|error| error.within("--source"))?;
+        }
+        Ok(project)
+    }
+}
+
 impl JobFlags {
     /// The project, and the selected jobs with all that they need.
     pub fn open(&self) -> Result<(Project, Vec<JobId>)> {
-        let project = self.project.open()?;
+        let project = self.sources.apply(self.project.open()?)?;
         let selected =
             project.plan.select(&Selection { names: self.steps.clone(), only: self.only.clone() })?;
         Ok((project, selected))

@@ -26,6 +26,14 @@ pub fn is_receipt(path: &Path) -> Result<bool> {
 pub fn receipts(store: &Store, [a, b]: [&Receipt; 2], folders: [&Path; 2]) -> Result<Vec<Difference>> {
     let options = values(&a.options, &b.options, |name| format!("option {name}"));
     let mut found: Vec<_> = options.map(|found| found.inside("options")).collect();
+    let local = |receipt: &Receipt| {
+        BTreeMap::from_iter(
+            receipt.local_sources.iter().map(|name| (name.clone(), "a local folder".to_owned())),
+        )
+    };
+    found.extend(
+        values(&local(a), &local(b), |name| format!("--source {name}")).map(|found| found.inside("options")),
+    );
     let [a, b] = [a, b]
         .map(|receipt| receipt.jobs.iter().map(|job| (job.name.as_str(), job)).collect::<BTreeMap<_, _>>());
     let names: BTreeSet<&str> = a.keys().chain(b.keys()).copied().collect();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use toml::Spanned;
 
-use crate::base::{Error, Place, RelPath, Result, printable};
+use crate::base::{Error, Patterns, Place, RelPath, Result, printable};
 use crate::model::Tree;
 use crate::model::manifest::{self, Manifest, Name};
 use crate::model::project_lock::{Request, SourcePin, Submodules};
@@ -49,6 +49,11 @@ pub fn all(manifest: &Manifest) -> Result<Vec<Source>> {
 }
 
 impl Source {
+    /// Whether a job with these `inputs` may get anything of it.
+    pub fn is_given_to(&self, inputs: &Patterns) -> bool {
+        self.request.has_history() || inputs.at(self.at.as_str()).is_some()
+    }
+
     /// The way from `outer` to this source, if this lies inside it.
     pub fn inside(&self, outer: &Self) -> Option<RelPath> {
         RelPath::new(self.at.as_str().strip_prefix(outer.at.as_str())?.strip_prefix('/')?).ok()
@@ -101,10 +106,26 @@ fn one(manifest: &Manifest, name: &Name, source: &manifest::Source) -> Result<So
                     Submodules::Only(listed_at.keys().cloned().collect())
                 }
             };
-            (git, Request::Git { url: git.get_ref().clone(), rev, submodules, history: false })
+            let url = git.get_ref().clone();
+            if source.history && !url.contains(':') && !url.starts_with('/') {
+                return Err(document
+                    .error(
+                        git.span(),
+                        "`history` needs an address that a step can clone, and this is a relative path",
+                    )
+                    .hint(
+                        "write a URL, such as \"file:///srv/lib.git\"; a path can be one of the `mirrors`",
+                    ));
+            }
+            (git, Request::Git { url, rev, submodules, history: source.history })
         }
         (None, Some(url)) => {
-            misplaced(&[("rev", source.rev.is_some()), ("submodules", source.submodules.is_some())], "url")?;
+            let keys = [
+                ("rev", source.rev.is_some()),
+                ("submodules", source.submodules.is_some()),
+                ("history", source.history),
+            ];
+            misplaced(&keys, "url")?;
             let strip_components = source.strip_components;
             let file = url.get_ref().split(['?', '#']).next().unwrap_or_default().to_ascii_lowercase();
             let unpack = source.unpack.unwrap_or(

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
+use super::history::History;
 use super::remote::{self, Repository, is_path, unavailable};
 use crate::base::{Cause, Error, IoContext, RelPath, Result, from_disk, printable};
 use crate::model::plan::Source;
@@ -38,6 +39,19 @@ struct Reader<'a> {
     files: Listing,
     /// The commit at each submodule's path.
     submodules: BTreeMap<RelPath, String>,
+    histories: Vec<History>,
+}
+
+/// Which of a source's repositories is being read.
+struct Position<'a> {
+    /// Its path in the source, with a slash after it; empty for the source's own.
+    prefix: &'a str,
+    /// How many submodules deep it is.
+    nesting: usize,
+    /// The address that a step knows it by, whichever mirror serves it.
+    address: &'a str,
+    /// What was asked of it.
+    rev: &'a str,
 }
 
 /// Tries each of the source's addresses, and leaves the tree and its files in the store.
@@ -61,11 +75,21 @@ pub fn fetch(cx: &Context, root: &Path, source: &Source, wanted: &Wanted<'_>) ->
 }
 
 fn fetch_from(cx: &Context, source: &Source, url: String, wanted: &Wanted<'_>) -> Result<SourcePin> {
-    let Request::Git { submodules: chosen, .. } = &source.request else { unreachable!("it is a git source") };
-    let clone = Repository::fetch(cx, url, wanted.rev, wanted.describe)?;
-    let mut reader =
-        Reader { source, chosen, pin: wanted.pin, files: Listing::new(), submodules: BTreeMap::new() };
-    reader.read(&clone, "", 0)?;
+    let Request::Git { url: address, rev, submodules: chosen, history } = &source.request else {
+        unreachable!("it is a git source")
+    };
+    let clone = Repository::fetch(cx, url, wanted.rev, wanted.describe || *history)?;
+    let mut reader = Reader {
+        source,
+        chosen,
+        pin: wanted.pin,
+        files: Listing::new(),
+        submodules: BTreeMap::new(),
+        histories: Vec::new(),
+    };
+    reader.read(&clone, Position { prefix: "", nesting: 0, address, rev })?;
+    let history = history.then(|| History::join(reader.histories));
+    history.iter().try_for_each(|(_, packs)| cx.store.put_tree(packs))?;
     let tree = Tree::from_listing(&reader.files)?;
     cx.store.put_tree(&tree)?;
     let describe = || clone.text(&[&DESCRIBE[..], &[&clone.commit]].concat());
@@ -77,13 +101,22 @@ fn fetch_from(cx: &Context, source: &Source, url: String, wanted: &Wanted<'_>) -
         request: source.request.clone(),
         submodules: reader.submodules,
         lfs: lfs::pointers(&cx.store, &tree)?,
-        history: None,
+        history: history.map(|(pin, _)| pin),
     })
 }
 
 impl Reader<'_> {
-    /// Adds the commit's files under `prefix`, which is `nesting` submodules deep.
-    fn read(&mut self, clone: &Repository<'_>, prefix: &str, nesting: usize) -> Result<()> {
+    /// Adds the commit's files, its history if that is wanted, and its submodules.
+    fn read(&mut self, clone: &Repository<'_>, position: Position<'_>) -> Result<()> {
+        let Position { prefix, nesting, address, rev } = position;
+        let has_history = self.source.request.has_history();
+        if has_history {
+            let pinned = self.pin.and_then(|pin| pin.history.as_ref()?.repository.get(self.histories.len()));
+            self.histories.push(match pinned {
+                Some(pinned) => History::pinned(clone, address, pinned)?,
+                None => History::found(clone, address, rev)?,
+            });
+        }
         let listing = from_disk(&clone.run(&["ls-tree", "-r", "-z", &clone.commit])?);
         let (mut objects, mut gitlinks) = (Objects::open(clone.command(&[]))?, Vec::new());
         for line in listing.split_terminator('\0') {
@@ -124,9 +157,11 @@ impl Reader<'_> {
             }
             let fetch = || {
                 let entry = entry.ok_or_else(|| Error::input(".gitmodules gives no address for it"))?;
-                Repository::fetch(clone.cx, remote::resolve(&clone.url, &entry.url)?, commit, false)
+                let url = remote::resolve(&clone.url, &entry.url)?;
+                let known_as = if has_history { remote::absolute(address, &entry.url)? } else { url.clone() };
+                Ok((Repository::fetch(clone.cx, url, commit, has_history)?, known_as))
             };
-            let submodule = fetch().map_err(|error| {
+            let (submodule, address) = fetch().map_err(|error: Error| {
                 let error = error.within(format_args!("submodule `{path}`"));
                 if error.cause == Cause::Cancelled || clone.cx.offline {
                     return error;
@@ -136,7 +171,15 @@ impl Reader<'_> {
                 )
             })?;
             self.submodules.insert(path.clone(), commit.to_owned());
-            self.read(&submodule, &format!("{path}/"), nesting + 1)?;
+            self.read(
+                &submodule,
+                Position {
+                    prefix: &format!("{path}/"),
+                    nesting: nesting + 1,
+                    address: &address,
+                    rev: commit,
+                },
+            )?;
         }
         Ok(())
     }

@@ -2,6 +2,8 @@
 
 mod archive;
 mod git;
+pub mod history;
+pub mod local;
 mod remote;
 
 use std::collections::BTreeMap;
@@ -104,6 +106,12 @@ pub fn tree(cx: &Context, project: &Project, source: &Source) -> Result<Arc<Tree
     obtain(cx, project, source, |_| true)
 }
 
+/// The packs that `HistoryPin::tree` names, if the source has a history. They are in the store after `fetch`.
+pub fn packs(cx: &Context, project: &Project, source: &Source) -> Result<Option<Arc<Tree>>> {
+    let Some(history) = &project.pins.source[&source.name].history else { return Ok(None) };
+    tree(cx, project, source).and_then(|_| cx.store.read_tree(history.tree, None)).map(Some)
+}
+
 /// The source's tree, with all of its files in the store. They are verified only when they are read.
 pub fn fetch(cx: &Context, project: &Project, source: &Source) -> Result<Arc<Tree>> {
     obtain(cx, project, source, |tree| {
@@ -121,7 +129,8 @@ fn obtain(
     let (pin, name) = (&project.pins.source[&source.name], &source.name);
     let _file_lock =
         cx.store.file_lock(&format!("source-{}", pin.tree.0.hex()), &format!("the source `{name}`"))?;
-    let stored = cx.store.read_tree(pin.tree, None).ok().filter(|tree| suffices(tree));
+    let read = |id| cx.store.read_tree(id, None).ok().filter(|tree| suffices(tree));
+    let stored = read(pin.tree).filter(|_| pin.history.iter().all(|history| read(history.tree).is_some()));
     let is_settled = project.settled_pins().contains(name);
     let is_confirmed = if is_settled { Some(true) } else { confirmed::look_up(&cx.store, pin) };
     // A cache that an earlier release filled has no records, and may be all that is left of a source.
@@ -147,7 +156,7 @@ fn obtain(
 fn fetch_and_check(cx: &Context, root: &Path, source: &Source, pin: &SourcePin) -> Result<Arc<Tree>> {
     pin.check()?;
     let found = match (&source.request, &pin.commit, pin.file) {
-        (Request::Git { .. }, Some(commit), _) if remote::is_commit(commit) => {
+        (Request::Git { .. }, Some(commit), _) if project_lock::is_commit(commit) => {
             let rev = pin.other_hash().unwrap_or(commit);
             let fetched =
                 git::fetch(cx, root, source, &git::Wanted { rev, describe: false, pin: Some(pin) })?;
@@ -162,6 +171,11 @@ fn fetch_and_check(cx: &Context, root: &Path, source: &Source, pin: &SourcePin) 
             if fetched.tree == pin.tree && fetched.lfs != pin.lfs {
                 return Err(project_lock::contradiction(format_args!(
                     "the commit {commit} has other Git LFS pointers"
+                )));
+            }
+            if fetched.history != pin.history {
+                return Err(project_lock::contradiction(format_args!(
+                    "the commit {commit} has another history"
                 )));
             }
             fetched.tree

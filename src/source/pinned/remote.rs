@@ -2,10 +2,12 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::base::{Cause, Error, IoContext, Result, from_disk};
+use crate::model::project_lock::{SHA256_DIGITS, is_commit};
 use crate::net::fetch;
 use crate::source::git::{self, Ended, Failure};
 use crate::store::{Context, Scratch};
@@ -13,8 +15,6 @@ use crate::store::{Context, Scratch};
 /// The same as for a download.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const ALL_REFS: [&str; 2] = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"];
-/// How many digits an object's id has in a SHA-256 repository.
-pub const SHA256_DIGITS: usize = 64;
 
 /// A temporary bare repository that holds `commit`.
 pub struct Repository<'a> {
@@ -22,10 +22,6 @@ pub struct Repository<'a> {
     folder: Scratch,
     pub url: String,
     pub commit: String,
-}
-
-pub fn is_commit(text: &str) -> bool {
-    matches!(text.len(), 40 | SHA256_DIGITS) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// By git's rule: an address has a colon before any slash.
@@ -137,6 +133,10 @@ impl<'a> Repository<'a> {
         }
     }
 
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
     pub fn command(&self, args: &[&str]) -> Command {
         let mut git = git::in_bare_repository(self.folder.path());
         git.args(args);
@@ -162,14 +162,26 @@ impl<'a> Repository<'a> {
 
 /// The address of a submodule of the repository at `parent`. `address` may be relative to that.
 pub fn resolve(parent: &str, address: &str) -> Result<String> {
-    let mut rest = address;
-    if !rest.starts_with("./") && !rest.starts_with("../") {
-        // A remote repository must not be able to pull in one from this machine.
-        if rest.starts_with('-') || is_local(rest) && !is_local(parent) {
-            return Err(Error::input(format!("its address {rest:?} is not allowed")));
-        }
-        return Ok(rest.to_owned());
+    // A remote repository must not be able to pull in one from this machine.
+    if !is_relative(address) && (address.starts_with('-') || is_local(address) && !is_local(parent)) {
+        return Err(Error::input(format!("its address {address:?} is not allowed")));
     }
+    absolute(parent, address)
+}
+
+fn is_relative(address: &str) -> bool {
+    address.starts_with("./") || address.starts_with("../")
+}
+
+/// Like `resolve`, for an address that is not fetched from.
+pub fn absolute(parent: &str, address: &str) -> Result<String> {
+    if address.contains(char::is_control) {
+        return Err(Error::input(format!("{address:?} is not an address")));
+    }
+    if !is_relative(address) {
+        return Ok(address.to_owned());
+    }
+    let mut rest = address;
     let mut base = format!("{}/", parent.trim_end_matches('/'));
     while let Some((step @ ("." | ".."), after)) = rest.split_once('/') {
         if step == ".." {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use self::committed::{Committed, SUBMODULE};
 use self::history::History;
-use super::objects::Objects;
+use super::objects::{Objects, format_settings};
 use super::{Project, WorkTree};
 use crate::base::{Digest, Error, Patterns, RelPath, Result, from_disk};
 use crate::model::{Leaf, Listing, Mode, Modes, Node, Tree, TreeId};
@@ -99,7 +99,7 @@ fn write<'a>(
     let path = |text: &str| RelPath::new(text).map_err(|cause| Error::input(format!("in git, {cause}")));
     let mut tag_objects = Vec::new();
     for id in history.tags.values() {
-        tag_objects.extend(objects.tag_chain(id)?);
+        tag_objects.extend(objects.tag_chain(id)?.0);
     }
     let mut ids: Vec<&String> = contents.chain(&history.commits).chain(&history.oldest).collect();
     ids.extend(&tag_objects);
@@ -110,11 +110,7 @@ fn write<'a>(
         listing.insert(path(&format!("objects/{}/{}", &id[..2], &id[2..]))?, leaf);
     }
 
-    let format = if history.head.len() == 64 {
-        "[extensions]\n\tobjectformat = sha256\n[core]\n\trepositoryformatversion = 1\n"
-    } else {
-        "[core]\n\trepositoryformatversion = 0\n"
-    };
+    let format = format_settings(&history.head);
     let mut texts = vec![
         ("HEAD".to_owned(), format!("{}\n", history.head)),
         ("config".to_owned(), format!("{format}{SETTINGS}")),

@@ -17,7 +17,7 @@ use super::lfs;
 use super::stamps::Stamps;
 use super::work_tree::Lookup;
 use crate::base::{Error, Pattern, Patterns, RelPath, Result, printable};
-use crate::model::{Listing, Tree, explain};
+use crate::model::{Listing, Node, Tree, explain};
 
 /// How many files an error names.
 const MOST_NAMED: usize = 20;
@@ -56,6 +56,18 @@ impl Snapshot {
                 || RelPath::new(path).is_ok_and(|path| listed.contains(&path))
         });
         Ok(dropped)
+    }
+
+    /// For a folder that stands in for the pinned source at `at`: the files that the scan's `inputs` select,
+    /// and a snapshot that has them there. As in a pinned source, a symlink may lead anywhere.
+    pub fn into_source_at(mut self, at: &RelPath, inputs: &Patterns) -> (Arc<Tree>, Self) {
+        let files = self.select_unchecked(inputs);
+        let problems = self.problems.drain(..).filter(|(path, problem)| {
+            inputs.at(path).is_some() && !matches!(problem, Problem::LeavesProject { .. })
+        });
+        let problems = problems.map(|(path, problem)| (format!("{at}/{path}"), problem)).collect();
+        let tree = Tree::empty().graft(at.as_str(), Node::Folder(self.tree.clone()));
+        (files, Self { tree, problems })
     }
 
     fn only_if_named(&self) -> impl Iterator<Item = &str> {
@@ -107,7 +119,11 @@ impl Snapshot {
             ));
         }
         lfs::refuse(&pointers, &self.tree, "run `git lfs pull`")?;
+        Ok(self.select_unchecked(inputs))
+    }
+
+    fn select_unchecked(&self, inputs: &Patterns) -> Arc<Tree> {
         let unnamed = self.only_if_named().filter(|path| !inputs.spells_out(path)).map(Pattern::excluding);
-        Ok(self.tree.select(&Patterns::new(inputs.iter().cloned().chain(unnamed).collect()).start()))
+        self.tree.select(&Patterns::new(inputs.iter().cloned().chain(unnamed).collect()).start())
     }
 }

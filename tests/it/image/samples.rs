@@ -24,23 +24,28 @@ pub fn busybox() -> String {
 
 /// Debian bullseye with apt and nothing more; 120 MB.
 pub fn bullseye() -> String {
-    need(&["mmdebstrap"]);
-    kept("bullseye-1", |layout, work| {
-        run(Command::new("mmdebstrap").args(["--variant=apt", "bullseye", "base.tar"]).current_dir(work))
-            .succeeds();
-        layout.image(&[&Layer(fs::read(work.join("base.tar")).unwrap())], &[])
-    })
+    debian("bullseye-1", &["--variant=apt", "bullseye"])
 }
 
 /// Debian bookworm with what it takes to build its `hello`, whose source package is in /usr/src.
 pub fn debian_builder() -> String {
-    need(&["mmdebstrap"]);
     let hook = r#"--customize-hook=chroot "$1" sh -ec 'sed -i "p; s/^deb /deb-src /" /etc/apt/sources.list
         apt-get update; cd /usr/src; apt-get source --download-only hello'"#;
-    kept("debian-builder-1", |layout, work| {
-        let packages = "--include=apt,debhelper,fakeroot,help2man,texinfo";
-        let arguments = ["--variant=buildd", packages, hook, "bookworm", "base.tar"];
-        run(Command::new("mmdebstrap").args(arguments).current_dir(work)).succeeds();
+    let packages = "--include=apt,debhelper,fakeroot,help2man,texinfo";
+    debian("debian-builder-1", &["--variant=buildd", packages, hook, "bookworm"])
+}
+
+/// Debian bookworm with Arch's makepkg and pacman, git and gcc.
+pub fn pacman_builder() -> String {
+    let packages =
+        "--include=makepkg,pacman-package-manager,fakeroot,libarchive-tools,file,zstd,git,gcc,libc6-dev";
+    debian("pacman-builder-1", &["--variant=apt", packages, "bookworm"])
+}
+
+fn debian(name: &str, arguments: &[&str]) -> String {
+    need(&["mmdebstrap"]);
+    kept(name, |layout, work| {
+        run(Command::new("mmdebstrap").args(arguments).arg("base.tar").current_dir(work)).succeeds();
         layout.image(&[&Layer(fs::read(work.join("base.tar")).unwrap())], &[])
     })
 }

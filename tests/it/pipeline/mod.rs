@@ -2,6 +2,8 @@
 
 mod git_sources;
 mod graph;
+mod histories;
+mod local_sources;
 mod matrix;
 mod modes;
 mod network;

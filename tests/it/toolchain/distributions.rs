@@ -4,7 +4,7 @@ use super::{LOCK, probe, seen};
 use crate::conformance::Runtime;
 use crate::fixture::Project;
 use crate::harness::need;
-use crate::image::samples::debian_builder;
+use crate::image::samples::{debian_builder, pacman_builder};
 
 /// A project whose toolchain `t.lock` is made from `definition`.
 fn locked(definition: &str) -> Project {
@@ -45,6 +45,67 @@ outputs = ["p.deb"]"#,
             PATH=$PATH:/sbin dpkg --root=../root --log=/dev/null --force-not-root --force-depends -i hermetic-out/hello/*.deb
             ../root/usr/bin/hello")
         .prints("Hello, world!");
+}
+
+/// It takes its version from the history, and gives a folder to another user.
+const PKGBUILD: &str = r#"pkgname=greet-git
+pkgver=0
+pkgrel=1
+arch=(x86_64 aarch64)
+source=("git+ADDRESS#branch=main")
+sha256sums=(SKIP)
+pkgver() { git -C greet describe --long --abbrev=7 | sed 's/^v//; s/-g.*//; s/-/.r/'; }
+build() { cc -o greet/greet greet/greet.c; }
+package() {
+    install -Dm755 greet/greet "$pkgdir/usr/bin/greet"
+    install -d -o 33 -g 33 -m 750 "$pkgdir/srv/greet"
+}
+"#;
+
+#[apply(test!)]
+#[ignore = "slow: ci/full runs it"]
+fn a_pkgbuild_clones_its_source_and_makes_a_package_that_pacman_installs() {
+    need(&["git"]);
+    let project = locked(&format!("image = '{}'", pacman_builder()));
+    project
+        .write("../greet/greet.c", "#include <stdio.h>\nint main(void) { puts(\"hello\"); }\n")
+        .sh("cd ../greet; git init -qb main; git add .; git commit -qm one; git tag -am release v1.2
+        git commit -qm two --allow-empty");
+    let address = format!("file://{}", project.outside("greet").display());
+    project.write("PKGBUILD", PKGBUILD.replace("ADDRESS", &address)).write(
+        "hermetic.toml",
+        format!(
+            r#"lock = "t.lock"
+[source.greet]
+git = "{address}"
+history = true
+[step.package]
+inputs = ["PKGBUILD"]
+run = "PKGEXT=.pkg.tar.zst makepkg --nodeps"
+outputs = ["*.pkg.tar.zst"]
+[step.install]
+needs = ["package"]
+inputs = []
+run = '''
+mkdir -p /tmp/r/db; export pacman='pacman --root /tmp/r --dbpath /tmp/r/db --logfile /dev/null --noconfirm'
+fakeroot sh -ec '$pacman -U /in/package/* >&2; $pacman -Q; $pacman -Qkk; stat -c %a,%u /tmp/r/srv/greet' > seen
+/tmp/r/usr/bin/greet >> seen
+'''
+outputs = ["seen"]"#
+        ),
+    );
+    project.hermetic(&["lock"]).succeeds();
+    project.sh("rm -rf ../greet");
+    for runtime in [Runtime::Docker, Runtime::Native] {
+        runtime.runner().hermetic(&project, &["build", "--offline", "--no-cache"]).succeeds();
+        assert_eq!(
+            project.read("hermetic-out/install/seen"),
+            "greet-git 1.2.r1-1\ngreet-git: 5 total files, 0 altered files\n750,33\nhello\n"
+        );
+        project.sh("grep pkg.tar hermetic-out/SHA256SUMS >> ../sums");
+    }
+    assert_eq!(project.sh("sort -u ../sums | wc -l").stdout, "1\n");
+    project.hermetic(&["check", "package"]).succeeds();
 }
 
 #[apply(test!)]
