@@ -143,7 +143,7 @@ fn pinned(name: &str, pin: &SourcePin) -> Part {
 
 fn dependency(kind: &str, package: &Package) -> Option<Part> {
     let sha256 = package.sha256.or(package.tree.map(|tree| tree.0))?;
-    let (space, name) = dependencies::purl(kind, package);
+    let (space, name) = dependencies::purl(kind, package)?;
     let space = Vec::from_iter(space.split('/').map(encode)).join("/");
     let url = package.url.as_deref().map(public).unwrap_or_default();
     let qualifier = match &package.commit {

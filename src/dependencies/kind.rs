@@ -44,6 +44,11 @@ pub trait Kind: Sync {
         ("generic".to_owned(), &package.name)
     }
 
+    /// Whether a bill of materials has the package. One that only guides the tool's choice is no component.
+    fn is_listed(&self, _package: &Package) -> bool {
+        true
+    }
+
     /// What the tool prints when it wants something that is not pinned, each with the hint for that.
     fn hints(&self) -> &'static [(&'static str, &'static str)] {
         &[]
@@ -97,6 +102,23 @@ pub struct Setup {
 /// The folder for scripts that stand in front of a toolchain's programs. It leads `PATH`.
 pub fn bin_folder() -> String {
     format!("{}/bin", contract::DEPENDENCIES_DIR)
+}
+
+/// A script for `bin_folder` that runs `before`, and then the toolchain's own `program`, which it has as `$real`.
+pub fn stand_in(program: &str, before: &str) -> String {
+    let own = bin_folder();
+    format!(
+        r#"#!/bin/sh
+real=$(set -f; IFS=:; for folder in $PATH; do
+    if [ "$folder" != {own} ] && [ -f "$folder/{program}" ] && [ -x "$folder/{program}" ]; then
+        printf %s "$folder/{program}"
+        break
+    fi
+done)
+[ -n "$real" ] || {{ echo "{program}: command not found" >&2; exit 127; }}
+{before}exec "$real" "$@"
+"#
+    )
 }
 
 /// Runs commands in a job's sandbox while its dependencies are being chosen.

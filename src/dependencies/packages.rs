@@ -28,7 +28,7 @@ pub fn settled_name(tree: TreeId) -> String {
 pub fn wrong_pin(package: &Package, why: impl std::fmt::Display) -> Error {
     let file = project_lock::FILE;
     Error::mismatch(format!("the pin of `{}` in {file} is wrong: {why}", package.label()))
-        .hint(format!("delete that package's tables from {file}, and run `hermetic lock`"))
+        .hint(format!("take {file} back from version control, or run `hermetic lock --update`"))
 }
 
 /// The tree, if it is in the store with all of its files. They are marked as used.
