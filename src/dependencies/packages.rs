@@ -19,6 +19,14 @@ use crate::store::{Store, known_trees};
 /// The detail of a package that lists further addresses of its file, one on each line.
 pub const MIRRORS: &str = "mirrors";
 
+/// The detail of a commit that lists the only submodules to fetch, one on each line.
+pub const SUBMODULES: &str = "submodules";
+
+/// Its `url`, then its `MIRRORS`.
+pub fn addresses_of(package: &Package) -> impl Iterator<Item = &str> {
+    package.url.as_deref().into_iter().chain(package.detail(MIRRORS).into_iter().flat_map(str::lines))
+}
+
 /// What `Project::settled_pins` has for a commit's tree that needs no further check.
 pub fn settled_name(tree: TreeId) -> String {
     format!("dependency {tree}")
@@ -49,7 +57,14 @@ fn is_commit(text: &str) -> bool {
 
 fn commit_key(package: &Package) -> Digest {
     let rev = package.rev.as_ref().filter(|rev| is_commit(rev));
-    Digest::of_json(&("commit", &package.url, &package.commit, rev, package.submodules))
+    Digest::of_json(&(
+        "commit",
+        &package.url,
+        &package.commit,
+        rev,
+        package.submodules,
+        package.detail(SUBMODULES),
+    ))
 }
 
 impl Scope<'_> {
@@ -76,6 +91,18 @@ impl Scope<'_> {
         }
     }
 
+    /// The pin of a package that `error` kept from being fetched, and that the project may do without.
+    pub fn leave_out(&self, asked: &Package, previous: &[Package], error: Error) -> Result<Package> {
+        let was_left_out = previous.iter().find(|pin| pin.answers(asked)).map(|pin| pin.left_out);
+        // A bad day of the network must not drop a pin, and --offline says nothing of the server.
+        if !was_left_out.unwrap_or(!self.cx.offline) {
+            return Err(error);
+        }
+        let (label, why) = (asked.label(), error.message);
+        self.cx.events.warning(format!("`{label}` is left out, and a step that needs it will fail: {why}"));
+        Ok(Package { left_out: true, ..asked.clone() })
+    }
+
     /// Its `url`, then its `MIRRORS`. One with no scheme is a path from the manifest's folder.
     pub fn addresses(&self, package: &Package) -> Result<Vec<Url>> {
         let parse = |address: &str| match address.contains("://") {
@@ -83,8 +110,7 @@ impl Scope<'_> {
                 .map_err(|cause| Error::input(format!("`{}` has a bad address: {cause}", package.label()))),
             false => Ok(Url::from_file_path(self.project.root.join(address)).expect("the root is absolute")),
         };
-        let mirrors = package.detail(MIRRORS).into_iter().flat_map(str::lines);
-        package.url.as_deref().into_iter().chain(mirrors).map(parse).collect()
+        addresses_of(package).map(parse).collect()
     }
 
     /// The package's file, if its hash is known and the store has it.
@@ -167,12 +193,18 @@ impl Scope<'_> {
                 return Err(Error::input(format!("`{}`: {text:?} is not {what}", asked.label())));
             }
         }
+        let chosen = asked.detail(SUBMODULES).into_iter().flat_map(str::lines);
+        let chosen = BTreeSet::from_iter(chosen.filter_map(|path| RelPath::new(path).ok()));
         let source = Source {
             name: asked.label(),
             request: Request::Git {
                 url: url.clone(),
                 rev: rev.to_owned(),
-                submodules: Submodules::All(asked.submodules),
+                submodules: if chosen.is_empty() {
+                    Submodules::All(asked.submodules)
+                } else {
+                    Submodules::Only(chosen)
+                },
                 history: false,
             },
             addresses: vec![url],

@@ -40,7 +40,7 @@ pub struct Package {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub submodules: bool,
     pub tree: Option<TreeId>,
-    /// It could not be fetched, and the project was seen to do without it. Steps do not get it.
+    /// It could not be fetched, and the project may do without it. Steps do not get it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub left_out: bool,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

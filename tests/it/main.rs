@@ -14,6 +14,7 @@ mod check;
 mod ci_services;
 mod conformance;
 mod cures;
+mod dependencies;
 mod dice;
 mod diff;
 mod engine;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use url::Url;
 
-pub use archive::LONE_FILE;
+pub use archive::{LONE_FILE, unpack};
 
 use super::lfs;
 use super::project::Project;

@@ -74,3 +74,16 @@ fn gpu_jobs_go_to_their_pool_and_no_host_bound_job_is_cached() {
     assert!(!project.outside("shared/ac").exists());
     assert_eq!(fs::read_dir(project.cache.join("v1/results")).map_or(0, Iterator::count), 0);
 }
+
+#[apply(test!)]
+fn a_worker_gets_the_dependencies_and_a_changed_pin_misses() {
+    let (casd, (project, _server)) = (cluster(&[]), crate::dependencies::cmake::locked());
+    configure(&project, &casd.url, "worker-cache = '/cache'");
+    build(&project, &casd, &[]).succeeds();
+    assert_eq!(project.read("hermetic-out/a/out"), "file v1 ");
+
+    project.sh("git -C ../repo tag -f v1 v2");
+    project.hermetic(&["lock", "--update"]).succeeds();
+    build(&project, &casd, &[]).succeeds();
+    assert_eq!(project.read("hermetic-out/a/out"), "file v2 ");
+}
