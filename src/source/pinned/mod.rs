@@ -134,7 +134,9 @@ fn obtain(
     let is_settled = project.settled_pins().contains(name);
     let is_confirmed = if is_settled { Some(true) } else { confirmed::look_up(&cx.store, pin) };
     // A cache that an earlier release filled has no records, and may be all that is left of a source.
-    let may_go_unchecked = is_confirmed.is_none() && !project.is_audited && pin.other_hash().is_none();
+    // No such release pinned a history.
+    let may_go_unchecked =
+        is_confirmed.is_none() && !project.is_audited && pin.other_hash().is_none() && pin.history.is_none();
     let tree = match stored {
         Some(tree) if is_confirmed == Some(true) => Ok(tree),
         stored => match (fetch_and_check(cx, &project.root, source, pin), stored) {

@@ -83,10 +83,19 @@ impl<'a> Repository<'a> {
             None if is_shallow || clone.transfer(&[], &[rev])?.is_ok() => find("FETCH_HEAD"),
             None => find(rev),
         };
+        if found.is_none() && with_history && clone.is_server_shallow(rev)? {
+            let message = format!("{} is a shallow clone, so it lacks the history", redacted(&clone.url));
+            return Err(unavailable(message).hint("run `git fetch --unshallow` there"));
+        }
         let missing = format!("{} has no branch, tag or commit `{rev}`", redacted(&clone.url));
         clone.commit =
             found.ok_or_else(|| if is_commit(rev) { unavailable(missing) } else { Error::input(missing) })?;
         Ok(clone)
+    }
+
+    /// A fetch from such a server succeeds, and only leaves out the names that lead to a part of a history.
+    fn is_server_shallow(&self, rev: &str) -> Result<bool> {
+        Ok(self.transfer(&["--update-shallow"], &[rev])?.is_ok() && self.folder().join("shallow").exists())
     }
 
     /// The hash is given, since the user's default need not be the server's.

@@ -120,6 +120,7 @@ fn a_local_checkout_is_cloned_with_its_edits_and_without_a_private_key() {
     // The step has none of the source's files, so only the history tells this build from the pinned one.
     project.write(RECEIPT, project.read(RECEIPT).replace("\"lib\"\n", ""));
     project.hermetic(&["verify", "--source"]).exits(3).says("/.hermetic/git");
+    project.hermetic(&["why"]).succeeds().prints("mount `/.hermetic/git/lib-");
 }
 
 /// With no git in the step, which only lists what it gets.
@@ -160,7 +161,10 @@ fn a_history_that_cannot_be_had_or_was_edited_is_refused() {
     hermetic(&project, &["build"]).exits(3).says("the tag \"light\" is not in its history");
     project.write("hermetic.lock", lock.replace(first.trim(), "--all"));
     hermetic(&project, &["build"]).exits(3).says("its history does not fit");
-    project.write("hermetic.lock", &lock).sh("cd ../lib; git tag -d v1.0; git gc -q --prune=now");
+    project.write("hermetic.lock", &lock).sh("git clone -q --depth 1 --no-local ../lib ../shallow
+        git -C ../shallow -c protocol.file.allow=always submodule -q update --init");
+    project.hermetic(&["build", "--source", "lib=../shallow"]).exits(4).says("is a shallow clone");
+    project.sh("cd ../lib; git tag -d v1.0; git gc -q --prune=now");
     hermetic(&project, &["build"]).exits(4).says("no longer has the pinned tag \"v1.0\"");
     refused("[source.a]\ngit = '../a'\nhistory = true\n[step.a]\nrun = ':'", "3:7", "a relative path");
     refused("[source.a]\nurl = 'a'\nhistory = true\n[step.a]\nrun = ':'", "2:9", "`history` has no meaning");

@@ -87,7 +87,7 @@ outputs = ["*.pkg.tar.zst"]
 needs = ["package"]
 inputs = []
 run = '''
-mkdir -p /tmp/r/db; export pacman='pacman --root /tmp/r --dbpath /tmp/r/db --logfile /dev/null --noconfirm'
+mkdir -p /tmp/r/db; export pacman='pacman --root /tmp/r --dbpath /tmp/r/db --config /dev/null --logfile /dev/null --noconfirm'
 fakeroot sh -ec '$pacman -U /in/package/* >&2; $pacman -Q; $pacman -Qkk; stat -c %a,%u /tmp/r/srv/greet' > seen
 /tmp/r/usr/bin/greet >> seen
 '''

@@ -41,7 +41,7 @@ pub fn store(store: &Store, histories: &[History]) -> Result<Arc<Tree>> {
     let mut online = format!("[include]\n\tpath = {SETTINGS}\n");
     let mut tree = Tree::empty();
     for (&address, same) in &by_address {
-        let place = format!("{}/{REPOSITORY}", Digest::of(address).short());
+        let place = format!("{}/{REPOSITORY}", folder_name(address));
         tree = tree.graft(&format!("{place}.git"), Node::Folder(bare_repository(store, same)?));
         let spellings =
             [Some(address.to_owned()), address.starts_with('/').then(|| format!("file://{address}"))];
@@ -70,6 +70,14 @@ pub fn store(store: &Store, histories: &[History]) -> Result<Arc<Tree>> {
 fn stem(address: &str) -> &str {
     let address = address.trim_end_matches('/');
     address.strip_suffix(".git").unwrap_or(address).trim_end_matches('/')
+}
+
+/// `why` shows it, so it starts with the repository's name.
+fn folder_name(address: &str) -> String {
+    let last = address.rsplit(['/', ':']).next().unwrap_or_default();
+    let name: String =
+        last.chars().filter(|&c| c.is_ascii_alphanumeric() || "-_".contains(c)).take(40).collect();
+    format!("{name}-{}", Digest::of(address).short())
 }
 
 fn rewrite(from: &str, to: &str) -> String {
