@@ -110,6 +110,10 @@ fn parts(lock: &Content) -> Vec<Part> {
         let part = Part::new("pypi", &name, &pin.version, pin.sha256, &[("file_name", pin.file_name())]);
         parts.push(Part { license: pin.license.clone(), ..part });
     }
+    for (name, pin) in &lock.source {
+        let license = lock.definition.source.get(name.as_str()).and_then(|source| source.license.clone());
+        parts.push(Part { license, ..pinned(name, pin) });
+    }
     parts
 }
 

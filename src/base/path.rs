@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -123,6 +123,20 @@ pub fn to_disk(text: &str) -> Cow<'_, OsStr> {
         }
     }
     OsString::from_vec(bytes).into()
+}
+
+/// `path`, which starts from the folder `from`, as it is from `to`. Both must be canonical.
+pub fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    if path.is_absolute() {
+        return path.to_owned();
+    }
+    let mut target = from.to_owned();
+    let mut rest = path.components().filter(|part| *part != Component::CurDir).peekable();
+    while rest.next_if_eq(&Component::ParentDir).is_some() {
+        target.pop();
+    }
+    target.extend(rest);
+    Some(relative(&target, to)).filter(|path| !path.as_os_str().is_empty()).unwrap_or_else(|| ".".into())
 }
 
 #[cfg(test)]

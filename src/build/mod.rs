@@ -24,6 +24,7 @@ mod scan;
 mod schedule;
 mod settings;
 pub mod shared_cache;
+mod shared_layers;
 pub mod shell;
 mod sources;
 mod stage;

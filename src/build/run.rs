@@ -13,7 +13,7 @@ use super::scan::Scanned;
 use super::schedule::Schedule;
 use super::settings::Reuse;
 use super::stage::Staged;
-use super::{history, network};
+use super::{history, network, shared_layers};
 use crate::base::{Cause, Error, Result, parallel};
 use crate::dependencies;
 use crate::model::JobId;
@@ -37,6 +37,7 @@ impl<'a> Staged<'a> {
     /// A job that fails is no error here; see `Ran::errors`.
     pub fn run(self, executor: &dyn Executor) -> Result<Ran<'a>> {
         let Scanned { cx, project, settings, .. } = self.build;
+        shared_layers::pull(&self.build);
         prepare_toolchains(&self.build, executor);
         let schedule = Schedule {
             cx,
@@ -55,6 +56,7 @@ impl<'a> Staged<'a> {
             });
         });
         cx.cancel.check()?;
+        shared_layers::push(&self.build);
         if settings.reuse != Reuse::Nothing {
             history::record(&self.build)?;
         }

@@ -18,6 +18,7 @@ use crate::model::{Action, HostFacts, Job, JobId, Plan, ResultKey, TreeId};
 use crate::sandbox::gpu::{self, Gpus};
 use crate::source::Project;
 use crate::store::{Area, Context};
+use crate::toolchain::local_files;
 
 const PULLS_AT_ONCE: usize = 8;
 
@@ -45,6 +46,11 @@ pub fn scan<'a>(
     // An audit is of the lock that the receipt names, whatever has become of its definition.
     if settings.listed.is_none() {
         project.check_definitions(selected)?;
+        let mut seen = HashSet::new();
+        let locks = selected.iter().filter_map(|&id| project.lock(id).ok());
+        locks
+            .filter(|lock| seen.insert(lock.path().to_owned()))
+            .try_for_each(|lock| local_files::check_unchanged(cx, &lock))?;
     }
     let hosts = find_hosts(&project.plan, if settings.remote { &[] } else { selected }, &settings.gpus)?;
     for area in [Area::Sources, Area::Failed, Area::History, Area::Logs] {

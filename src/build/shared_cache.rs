@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::job_result::Done;
 use crate::base::{Blob, Cause, Error, Events, Result};
 use crate::formats::signing::{Envelope, Signer, Signers};
-use crate::model::{Action, ResultKey, TreeId};
+use crate::model::{Action, ResultKey, Tree, TreeId};
 use crate::net::shared_cache::{CacheError, FoundEntry, Lookup, NewEntry, SharedCache};
 use crate::store::results::{Pulled, Record};
 
@@ -174,6 +174,25 @@ impl SharedResults {
             Err(CacheError::Server(error)) => (Problem::Unwritable, error),
         };
         self.warn(problem, &format!("cannot push `{}` to {}", slot.job, self.cache.address()), &error);
+    }
+
+    /// Brings a layer of a toolchain into the store, if the server has it.
+    pub(super) fn pull_layer(&self, layer: Blob) {
+        if !self.has_met(Problem::Down)
+            && let Err(CacheError::Server(error)) = self.cache.download("a toolchain's layer", [layer])
+        {
+            self.give_up(&error);
+        }
+    }
+
+    pub(super) fn push_layer(&self, layer: Blob) {
+        if !self.has_met(Problem::Down)
+            && !self.has_met(Problem::Unwritable)
+            && let Err(failure) = self.cache.upload("a toolchain's layer", &Tree::empty(), [layer], false)
+        {
+            let what = format!("cannot push a toolchain's layer to {}", self.cache.address());
+            self.warn(Problem::Unwritable, &what, failure.error());
+        }
     }
 
     /// Pushes `done`, unless it is from an earlier run and the cache's entry is as good.

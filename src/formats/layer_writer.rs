@@ -1,6 +1,7 @@
 //! Writing a root file system as an image layer: a tar whose bytes do not depend on the user or the path.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -14,6 +15,8 @@ use crate::model::contract::{EPOCH, GID, UID};
 
 /// Equal files of this size or more are written once, and then as hard links.
 const LINK_BYTES: u64 = 32 << 10;
+/// An entry whose name starts with this deletes the file that the rest names.
+const WHITEOUT: &str = ".wh.";
 
 /// Entries are sorted by name and belong to the step's user, as in the native sandbox. Files keep
 /// their mtime, which compiled Python depends on; folders and symlinks get `EPOCH`.
@@ -23,14 +26,53 @@ pub fn write_layer(dir: &Path, writer: impl Write) -> Result<()> {
     for entry in WalkDir::new(dir).min_depth(1).sort_by_file_name() {
         let entry = entry.cannot("read", dir)?;
         let name = entry.path().strip_prefix(dir).expect("the walk stays in its folder");
-        if entry.file_name().as_encoded_bytes().starts_with(b".wh.") {
-            return Err(Error::input(format!(
-                "an image cannot hold {name:?}: a layer reads that name as a deletion"
-            )));
-        }
+        check_name(name)?;
         append(&mut tar, &mut duplicates, dir, name).cannot("put in a layer", entry.path())?;
     }
     tar.into_inner().and_then(|mut writer| writer.flush()).cannot("finish the layer of", dir)
+}
+
+/// A layer that deletes `removed` from the lower ones, and adds `written` as they are in `dir`.
+/// Locks pin the hashes of such layers, so their bytes must never change.
+pub fn write_changes(
+    dir: &Path,
+    removed: &BTreeSet<PathBuf>,
+    written: &BTreeSet<PathBuf>,
+    writer: impl Write,
+) -> Result<()> {
+    let mut tar = Builder::new(BufWriter::with_capacity(256 << 10, writer));
+    for path in removed {
+        let name = [OsStr::new(WHITEOUT), path.file_name().unwrap_or_default()].join(OsStr::new(""));
+        tar.append_data(&mut header(0o644, EPOCH), path.with_file_name(name), io::empty())
+            .cannot("put in a layer", path)?;
+    }
+    let mut duplicates = Duplicates::default();
+    for name in written {
+        check_name(name)?;
+        append(&mut tar, &mut duplicates, dir, name).cannot("put in a layer", dir.join(name))?;
+    }
+    tar.into_inner().and_then(|mut writer| writer.flush()).cannot("finish the layer of", dir)
+}
+
+fn check_name(name: &Path) -> Result<()> {
+    if name.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(WHITEOUT.as_bytes())) {
+        return Err(Error::input(format!(
+            "an image cannot hold {name:?}: a layer reads that name as a deletion"
+        )));
+    }
+    Ok(())
+}
+
+/// That of an empty file.
+fn header(mode: u32, mtime: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(EntryType::Regular);
+    header.set_uid(UID.into());
+    header.set_gid(GID.into());
+    header.set_mode(mode);
+    header.set_mtime(mtime);
+    header.set_size(0);
+    header
 }
 
 fn append(
@@ -41,12 +83,9 @@ fn append(
 ) -> io::Result<()> {
     let path = dir.join(name);
     let found = fs::symlink_metadata(&path)?;
-    let mut header = Header::new_gnu();
-    header.set_uid(UID.into());
-    header.set_gid(GID.into());
-    header.set_mode(if found.is_symlink() { 0o777 } else { found.mode() & 0o1777 });
-    header.set_mtime(if found.is_file() { found.mtime().try_into().unwrap_or(0) } else { EPOCH });
-    header.set_size(0);
+    let mode = if found.is_symlink() { 0o777 } else { found.mode() & 0o1777 };
+    let mut header =
+        header(mode, if found.is_file() { found.mtime().try_into().unwrap_or(0) } else { EPOCH });
     if found.is_dir() {
         header.set_entry_type(EntryType::Directory);
         tar.append_data(&mut header, name.join(""), io::empty())
@@ -64,7 +103,6 @@ fn append(
         header.set_entry_type(EntryType::Link);
         tar.append_link(&mut header, name, first)
     } else {
-        header.set_entry_type(EntryType::Regular);
         header.set_size(found.len());
         tar.append_data(&mut header, name, File::open(&path)?.take(found.len()))
     }

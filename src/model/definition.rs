@@ -11,8 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::contract;
 use super::image_ref::Reference;
+use super::{contract, manifest};
 use crate::base::{Digest, Document, Error, RelPath, Result};
 
 pub type Text = Spanned<String>;
@@ -40,7 +40,7 @@ pub const SYSTEM_FILES: [&str; 5] =
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "A hermetic toolchain definition")]
 pub struct Definition {
-    /// The image to start from: a name in a registry, oci:DIR[:TAG], oci-archive:FILE or docker-archive:FILE.
+    /// The image to start from: a name in a registry, rootfs:FILE, oci:DIR[:TAG], oci-archive:FILE or docker-archive:FILE.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub image: Option<Text>,
@@ -76,6 +76,22 @@ pub struct Definition {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, String>")]
     pub links: BTreeMap<Text, Text>,
+    /// Repositories and downloads, which the scripts of `[[run]]` find in their working folder.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    #[schemars(with = "IndexMap<String, manifest::Source>")]
+    pub source: manifest::Table<manifest::Source>,
+    /// Scripts that change the root, in order, after all packages are installed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub run: Vec<Run>,
+}
+
+/// Like a Dockerfile's RUN.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Run {
+    /// The commands, run as root by `/bin/sh -e` in `/src`, with a writable root and no network.
+    #[schemars(with = "String")]
+    pub script: Text,
 }
 
 impl Definition {
@@ -94,6 +110,31 @@ impl Definition {
     pub fn request(&self) -> Digest {
         let request = (&self.apt, &self.pypi, self.channels(), &self.conda, &self.virtual_packages);
         Digest::of(serde_json::to_vec(&request).expect("the keys are strings"))
+    }
+
+    /// Makes the paths of its image and sources, which start from the folder `from`, start from `to`.
+    /// Both must be canonical.
+    pub fn move_paths(&mut self, from: &Path, to: &Path) {
+        if let Some(text) = &mut self.image
+            && let Ok(asked) = text.get_ref().parse::<Reference>()
+            && let moved = asked.clone().moved(from, to)
+            && moved != asked
+        {
+            *text.get_mut() = moved.to_string();
+        }
+        for source in self.source.values_mut() {
+            // By git's rule, an address has a colon before any slash.
+            let is_git = source.git.is_some();
+            let is_path = |text: &str| match is_git {
+                true => !text.split('/').next().is_some_and(|first| first.contains(':')),
+                false => !text.contains("://"),
+            };
+            let addresses = source.git.iter_mut().chain(&mut source.url).chain(&mut source.mirrors);
+            for text in addresses.map(Text::get_mut).filter(|text| !text.is_empty() && is_path(text)) {
+                let moved = crate::base::path::moved(text.as_ref(), from, to).display().to_string();
+                *text = if is_path(&moved) && !moved.starts_with('-') { moved } else { format!("./{moved}") };
+            }
+        }
     }
 
     /// Fails at the first mistake, and points at it in `document`, from which this was parsed.
@@ -134,6 +175,10 @@ impl Definition {
         }
         for (path, target) in &self.links {
             at(path, self.check_link(path.get_ref(), target.get_ref()))?;
+        }
+        for Run { script } in &self.run {
+            at(script, require(!script.get_ref().trim().is_empty(), "the script is empty"))?;
+            at(script, require(!script.get_ref().contains('\0'), "the script contains a NUL"))?;
         }
         Ok(())
     }

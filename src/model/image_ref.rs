@@ -1,7 +1,7 @@
 //! How an image is named, and how a lock pins it.
 
 use std::fmt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -26,10 +26,21 @@ pub struct ImagePin {
 #[serde(try_from = "String", into = "String")]
 pub enum Reference {
     Registry(Name),
-    OciDir { path: PathBuf, tag: Option<String> },
-    OciArchive { path: PathBuf, tag: Option<String> },
-    DockerArchive { path: PathBuf, tag: Option<String> },
+    OciDir {
+        path: PathBuf,
+        tag: Option<String>,
+    },
+    OciArchive {
+        path: PathBuf,
+        tag: Option<String>,
+    },
+    DockerArchive {
+        path: PathBuf,
+        tag: Option<String>,
+    },
     DockerDaemon(String),
+    /// A root file system, as a tar file or a folder.
+    Rootfs(PathBuf),
 }
 
 /// An image in a registry, with Docker's defaults filled in.
@@ -62,20 +73,12 @@ impl Reference {
     /// Makes a path that is relative to the folder `from` relative to `to`. Both must be canonical.
     #[must_use]
     pub fn moved(mut self, from: &Path, to: &Path) -> Self {
-        if let Self::OciDir { path, .. } | Self::OciArchive { path, .. } | Self::DockerArchive { path, .. } =
-            &mut self
-            && path.is_relative()
+        if let Self::OciDir { path, .. }
+        | Self::OciArchive { path, .. }
+        | Self::DockerArchive { path, .. }
+        | Self::Rootfs(path) = &mut self
         {
-            let mut target = from.to_owned();
-            let mut rest = path.components().filter(|part| *part != Component::CurDir).peekable();
-            while rest.next_if_eq(&Component::ParentDir).is_some() {
-                target.pop();
-            }
-            target.extend(rest);
-            *path = crate::base::path::relative(&target, to);
-            if path.as_os_str().is_empty() {
-                path.push(".");
-            }
+            *path = crate::base::path::moved(path, from, to);
         }
         self
     }
@@ -92,6 +95,7 @@ impl FromStr for Reference {
             "oci" => Self::OciDir { path: path.into(), tag },
             "oci-archive" => Self::OciArchive { path: path.into(), tag },
             "docker-archive" => Self::DockerArchive { path: path.into(), tag },
+            "rootfs" => Self::Rootfs(rest.into()),
             "docker-daemon" => Self::DockerDaemon(rest.parse::<Name>().map(|_| rest.to_owned())?),
             _ => return text.strip_prefix("docker://").unwrap_or(text).parse().map(Self::Registry),
         };
@@ -108,7 +112,7 @@ impl FromStr for Name {
     fn from_str(text: &str) -> Result<Self> {
         let bad = |flaw: &str| {
             Error::input(format!("{text:?} is not an image name: {flaw}")).hint(
-                "write [HOST/]NAME[:TAG][@sha256:HASH], oci:DIR, oci-archive:FILE, docker-archive:FILE or docker-daemon:NAME",
+                "write [HOST/]NAME[:TAG][@sha256:HASH], rootfs:FILE, oci:DIR, oci-archive:FILE, docker-archive:FILE or docker-daemon:NAME",
             )
         };
         let (rest, digest) = text.split_once('@').map_or((text, None), |(rest, digest)| (rest, Some(digest)));
@@ -160,6 +164,7 @@ impl fmt::Display for Reference {
         let (transport, path, tag) = match self {
             Self::Registry(name) => return name.fmt(f),
             Self::DockerDaemon(name) => return write!(f, "docker-daemon:{name}"),
+            Self::Rootfs(path) => ("rootfs", path, &None),
             Self::OciDir { path, tag } => ("oci", path, tag),
             Self::OciArchive { path, tag } => ("oci-archive", path, tag),
             Self::DockerArchive { path, tag } => ("docker-archive", path, tag),

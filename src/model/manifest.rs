@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value as Json;
 use toml::{Spanned, Value};
 
@@ -73,7 +73,7 @@ pub struct Body {
     pub step: Table<Step>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Source {
     /// A git repository's address. Give this or `url`.
@@ -97,10 +97,11 @@ pub struct Source {
     /// With `url`: unpack it as a tar or zip archive. By default its name decides.
     pub unpack: Option<bool>,
     /// With `url`: how many leading folders to drop from each path in the archive.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
+    #[schemars(extend("default" = 0))]
     pub strip_components: usize,
     /// Other addresses of the same content.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub mirrors: List,
     /// Where it appears in the source tree. By default, at the source's name.
@@ -188,6 +189,10 @@ pub struct Step {
     pub git: bool,
 }
 
+pub(super) fn is_zero(number: &usize) -> bool {
+    *number == 0
+}
+
 fn yes() -> bool {
     true
 }
@@ -268,7 +273,8 @@ impl<'de> Deserialize<'de> for Setting {
 }
 
 /// All of a git source's submodules, none, or those at these paths.
-#[derive(JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
 #[schemars(with = "Json", extend("type" = ["boolean", "array"], "items" = { "type": "string" }))]
 pub enum Submodules {
     All(bool),

@@ -55,7 +55,7 @@ pub enum Submodules {
     Only(BTreeSet<RelPath>),
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SourcePin {
     pub commit: Option<String>,
@@ -76,7 +76,7 @@ pub struct SourcePin {
 }
 
 /// What `git clone` gets in a step, for a source with `history = true`.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct HistoryPin {
     /// The packs of objects: a folder for each of `repository`, named by its number from 0.
@@ -85,7 +85,7 @@ pub struct HistoryPin {
     pub repository: Vec<RepositoryPin>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RepositoryPin {
     pub url: String,

@@ -2,12 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use toml::Spanned;
-
 use crate::base::path::relative;
 use crate::base::{Digest, Document, Error, Result, from_here};
 use crate::model::lock::Origin;
-use crate::model::{Definition, Lock, Reference};
+use crate::model::{Definition, Lock};
 
 /// A definition file, with the hash of its definition as this lock would hold it.
 struct File {
@@ -82,12 +80,6 @@ fn origin_file(lock: &Lock) -> Result<Option<File>> {
         }
         parsed => parsed.map_err(|error| error.hint(format!("it is the definition of {}", lock.name())))?,
     };
-    if let Some(text) = &mut definition.image
-        && let Ok(asked) = text.get_ref().parse::<Reference>()
-        && let moved = asked.clone().moved(path.parent().unwrap_or(&dir), &dir)
-        && moved != asked
-    {
-        *text = Spanned::new(text.span(), moved.to_string());
-    }
+    definition.move_paths(path.parent().unwrap_or(&dir), &dir);
     Ok(Some(File { digest: Digest::of_json(&definition), path }))
 }

@@ -2,4 +2,5 @@
 
 pub mod assemble;
 pub mod image;
+pub mod local_files;
 pub mod resolve;

@@ -16,7 +16,7 @@ use crate::dependencies;
 use crate::model::{Leaf, Listing, Lock, Modes, Node, Tree, manifest, output_names, project_lock};
 use crate::source::project;
 use crate::source::snapshot::{Origin, materialize};
-use crate::store::{Context, Scratch, Store};
+use crate::store::{Context, Scratch, Store, confirmed_pins};
 use crate::toolchain::assemble;
 
 const MAX_INDEX: u64 = 1 << 20;
@@ -96,6 +96,8 @@ impl Bundle {
             if let Some(blob) = blobs.into_iter().find(|blob| !cx.store.has(*blob)) {
                 return Err(malformed(format_args!("it lacks {}, which {} pins", blob.digest, lock.name())));
             }
+            // This cache is the bundle's own, and its sources count as pinned, as the project's do.
+            lock.content().source.values().try_for_each(|pin| confirmed_pins::add(&cx.store, pin))?;
         }
         let release = Release::open(&scratch.path().join(OUT).join(output_names::RECEIPT))?;
         if let Some(job) =

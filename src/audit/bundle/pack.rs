@@ -188,16 +188,19 @@ fn place_lock(members: &mut BTreeMap<String, Member>, root: &Path, lock: &Lock) 
     Ok(RelPath::new(&path).expect("it is made of the names of real files"))
 }
 
-/// An image that only the builder's disk or engine has is in a thin bundle too.
+/// An image or a source that only the builder's disk or engine has is in a thin bundle too.
 fn toolchain_blobs(cx: &Context, lock: &Lock, thin: bool, runtime: &RuntimeChoice) -> Result<Vec<Blob>> {
     if !thin {
         assemble::fetch(cx, lock, runtime)?;
         return assemble::blobs(cx, lock);
     }
-    match lock.content().image.as_ref().filter(|pin| !matches!(pin.reference, Reference::Registry(_))) {
-        Some(pin) => image::fetch(cx, pin, lock.dir()).and_then(|_| image::blobs(cx, pin)),
-        None => Ok(Vec::new()),
+    let mut blobs = assemble::local_source_blobs(cx, lock)?;
+    if let Some(pin) =
+        lock.content().image.as_ref().filter(|pin| !matches!(pin.reference, Reference::Registry(_)))
+    {
+        blobs.extend(image::fetch(cx, pin, lock.dir())?.blobs());
     }
+    Ok(blobs)
 }
 
 const MOST_NAMED: usize = 50;

@@ -29,6 +29,7 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
         let lock = project.lock(id)?;
         if fetched.insert(lock.id()) {
             assemble::fetch(&cx, &lock, local.choice())?;
+            assemble::fetch_with_layers(&cx, &lock, local.choice())?;
         }
     }
     // What a job takes from the network is fetched by running it.

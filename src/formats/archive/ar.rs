@@ -3,8 +3,11 @@
 //! When one is normalised its members keep their order, which linkers and dpkg depend on. If it has a
 //! symbol table they keep their sizes too, so that the table's offsets stay right.
 
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::ops::Range;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::Path;
 
 use super::access::{Access, AccessRules};
 use super::container::{Compression, Container, Field, Member};
@@ -141,6 +144,25 @@ fn read(input: &Span) -> io::Result<Vec<Entry>> {
 fn set(field: &mut [u8], text: &str) {
     field.fill(b' ');
     field[..text.len()].copy_from_slice(text.as_bytes());
+}
+
+/// Sets the times in a static library to 0 in place, as `ar D` would write them. Any other file is left alone.
+pub fn clear_library_times(path: &Path) -> io::Result<()> {
+    let input = Span::open(path)?;
+    let members = Ar.recognizes(b"", &input.read(0, MAGIC)?).then(|| read(&input).ok()).flatten();
+    let mut dated = members.unwrap_or_default();
+    dated.retain(|member| !matches!(member.header[TIME].trim_ascii(), b"" | b"0"));
+    if dated.is_empty() {
+        return Ok(());
+    }
+    let mode = fs::metadata(path)?.permissions();
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    let file = File::options().write(true).open(path)?;
+    for member in &mut dated {
+        set(&mut member.header[TIME], "0");
+        file.write_all_at(&member.header, member.at)?;
+    }
+    fs::set_permissions(path, mode)
 }
 
 /// The header as `ar D` would write it. The table of long names has blank fields, which stay blank.

@@ -24,6 +24,7 @@ mod pyc;
 pub mod tar;
 pub mod zip;
 
+pub use ar::clear_library_times;
 pub use budget::{ExpansionBudget, Spool};
 pub use codec::{Codec, decompress};
 pub use object_reader::ObjectReader;

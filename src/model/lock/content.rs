@@ -5,14 +5,16 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use rattler_conda_types::{MatchSpec, Version};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::compilers::Compilers;
+use super::scripts::{self, LayerPin, bare};
 use crate::base::{Blob, Digest, Document, Error, RelPath, Result};
 use crate::model::definition::{self, Text, conda_spec, is_word};
 use crate::model::image_ref::{ImagePin, Reference};
-use crate::model::{Definition, Env};
+use crate::model::manifest::is_zero;
+use crate::model::{Definition, Env, SourcePin};
 
 const VERSION: u32 = 1;
 const HEADING: &str =
@@ -43,6 +45,11 @@ pub struct Content {
     pub conda: BTreeMap<String, Vec<CondaPin>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pypi: Vec<WheelPin>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub source: BTreeMap<String, SourcePin>,
+    /// What each of the definition's scripts made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub run: Vec<LayerPin>,
 }
 
 /// The definition file that a lock was made from. A lock records it only if it is not at a usual place, or if
@@ -72,6 +79,8 @@ impl Content {
             apt: Vec::new(),
             conda: BTreeMap::new(),
             pypi: Vec::new(),
+            source: BTreeMap::new(),
+            run: Vec::new(),
         }
     }
 
@@ -95,6 +104,21 @@ impl Content {
     pub fn satisfies(&self, key: &str, text: &Text) -> bool {
         let mut pins = self.conda.get(key).into_iter().flatten();
         conda_spec(text.get_ref()).is_ok_and(|spec| pins.any(|pin| satisfies(pin, &spec)))
+    }
+
+    /// The apt packages by layer, the lowest first.
+    pub fn apt_layers(&self) -> Vec<Vec<AptPin>> {
+        let mut layers = BTreeMap::<usize, Vec<AptPin>>::new();
+        self.apt.iter().for_each(|pin| layers.entry(pin.layer).or_default().push(pin.clone()));
+        layers.into_values().collect()
+    }
+
+    /// The toolchain as the script of that index finds it.
+    #[must_use]
+    pub fn before_script(&self, index: usize) -> Self {
+        let mut before = self.clone();
+        before.run.truncate(index);
+        before
     }
 
     /// Each conda prefix's key and packages, in the definition's order.
@@ -190,6 +214,19 @@ pub fn fits(content: &Content, document: &Document) -> Result<()> {
         let error = stale(format!("its definition has no prefix `{key}`"));
         return Err(at_last(document, &format!("conda.{key}"), error));
     }
+    let sources = scripts::sources(definition, document)?;
+    for source in &sources {
+        if content.source.get(&source.name).is_none_or(|pin| pin.request != source.request) {
+            return Err(stale(format!("the source `{}` is not pinned", source.name)).at(source.place.clone()));
+        }
+    }
+    if let Some(name) = content.source.keys().find(|name| !definition.source.contains_key(name.as_str())) {
+        let error = stale(format!("its definition has no source `{name}`"));
+        return Err(at_last(document, &format!("source.{name}"), error));
+    }
+    if content.run.len() > definition.run.len() {
+        return Err(at_last(document, "[[run]]", stale("it pins more layers than it has scripts".into())));
+    }
     if content.request != definition.request() {
         let error = stale("its definition has changed since the packages were chosen".into());
         return Err(at_last(document, &content.request.hex(), error));
@@ -233,6 +270,9 @@ pub struct AptPin {
     pub architecture: String,
     /// The image's `ID` and `VERSION_ID`, such as `debian-11`.
     pub distro: String,
+    /// The packages of one layer are installed together, after those of the lower layers.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub layer: usize,
     /// From the archive's root, such as `pool/main/m/make-dfsg/make_4.3-4.1_amd64.deb`.
     pub file: RelPath,
     pub size: u64,
@@ -279,7 +319,3 @@ macro_rules! impl_pin {
 }
 
 impl_pin!(CondaPin, AptPin, WheelPin);
-
-fn bare<S: Serializer>(digest: &Digest, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&digest.hex())
-}

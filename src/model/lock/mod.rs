@@ -2,14 +2,17 @@
 
 mod compilers;
 mod content;
+mod scripts;
 
 pub use compilers::Compilers;
 pub use content::{AptPin, CondaPin, Content, Origin, Pin, WheelPin};
+pub use scripts::{LayerPin, sources};
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::ids::LockId;
+use super::project_lock::Request;
 use crate::base::{Digest, Document, IoContext, Result};
 
 #[derive(Clone, Debug)]
@@ -23,7 +26,7 @@ impl Lock {
     /// Refuses a lock whose pins do not fit its definition.
     pub fn parse(path: &Path, document: &Document) -> Result<Self> {
         let content = Content::parse(document)?;
-        content::fits(&content, document).map_err(|error| {
+        content::fits(&content, document).and_then(|()| layers_fit(&content, document)).map_err(|error| {
             error.hint(format!("run `hermetic lock {}`, which keeps the pins that still fit", path.display()))
         })?;
         Self::new(path, content)
@@ -82,18 +85,57 @@ impl Content {
     pub fn files_id(&self) -> Digest {
         Digest::of_json(&files(self, Digest::hex))
     }
+
+    /// Names all that the script of that index is given: the root, the variables, the sources and its own text.
+    pub fn script_inputs(&self, index: usize) -> Digest {
+        let mut parts = files(&self.before_script(index), Digest::hex);
+        add_variables(&mut parts, self);
+        add_sources(&mut parts, self, Digest::hex);
+        Digest::of_json(&(parts, &self.definition.run[index].script))
+    }
+}
+
+fn layers_fit(content: &Content, document: &Document) -> Result<()> {
+    for (index, run) in content.definition.run.iter().enumerate() {
+        if content.run.get(index).is_none_or(|pin| pin.inputs != content.script_inputs(index)) {
+            let flaw = "the lock is stale: this script, or what it is given, has changed since it ran";
+            return Err(document.error(run.script.span(), flaw));
+        }
+    }
+    Ok(())
 }
 
 /// One walk over a lock gives both its hash and the explanation of that hash.
 fn components(content: &Content, show: fn(&Digest) -> String) -> Parts {
     let mut parts = files(content, show);
+    add_variables(&mut parts, content);
+    add_sources(&mut parts, content, show);
+    for (number, run) in (1..).zip(&content.definition.run) {
+        let text = run.script.get_ref();
+        let start = text.trim_start().lines().next().unwrap_or_default();
+        parts.insert(format!("script {number}"), format!("{} {start:.40}", show(&Digest::of(text))));
+    }
+    parts
+}
+
+fn add_sources(parts: &mut Parts, content: &Content, show: fn(&Digest) -> String) {
+    for (name, source) in &content.definition.source {
+        let Some(pin) = content.source.get(name.get_ref()) else { continue };
+        let fetched = pin.commit.clone().or(pin.file.map(|file| show(&file.digest))).unwrap_or_default();
+        let kind = if matches!(pin.request, Request::File { unpack: false, .. }) { "file" } else { "folder" };
+        let at = source.at.as_ref().unwrap_or(name);
+        parts
+            .insert(format!("source {name}"), format!("{fetched}, the {kind} {} at {at}", show(&pin.tree.0)));
+    }
+}
+
+fn add_variables(parts: &mut Parts, content: &Content) {
     for (name, value) in &content.activation {
         parts.insert(format!("activation {name}"), value.clone());
     }
     for (name, value) in &content.definition.env {
         parts.insert(format!("env {name}"), value.get_ref().clone());
     }
-    parts
 }
 
 fn files(content: &Content, show: fn(&Digest) -> String) -> Parts {
@@ -103,7 +145,8 @@ fn files(content: &Content, show: fn(&Digest) -> String) -> Parts {
     }
     for pin in &content.apt {
         let name = format!("apt {}:{}", pin.name, pin.architecture);
-        parts.insert(name, format!("{} {}", pin.version, show(&pin.sha256)));
+        let layer = if pin.layer == 0 { String::new() } else { format!(" in layer {}", pin.layer) };
+        parts.insert(name, format!("{} {}{layer}", pin.version, show(&pin.sha256)));
     }
     let mut order = Vec::new();
     for (key, pins) in content.prefixes() {
@@ -124,6 +167,9 @@ fn files(content: &Content, show: fn(&Digest) -> String) -> Parts {
     }
     for (path, target) in &content.definition.links {
         parts.insert(format!("link {path}"), target.get_ref().clone());
+    }
+    for (number, pin) in (1..).zip(&content.run) {
+        parts.insert(format!("script {number} result"), show(&pin.sha256));
     }
     parts
 }

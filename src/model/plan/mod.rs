@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 pub use entry::Entry;
 pub use job::{Job, JobId};
-pub use source::Source;
+pub use source::{Source, all as sources};
 
 use super::manifest::{GitInfo, Manifest};
 use crate::base::{Error, Result};

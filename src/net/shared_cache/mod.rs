@@ -161,7 +161,8 @@ impl SharedCache {
         })
     }
 
-    fn download(&self, what: &str, blobs: impl IntoIterator<Item = Blob>) -> Result<()> {
+    /// Brings those of `blobs` that the store lacks into it, each checked against its hash.
+    pub fn download(&self, what: &str, blobs: impl IntoIterator<Item = Blob>) -> Result<()> {
         self.store().put_bytes(b"")?;
         let blobs: Vec<Blob> = blobs.into_iter().filter(|&blob| !self.store().has(blob)).collect();
         if blobs.iter().any(|blob| blob.size == 0) {

@@ -44,8 +44,17 @@ const CUDA_VARIABLES: [&str; 4] = ["CUDA_HOME", "CUDA_PATH", "CUDACXX", "NVCC"];
 /// Makes the programs that `process` starts load the library. Its environment must be complete.
 /// Returns the folder of the cache that it has mounted.
 pub fn add(store: &Store, process: &mut Process, action: &Action) -> Result<Option<Derived>> {
+    add_with(store, process, action.contract.nvcc > 0)
+}
+
+/// The same for a process that is no step, with the cures that a step has by default.
+pub fn add_defaults(store: &Store, process: &mut Process) -> Result<Option<Derived>> {
+    add_with(store, process, true)
+}
+
+fn add_with(store: &Store, process: &mut Process, deterministic_nvcc: bool) -> Result<Option<Derived>> {
     if LIBRARY.is_empty() {
-        if action.contract.nvcc > 0 && has_nvcc(process)? {
+        if deterministic_nvcc && has_nvcc(process)? {
             return Err(Error::machine("this build of hermetic cannot make nvcc deterministic")
                 .hint("use hermetic for x86-64 Linux, or set `deterministic-nvcc = false` in the step"));
         }
@@ -54,7 +63,7 @@ pub fn add(store: &Store, process: &mut Process, action: &Action) -> Result<Opti
     let folder = library_folder(store)?;
     process.mounts.push(Mount { host: folder.path.join(FILES), at: MOUNT.to_owned() });
     process.mounts.push(process.own_file(SETTINGS_FILE));
-    process.write_own_file(SETTINGS_FILE, &settings(process, action))?;
+    process.write_own_file(SETTINGS_FILE, &settings(process, deterministic_nvcc))?;
     process.preload(&format!("{MOUNT}/$PLATFORM/{LINK}"));
     Ok(Some(folder))
 }
@@ -67,9 +76,9 @@ fn has_nvcc(process: &Process) -> Result<bool> {
 }
 
 /// What `settings.c` reads.
-fn settings(process: &Process, action: &Action) -> String {
-    let mut entries = format!("epoch={}\0", action.epoch);
-    if action.contract.nvcc > 0 {
+fn settings(process: &Process, deterministic_nvcc: bool) -> String {
+    let mut entries = format!("epoch={}\0", process.epoch);
+    if deterministic_nvcc {
         entries += "deterministic-nvcc=true\0";
     }
     for name in RESTORED {

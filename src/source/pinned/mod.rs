@@ -119,6 +119,32 @@ pub fn fetch(cx: &Context, project: &Project, source: &Source) -> Result<Arc<Tre
     })
 }
 
+/// The same for a source of a toolchain's definition, whose paths start from `dir`.
+pub fn fetch_pin(cx: &Context, dir: &Path, source: &Source, pin: &SourcePin) -> Result<Arc<Tree>> {
+    let name = &source.name;
+    let _file_lock =
+        cx.store.file_lock(&format!("source-{}", pin.tree.0.hex()), &format!("the source `{name}`"))?;
+    let is_whole = |tree: &Arc<Tree>| {
+        tree.listing().values().filter_map(|leaf| leaf.blob()).all(|blob| cx.store.has(blob))
+    };
+    let tree = match (
+        cx.store.read_tree(pin.tree, None).ok().filter(is_whole),
+        confirmed::look_up(&cx.store, pin),
+    ) {
+        (Some(tree), Some(true)) => Ok(tree),
+        (stored, is_confirmed) => match (fetch_and_check(cx, dir, source, pin), stored) {
+            // A thin bundle brings the files of a source that only its maker's machine has.
+            (Err(error), Some(tree)) if error.cause == Cause::Unavailable && is_confirmed.is_none() => {
+                let what = format!("the files of the source `{name}` cannot be checked against its address");
+                cx.events.warning(format!("{what}: {error}"));
+                Ok(tree)
+            }
+            (fetched, _) => fetched,
+        },
+    };
+    tree.map_err(|error| error.within(format_args!("source `{name}`")))
+}
+
 /// Uses the stored tree if it `suffices` and the pin is known to give it. Otherwise fetches the source.
 fn obtain(
     cx: &Context,

@@ -80,14 +80,15 @@ pub(super) fn install(runner: &Runner<'_>, root: &Confined, pins: &[AptPin]) -> 
     rootfs::change_in_place(root, is_volatile, || {
         // apt is asked even if the store has every file, so that the root does not depend on the cache.
         fetch(runner, &sources(runner)?, pins)?;
-        let _task = runner.cx.events.task(format!("installing {} apt packages", pins.len()), None);
+        let plural = if pins.len() == 1 { "" } else { "s" };
+        let _task = runner.cx.events.task(format!("installing {} apt package{plural}", pins.len()), None);
         let output = runner.script(INSTALL)?.with_files(pins)?.run()?;
         output.success_or(|_| Error::step("the image's apt cannot install the pinned packages")).map(drop)
     })
 }
 
 /// Logs, caches and backups hold the time, inode numbers or random bytes.
-fn is_volatile(path: &Path) -> bool {
+pub(super) fn is_volatile(path: &Path) -> bool {
     let under = |folders: &[&str]| folders.iter().any(|folder| path.starts_with(folder));
     let is_backup = under(&["var"]) && path.as_os_str().as_encoded_bytes().ends_with(b"-old");
     is_backup

@@ -37,6 +37,15 @@ impl<'a> Assembly<'a> {
         Self { cx, lock, runtime, fresh_dir, used: Mutex::default() }
     }
 
+    /// The assembly of another lock, which keeps its parts where this one does.
+    pub fn of<'b>(&'b self, lock: &'b Lock) -> Assembly<'b> {
+        Assembly::new(self.cx, lock, self.runtime, self.fresh_dir)
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        self.fresh_dir.is_some()
+    }
+
     /// The folder `AREA/KEY`, which `make` fills if it is not there.
     pub fn part(&self, area: Area, key: Digest, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         if let Some(path) = self.fresh_path(area, key) {

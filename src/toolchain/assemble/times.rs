@@ -40,7 +40,7 @@ pub fn limit_to_epoch(folder: &Confined) -> Result<()> {
 }
 
 /// `a.py` for `a.pyc`, and for `__pycache__/a.cpython-312.pyc`.
-fn source_of(compiled: &Path) -> Option<PathBuf> {
+pub fn source_of(compiled: &Path) -> Option<PathBuf> {
     let folder = compiled.parent()?;
     if !folder.ends_with("__pycache__") {
         return Some(compiled.with_extension("py"));

@@ -41,7 +41,7 @@ pub fn unpack(cx: &Context, source: &dyn Source, layers: &[Blob], dest: &Path) -
     })
 }
 
-fn apply(cx: &Context, layer: Blob, root: &Confined, task: &Task) -> Result<()> {
+pub fn apply(cx: &Context, layer: Blob, root: &Confined, task: &Task) -> Result<()> {
     let path = cx.store.blob_path(layer.digest);
     let file = File::open(&path).cannot("read", &path)?;
     let (unpacked, found) = thread::scope(|scope| {

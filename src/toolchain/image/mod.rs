@@ -6,6 +6,7 @@ mod layers;
 mod layout;
 mod manifest;
 mod registry;
+mod rootfs;
 mod source;
 
 use std::path::Path;
@@ -16,9 +17,12 @@ use layout::Layout;
 pub use manifest::Image;
 use registry::Registry;
 pub use registry::push;
+use rootfs::Rootfs;
+pub use rootfs::rootfs_digest;
 use source::{LocalFiles, Origin, Source, StoreOnly};
 
 use crate::base::{Blob, Error, Result};
+use crate::formats::confined::Confined;
 use crate::model::image_ref::this_platform;
 use crate::model::{Env, ImagePin, Reference};
 use crate::store::Context;
@@ -52,6 +56,11 @@ pub fn unpack(cx: &Context, pin: &ImagePin, base_dir: &Path, dest: &Path) -> Res
     with_image(cx, pin, base_dir, |source, image| layers::unpack(cx, source, &image.layers, dest))
 }
 
+/// Applies a layer that is in the store to `root`. It replaces files, and writes to none.
+pub fn apply_layer(cx: &Context, layer: Blob, root: &Confined) -> Result<()> {
+    layers::apply(cx, layer, root, &cx.events.task("unpacking what a script made", Some(layer.size)))
+}
+
 /// Every blob of an image that has been fetched, sorted.
 pub fn blobs(cx: &Context, pin: &ImagePin) -> Result<Vec<Blob>> {
     stored(cx, pin).map(|image| image.blobs())
@@ -82,6 +91,7 @@ fn open_source<'a>(cx: &'a Context, reference: &Reference, base_dir: &Path) -> R
     let archive = |path| LocalFiles::new(cx, Origin::Archive(base_dir.join(path)));
     Ok(match reference.clone() {
         Reference::Registry(name) => Box::new(Registry::for_pull(cx, name)?),
+        Reference::Rootfs(path) => Box::new(Rootfs { cx, path: base_dir.join(path) }),
         Reference::OciDir { path, tag } => Box::new(Layout { files: folder(path), tag }),
         Reference::OciArchive { path, tag } => Box::new(Layout { files: archive(path), tag }),
         Reference::DockerArchive { path, tag } => Box::new(DockerArchive { files: archive(path), tag }),

@@ -47,9 +47,21 @@ pub fn resolve(resolver: &Resolver<'_>, content: &Content) -> Result<Vec<AptPin>
         let place = resolver.place(unknown.unwrap_or(first));
         Error::input("the image's apt cannot install these packages").at(place)
     })?;
-    let pins = describe(&toolchain, &chosen.read("plan")?)?;
+    let mut pins = describe(&toolchain, &chosen.read("plan")?)?;
+    if let Some(old) = resolver.previous.filter(|old| digest(old) == digest(content)) {
+        keep_layers(&mut pins, &old.apt_layers());
+    }
     apt::fetch(&toolchain.runner, &sources, &pins)?;
     Ok(pins)
+}
+
+/// The old layers stay, up to the first that has lost a package. All other packages form one more.
+fn keep_layers(pins: &mut [AptPin], old: &[Vec<AptPin>]) {
+    let has = |list: &[AptPin], pin: &AptPin| list.iter().any(|other| other.sha256 == pin.sha256);
+    let kept = old.iter().take_while(|layer| layer.iter().all(|pin| has(pins, pin))).count();
+    for pin in pins {
+        pin.layer = old[..kept].iter().position(|layer| has(layer, pin)).unwrap_or(kept);
+    }
 }
 
 fn update(resolver: &Resolver<'_>, toolchain: &ScratchToolchain<'_>, sources: &[Source]) -> Result<()> {
@@ -149,6 +161,7 @@ fn pin(record: &str, distro: &str) -> Option<AptPin> {
         version: field("Version")?.to_owned(),
         architecture: field("Architecture")?.to_owned(),
         distro: distro.to_owned(),
+        layer: 0,
         file: RelPath::new(field("Filename")?).ok()?,
         size: field("Size")?.parse().ok()?,
         sha256: field("SHA256")?.parse().ok()?,

@@ -15,7 +15,7 @@ echo '__global__ void kernel() {}' >empty.cu
 "#;
 
 pub fn run(resolver: &Resolver<'_>, lock: &Lock) -> Result<()> {
-    check_variables(resolver, lock)?;
+    variables(resolver, lock)?;
     let runner = resolver.runner(assemble::prepare(resolver.cx, lock, resolver.runtime)?);
     let _task = resolver.cx.events.task(format!("checking {}", lock.name()), None);
     runner.script(":")?.run()?.success_or(does_not_start)?;
@@ -35,7 +35,7 @@ pub fn run(resolver: &Resolver<'_>, lock: &Lock) -> Result<()> {
 }
 
 /// Only the assembled toolchain knows which variables `[env]` may name.
-fn check_variables(resolver: &Resolver<'_>, lock: &Lock) -> Result<()> {
+pub fn variables(resolver: &Resolver<'_>, lock: &Lock) -> Result<()> {
     let known = resolver.runner(resolver.prepare_without_env(lock.content())?).env;
     lock.content().definition.env.values().try_for_each(|value| {
         let expanded = assemble::expand(value.get_ref(), &known);

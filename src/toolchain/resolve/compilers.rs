@@ -69,6 +69,11 @@ pub fn add_search_paths(set: &mut Env, before: &Env, root: &Confined, content: &
     // clang has no specs file, and Meson writes an RPATH for a folder that it learns of in no other way.
     prepend("LIBRARY_PATH", existing(root, &prefixes, &content.compilers.lib)?);
     prepend("CMAKE_PREFIX_PATH", prefixes);
+    if !content.definition.run.is_empty() {
+        let local = ["lib", "lib64", "share"].map(|name| format!("/usr/local/{name}/pkgconfig"));
+        prepend("PKG_CONFIG_PATH", local.into());
+        prepend("CMAKE_PREFIX_PATH", vec!["/usr/local".into()]);
+    }
     Ok(())
 }
 

@@ -7,13 +7,13 @@ mod compilers;
 mod conda;
 mod pypi;
 mod resolver;
+mod scripts;
 
 use std::path::Path;
 
 use resolver::Resolver;
-use toml::Spanned;
 
-use super::image;
+use super::{image, local_files};
 use crate::base::{Document, Result};
 use crate::model::lock::Content;
 use crate::model::{Definition, ImagePin, Lock, Reference};
@@ -37,14 +37,17 @@ pub struct Request<'a> {
 pub fn toolchain(cx: &Context, runtime: &RuntimeChoice, request: Request<'_>) -> Result<Lock> {
     let Request { definition, document, dir, output, previous, recheck } = request;
     let resolver = Resolver { cx, runtime, document, output, previous };
-    let mut content = Content::new(definition);
-    pin_image(&resolver, &mut content, dir)?;
+    let mut content = Content::new(definition.clone());
+    content.definition.move_paths(dir, output.parent().unwrap_or(dir));
+    content.source = scripts::pin_sources(&resolver, &definition, &content, dir)?;
+    content.image = pin_image(&resolver, &definition, dir)?;
     content.conda = conda::solve(&resolver, &content)?;
     content.compilers = previous.map_or_else(|| compilers::table(&content), |old| old.compilers.clone());
     content.apt = apt::resolve(&resolver, &content)?;
     content.pypi = pypi::resolve(&resolver, &content)?;
 
-    let same_files = previous.filter(|old| old.checked && old.files_id() == content.files_id());
+    let same_files =
+        previous.filter(|old| old.checked && old.before_script(0).files_id() == content.files_id());
     // Like the variables, this table is a pin that holds for as long as the packages stay the same.
     if same_files.is_none() {
         content.compilers = compilers::table(&content);
@@ -54,15 +57,16 @@ pub fn toolchain(cx: &Context, runtime: &RuntimeChoice, request: Request<'_>) ->
         return resolver.lock(content);
     }
     content.activation = match same_files {
-        Some(old) => old.activation.clone(),
-        None => activation::capture(&resolver, &content)?,
+        Some(old) if old.definition.run.is_empty() == definition.run.is_empty() => old.activation.clone(),
+        _ => activation::capture(&resolver, &content)?,
     };
     if previous.is_some_and(|old| old.activation.contains_key("CFLAGS")) && same_files.is_none() {
         cx.events.notice(
             "the lock no longer sets conda's CFLAGS, such as -O2: a build that wants them must set them",
         );
     }
-    let has_passed = same_files.filter(|_| !recheck).is_some_and(|old| {
+    scripts::pin_layers(&resolver, &mut content)?;
+    let has_passed = same_files.filter(|old| !recheck && old.run == content.run).is_some_and(|old| {
         old.definition.env == content.definition.env && old.definition.check == content.definition.check
     });
     if !has_passed {
@@ -72,28 +76,23 @@ pub fn toolchain(cx: &Context, runtime: &RuntimeChoice, request: Request<'_>) ->
     resolver.lock(content)
 }
 
-/// Whether the toolchain is a registry's image that is not in the store, with no conda packages.
+/// Whether the toolchain is a registry's image that is not in the store, with no conda packages or scripts.
 fn is_only_an_uncached_image(cx: &Context, content: &Content) -> bool {
     let is_cached =
         |pin| image::blobs(cx, pin).is_ok_and(|blobs| blobs.iter().all(|&blob| cx.store.has(blob)));
     let remote = content.image.as_ref().filter(|pin| matches!(pin.reference, Reference::Registry(_)));
-    content.conda.is_empty() && remote.is_some_and(|pin| !is_cached(pin))
+    content.conda.is_empty() && content.definition.run.is_empty() && remote.is_some_and(|pin| !is_cached(pin))
 }
 
-/// Pins the definition's image. A local image's path is rewritten to start from the lock's folder.
-fn pin_image(resolver: &Resolver<'_>, content: &mut Content, dir: &Path) -> Result<()> {
-    let Some(text) = &mut content.definition.image else { return Ok(()) };
+/// The path of a local image starts from `dir` in `definition`, and from the lock's folder in the pin.
+fn pin_image(resolver: &Resolver<'_>, definition: &Definition, dir: &Path) -> Result<Option<ImagePin>> {
+    let Some(text) = &definition.image else { return Ok(None) };
     let asked: Reference = text.get_ref().parse()?;
     let reference = asked.clone().moved(dir, resolver.output.parent().unwrap_or(dir));
-    let pin = match resolver.previous.and_then(|old| old.image.clone()) {
-        Some(old) if old.reference == reference => old,
-        _ => {
-            image::resolve(resolver.cx, asked.clone(), dir).map_err(|error| error.at(resolver.place(text)))?
-        }
+    let old = resolver.previous.and_then(|old| old.image.clone()).filter(|old| old.reference == reference);
+    let pin = match old.map(|old| ImagePin { reference: asked.clone(), ..old }) {
+        Some(old) if local_files::changed_image(resolver.cx, &old, dir).is_none() => old,
+        _ => image::resolve(resolver.cx, asked, dir).map_err(|error| error.at(resolver.place(text)))?,
     };
-    if reference != asked {
-        *text = Spanned::new(text.span(), reference.to_string());
-    }
-    content.image = Some(ImagePin { reference, ..pin });
-    Ok(())
+    Ok(Some(ImagePin { reference, ..pin }))
 }

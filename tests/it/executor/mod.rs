@@ -7,6 +7,7 @@ mod connection;
 mod endings;
 mod receipts;
 mod tls;
+mod toolchains;
 mod usage;
 
 use std::fs;

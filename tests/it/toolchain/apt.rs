@@ -1,6 +1,6 @@
 //! Debian packages over an image, chosen and installed by the image's own apt.
 
-use super::{LOCK, pins};
+use super::{LOCK, pins, probe, seen};
 use crate::fixture::{Project, repository, run};
 use crate::image::registry::Registry;
 use crate::image::samples::bullseye;
@@ -40,4 +40,28 @@ fn bullseye_with_gcc_9_locks_and_builds_without_root_and_outlives_its_registry()
     assert_eq!(project.read("hermetic-out/receipt.json"), receipt);
     project.write("../first", tree).write("../second", listing(&root(&project)));
     project.sh("diff ../first ../second");
+}
+
+#[apply(test!)]
+#[ignore = "slow: ci/full runs it"]
+fn one_more_package_installs_only_itself_and_an_empty_cache_gets_the_same_root() {
+    let project = Project::empty();
+    let lock = |packages: &str| {
+        project.write("t.toml", format!("image = '{}'\napt = [{packages}]\n", bullseye()));
+        project.hermetic(LOCK).succeeds()
+    };
+    lock("'make', 'ed', 'bc'").says("installing 3 apt packages");
+    assert!(!project.read("t.lock").contains("layer"));
+    project.sh("rm -r ../cache/v1/roots");
+    let added = lock("'make', 'ed', 'bc', 'patch'").says("installing 1 apt package");
+    assert_eq!(added.stderr.matches("installing").count(), 1, "{}", added.stderr);
+    project.write("../first", listing(&root(&project)));
+
+    project.sh("rm -r ../cache");
+    probe(&project, "command -v make patch | head -1; patch --version | head -1");
+    assert_eq!(seen(&project, project.hermetic(&["build"])), "/usr/bin/make\nGNU patch 2.7.6\n");
+    project.write("../second", listing(&root(&project))).sh("diff ../first ../second");
+
+    lock("'make', 'patch'").says("- apt ed").says("installing 2 apt packages");
+    assert!(!project.read("t.lock").contains("layer"));
 }

@@ -44,6 +44,23 @@ fn locking_again_changes_nothing_without_update() {
 }
 
 #[apply(test!)]
+fn one_more_package_fetches_and_unpacks_only_itself() {
+    let bench = Bench::new(&packages());
+    let Bench { project, channel, .. } = &bench;
+    let define = |more| bench.define(&format!("[conda]\nnew = ['tool']\nbase = ['tool=1'{more}]"));
+    let inodes = || project.sh("stat -c %i ../cache/v1/roots/*/root/opt/base/bin/tool | sort -u").stdout;
+    define("").hermetic(LOCK).succeeds();
+    let (before, downloads) = (inodes(), channel.server.requests(".conda").len());
+    channel.publish(&Package::new("tool", "1.5", &["zlib 1.*"]));
+
+    let locked = define(", 'extra'").hermetic(LOCK).succeeds().says("solving `base`");
+    assert!(!locked.stderr.contains("solving `new`") && !locked.stderr.contains('~'), "{}", locked.stderr);
+    assert_eq!(channel.server.requests(".conda").len(), downloads + 1);
+    assert_eq!(inodes(), before);
+    assert_eq!(bench.sees("tool; extra"), "tool 1.0\nextra 1.0\n");
+}
+
+#[apply(test!)]
 fn an_edited_lock_is_stale_until_it_is_locked_again() {
     let bench = Bench::new(&packages());
     let project = &bench.project;

@@ -85,16 +85,16 @@ impl Remote {
         |error| error.within(format_args!("executor {}", self.service.endpoint))
     }
 
-    /// Only apt and pip packages need a sandbox on this machine, to be fetched in.
+    /// Only apt and pip packages, and scripts whose layers are not cached, need a sandbox on this machine.
     fn fetch_toolchain(&self, cx: &Context, lock: &Lock) -> Result<()> {
-        assemble::fetch(cx, lock, &RuntimeChoice::new(self.service.runtime))
+        assemble::fetch_with_layers(cx, lock, &RuntimeChoice::new(self.service.runtime))
     }
 
     /// A lock lists its packages, but an image's layers are known only once it has been fetched.
     fn toolchain_blobs(&self, cx: &Context, lock: &Lock) -> Result<Vec<Blob>> {
         let _lock = self.uploaded.lock();
-        assemble::blobs(cx, lock)
-            .or_else(|_| self.fetch_toolchain(cx, lock).and_then(|()| assemble::blobs(cx, lock)))
+        assemble::blobs_with_layers(cx, lock)
+            .or_else(|_| self.fetch_toolchain(cx, lock).and_then(|()| assemble::blobs_with_layers(cx, lock)))
     }
 }
 

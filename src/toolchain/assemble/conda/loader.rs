@@ -55,6 +55,42 @@ pub fn install(root: &Confined, content: &Content) -> Result<()> {
     rootfs::write_bytes(root, CACHE, &ld_cache::write(entries), 0o644)
 }
 
+/// Lets a script run `ldconfig`, which then lists `/usr/local` and still lists the prefixes.
+pub fn configure_ldconfig(root: &Confined, content: &Content) -> Result<()> {
+    if root.resolve("/etc/ld.so.conf")?.is_none() {
+        rootfs::write(root, "/etc/ld.so.conf", "include /etc/ld.so.conf.d/*.conf\n", 0o644)?;
+    }
+    root.create_dir_all("/var/cache/ldconfig")?;
+    let mut prefixes = prefix_folders(content);
+    prefixes.reverse();
+    let system = ["/usr/local/lib", "/usr/local/lib64"].into_iter().chain(SYSTEM_FOLDERS).map(str::to_owned);
+    let lines = String::from_iter(system.chain(prefixes).map(|folder| folder + "\n"));
+    rootfs::write(root, "/etc/ld.so.conf.d/zz-hermetic.conf", &lines, 0o644)
+}
+
+/// Runs `change`. If that wrote the cache, the prefixes' libraries are then chosen again as `install` does.
+pub fn keeping_libraries(
+    root: &Confined,
+    content: &Content,
+    change: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let before = rootfs::read_bytes(root, CACHE)?;
+    change()?;
+    if content.conda.is_empty() || rootfs::read_bytes(root, CACHE)? == before {
+        return Ok(());
+    }
+    let (mut entries, prefixes) = (system_libraries(root)?, prefix_folders(content));
+    entries.retain(|entry| {
+        !prefixes.iter().any(|folder| Path::new(&entry.path).parent() == Some(folder.as_ref()))
+    });
+    rootfs::write_bytes(root, CACHE, &ld_cache::write(entries), 0o644)?;
+    install(root, content)
+}
+
+fn prefix_folders(content: &Content) -> Vec<String> {
+    content.prefixes().map(|(key, _)| format!("{}/lib", definition::prefix(key))).collect()
+}
+
 /// One that `-lNAME` can find goes before a newer one that only some package needs, so that a program runs with
 /// the library that it was linked against. A tie goes to a prefix with a sysroot,
 /// since its compiler links against it, and then by `PATH`.

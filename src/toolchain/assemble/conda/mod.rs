@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 
 pub use base_system::{NATIVE_TRIPLETS, SYSROOT_PACKAGE};
 use flags::DroppedFlags;
+pub(super) use loader::keeping_libraries;
 use package::Package;
 use rattler_conda_types::{Channel, ChannelConfig};
 use url::Url;
@@ -106,6 +107,15 @@ impl Unpacked<'_> {
         }
         loader::install(root, self.content)
     }
+}
+
+/// Makes conda's compilers and `ldconfig` look in `/usr/local`, where scripts install, as a distribution's do.
+pub(super) fn open_usr_local(root: &Confined, content: &Content) -> Result<()> {
+    if content.conda.is_empty() {
+        return Ok(());
+    }
+    search::add_usr_local(root, content)?;
+    loader::configure_ldconfig(root, content)
 }
 
 /// The package's folder. Its blob must be in the store unless it has been unpacked before.

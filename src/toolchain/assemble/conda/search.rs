@@ -12,6 +12,9 @@ use crate::model::definition;
 use crate::model::lock::Content;
 use crate::toolchain::assemble::rootfs;
 
+/// In gcc's specs, the line after this one names the folders of libraries.
+const LINK_RULE: &str = "*link_libgcc:\n";
+
 /// Each compiler searches its own prefix, and then the others in the order of `PATH`.
 pub fn install(root: &Confined, content: &Content) -> Result<()> {
     let prefixes: Vec<String> = content.prefixes().map(|(key, _)| definition::prefix(key)).collect();
@@ -26,6 +29,29 @@ pub fn install(root: &Confined, content: &Content) -> Result<()> {
         let libraries = rootfs::existing(root, &order, &content.compilers.lib)?;
         link_libraries(root, &libraries, &sysroot.join("usr/local/lib64"))?;
         extend_specs(root, own, &libraries)?;
+    }
+    Ok(())
+}
+
+/// Puts `/usr/local` before the prefixes. gcc is told in its specs; clang and ld look inside their sysroot.
+/// What this writes is part of the first script's layer, whose hash locks pin, so it must never change.
+pub fn add_usr_local(root: &Confined, content: &Content) -> Result<()> {
+    for (key, _) in content.prefixes() {
+        edit_specs(root, &definition::prefix(key), |specs| {
+            let specs = specs.replace(LINK_RULE, &format!("{LINK_RULE}-L/usr/local/lib -L/usr/local/lib64 "));
+            let headers = "*cpp_unique_options:\n+ %{!nostdinc:-isystem /usr/local/include}";
+            Some(format!("{}\n\n{headers}\n\n", specs.trim_end()))
+        })?;
+    }
+    for folder in ["/usr/local/include", "/usr/local/lib"] {
+        root.create_dir_all(folder)?;
+        for (key, _) in content.prefixes() {
+            let sysroot = format!("{}/{SYSROOT}", definition::prefix(key));
+            let link = format!("{sysroot}{folder}");
+            if root.resolve(&sysroot)?.is_some() && rootfs::list(root, &link)?.is_empty() {
+                root.symlink(link, folder)?;
+            }
+        }
     }
     Ok(())
 }
@@ -69,12 +95,19 @@ fn extend_specs(root: &Confined, own: &str, folders: &[String]) -> Result<()> {
         let chosen = folders.iter().filter(|folder| Path::new(folder).starts_with(own) == is_own);
         chosen.map(|folder| format!("-L{folder} ")).collect()
     };
-    let rule = format!("*link_libgcc:\n{}%D {}\n\n", flags(true), flags(false));
+    let rule = format!("{LINK_RULE}{}%D {}\n\n", flags(true), flags(false));
+    edit_specs(root, own, |specs| {
+        (!specs.ends_with(&rule)).then(|| format!("{}\n\n{rule}", specs.trim_end()))
+    })
+}
+
+/// Replaces the specs of each native gcc in `prefix`, if `edit` gives new ones.
+fn edit_specs(root: &Confined, prefix: &str, edit: impl Fn(&str) -> Option<String>) -> Result<()> {
     for triplet in NATIVE_TRIPLETS {
-        for version in rootfs::list(root, format!("{own}/lib/gcc/{triplet}"))? {
-            let path = format!("{own}/lib/gcc/{triplet}/{version}/specs");
-            if let Some(specs) = rootfs::read(root, &path)?.filter(|specs| !specs.ends_with(&rule)) {
-                rootfs::write(root, path, &format!("{}\n\n{rule}", specs.trim_end()), 0o644)?;
+        for version in rootfs::list(root, format!("{prefix}/lib/gcc/{triplet}"))? {
+            let path = format!("{prefix}/lib/gcc/{triplet}/{version}/specs");
+            if let Some(specs) = rootfs::read(root, &path)?.and_then(|specs| edit(&specs)) {
+                rootfs::write(root, path, &specs, 0o644)?;
             }
         }
     }
