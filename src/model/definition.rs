@@ -52,6 +52,10 @@ pub struct Definition {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub pypi: Vec<Text>,
+    /// Requirements files, `uv.lock` or `pylock.toml`, whose packages are installed like `pypi`. Their hashes are kept.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub requirements: Vec<Text>,
     /// The names of conda channels, the most preferred first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>", extend("default" = [DEFAULT_CHANNEL]))]
@@ -109,10 +113,11 @@ impl Definition {
     /// A hash of everything that the choice of packages depends on, except the image.
     pub fn request(&self) -> Digest {
         let request = (&self.apt, &self.pypi, self.channels(), &self.conda, &self.virtual_packages);
-        Digest::of(serde_json::to_vec(&request).expect("the keys are strings"))
+        let request = Digest::of(serde_json::to_vec(&request).expect("the keys are strings"));
+        if self.requirements.is_empty() { request } else { Digest::of_json(&(request, &self.requirements)) }
     }
 
-    /// Makes the paths of its image and sources, which start from the folder `from`, start from `to`.
+    /// Makes the paths of its image, requirements and sources, which start from the folder `from`, start from `to`.
     /// Both must be canonical.
     pub fn move_paths(&mut self, from: &Path, to: &Path) {
         if let Some(text) = &mut self.image
@@ -121,6 +126,9 @@ impl Definition {
             && moved != asked
         {
             *text.get_mut() = moved.to_string();
+        }
+        for text in self.requirements.iter_mut().map(Text::get_mut) {
+            *text = crate::base::path::moved(text.as_ref(), from, to).display().to_string();
         }
         for source in self.source.values_mut() {
             // By git's rule, an address has a colon before any slash.
@@ -155,6 +163,10 @@ impl Definition {
         }
         for requirement in &self.pypi {
             at(requirement, check_pypi(requirement.get_ref()))?;
+        }
+        for path in &self.requirements {
+            let is_relative = !path.get_ref().is_empty() && Path::new(path.get_ref()).is_relative();
+            at(path, require(is_relative, "this is not a path from the definition's folder"))?;
         }
         for channel in &self.channels {
             at(channel, check_channel(channel.get_ref()))?;

@@ -2,6 +2,7 @@
 
 pub mod fetch;
 pub mod http;
+pub mod package_index;
 pub mod reapi;
 pub mod retry;
 pub mod shared_cache;

@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::requirements;
 use crate::base::path::relative;
 use crate::base::{Digest, Document, Error, Result, from_here};
+use crate::model::definition::words;
 use crate::model::lock::Origin;
 use crate::model::{Definition, Lock};
 
@@ -18,11 +20,25 @@ pub fn check_unchanged(lock: &Lock) -> Result<()> {
     let Some(file) = origin_file(lock)? else { return Ok(()) };
     let was = lock.content().origin.as_ref().and_then(|origin| origin.was);
     if Some(file.digest) == was || file.digest == Digest::of_json(&lock.content().definition) {
-        return Ok(());
+        return check_requirements(lock, &file.path);
     }
     let [definition, lock] = [&*file.path, lock.path()].map(|path| from_here(path).display());
     Err(Error::input(format!("{lock} is stale: its definition {definition} has changed since it was locked"))
         .hint(format!("run `hermetic lock {definition} -o {lock}`, which keeps the pins that still fit")))
+}
+
+/// Fails if the files of the definition's `requirements` no longer ask for what was locked.
+fn check_requirements(lock: &Lock, definition: &Path) -> Result<()> {
+    let paths = requirements::paths(&lock.content().definition, &real_dir(lock));
+    if paths.is_empty() || Some(requirements::read_all(&paths)?.digest()) == lock.content().requirements {
+        return Ok(());
+    }
+    let files = words(&lock.content().definition.requirements).join(", ");
+    let [definition, lock] = [definition, lock.path()].map(|path| from_here(path).display());
+    Err(Error::input(format!(
+        "{lock} is stale: the requirements in {files} have changed since it was locked"
+    ))
+    .hint(format!("run `hermetic lock {definition} -o {lock}`, which keeps the pins that still fit")))
 }
 
 /// Records that `lock` was made from the definition file `file`, which has no symlink among its folders.

@@ -8,6 +8,7 @@ mod objects;
 pub mod pinned;
 pub mod project;
 pub mod repository;
+pub mod requirements;
 pub mod snapshot;
 pub mod sniff;
 pub mod stamps;

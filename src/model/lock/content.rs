@@ -26,6 +26,9 @@ pub struct Content {
     version: u32,
     /// `Definition::request` as it was when the packages were chosen.
     pub request: Digest,
+    /// A hash of what the files of the definition's `requirements` asked for then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requirements: Option<Digest>,
     /// The toolchain has been assembled and started, and its `check` passed.
     pub checked: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,6 +73,7 @@ impl Content {
         Self {
             version: VERSION,
             request: definition.request(),
+            requirements: None,
             checked: false,
             origin: None,
             definition,

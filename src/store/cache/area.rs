@@ -55,6 +55,8 @@ areas! {
     Blobs = "blobs", Some(Blobs);
     /// Conda packages, unpacked. Roots hold hard links to their files.
     Packages = "packages", Some(Toolchains);
+    /// Wheels, each installed by one pip. Roots hold hard links to their files.
+    Wheels = "wheels", Some(Toolchains);
     /// An image, with or without its apt packages; or a compiled locale.
     Layers = "layers", Some(Toolchains);
     /// The library behind `stabilize`, with a step's settings.

@@ -3,6 +3,7 @@
 //! ```text
 //! packages/KEY/files      a conda package, unpacked; roots hold hard links to its files
 //! layers/KEY/root         an image, with or without its apt packages; or a compiled locale
+//! wheels/KEY/root         a wheel, as one pip installs it; roots hold hard links to its files
 //! roots/KEY/root          what a step or a script sees, with the image's variables beside it in env.json
 //! ```
 //!
@@ -21,6 +22,7 @@ pub mod sources;
 mod standard_files;
 mod times;
 mod variables;
+mod wheels;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -191,10 +193,7 @@ fn package_blobs(content: &Content) -> impl Iterator<Item = Blob> {
 /// Makes the root in `folder`, and writes its variables beside it.
 fn assemble(assembly: &Assembly<'_>, folder: &Path) -> Result<()> {
     let root = rootfs::create(&folder.join(ROOT))?;
-    let content = assembly.lock.content();
-    let mode =
-        if content.pypi.is_empty() || !content.run.is_empty() { LinkMode::HardLink } else { LinkMode::Copy };
-    let env = fill(assembly, &root, mode)?;
+    let env = fill(assembly, &root, LinkMode::HardLink)?;
     rootfs::reset_times(&root)?;
     rootfs::write_json(&folder.join(ENV_FILE), &env)
 }
@@ -256,7 +255,7 @@ fn obtain_layer(assembly: &Assembly<'_>, index: usize) -> Result<()> {
 
 /// The order is: image, apt packages, conda packages, links, wheels.
 fn install(assembly: &Assembly<'_>, root: &Confined, mode: LinkMode) -> Result<Env> {
-    let Assembly { cx, lock, runtime, .. } = *assembly;
+    let Assembly { cx, lock, .. } = *assembly;
     let content = lock.content();
     let _task = cx.events.task(format!("assembling {}", lock.name()), None);
     let layer = content.image.as_ref().map(|pin| image_layer(assembly, pin)).transpose()?;
@@ -278,7 +277,7 @@ fn install(assembly: &Assembly<'_>, root: &Confined, mode: LinkMode) -> Result<E
 
     let env = variables::of_root(env, content);
     if !content.pypi.is_empty() {
-        pypi::install(&Runner::writable(cx, runtime, root, env.clone()), root, &content.pypi)?;
+        wheels::install(assembly, root, &env, mode)?;
     }
     Ok(env)
 }

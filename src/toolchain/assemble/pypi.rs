@@ -1,16 +1,19 @@
-//! Wheels: fetched and installed by the toolchain's own pip.
+//! Running the toolchain's own pip, and fetching pinned wheels with it.
 //!
 //! Only options that pip 8 (Ubuntu 16.04, Python 2.7) has are used; newer ones are set as variables,
 //! which an old pip ignores.
 
+use url::Url;
+
 use super::rootfs;
 use super::runner::{Command, Output, Runner};
-use crate::base::{Error, Result};
+use crate::base::{Cause, Error, Result, parallel};
 use crate::formats::confined::Confined;
-use crate::model::{Pin, WheelPin};
+use crate::model::{Lock, Pin, WheelPin};
 use crate::net::fetch::not_cached;
 use crate::sandbox::Mount;
-use crate::store::Config;
+use crate::source::requirements::{self, Sources};
+use crate::store::{Config, Context};
 
 /// The folder in `/src` into which wheels are downloaded.
 pub const WHEELS: &str = "wheels";
@@ -23,9 +26,6 @@ done; done)
 if [ -z "$python" ]; then echo 'No module named pip: there is no Python on PATH'; exit 1; fi
 pip() { "$python" -m pip "$@"; }
 "#;
-
-/// Nothing is compiled, since bytecode would record the time of the installation.
-const INSTALL: &str = r#"pip install --no-index --find-links /in/files --no-deps --no-compile --force-reinstall --upgrade "$@""#;
 
 /// A script that may call `pip`.
 pub fn script<'a>(runner: &'a Runner<'_>, script: &str) -> Result<Command<'a>> {
@@ -45,14 +45,8 @@ pub fn connect(config: &Config, command: &mut Command<'_>) -> Result<Vec<String>
     command.process.connect();
     let (mut indexes, mut plain_hosts) = (Vec::new(), Vec::new());
     for mirror in config.pypi_mirrors() {
-        if let (Ok(host), "file") = (mirror.to_file_path(), mirror.scheme()) {
-            let at = format!("/in/index-{}", indexes.len());
-            indexes.push(format!("file://{at}/"));
-            command.process.mounts.push(Mount { host, at });
-            continue;
-        }
         plain_hosts.extend(mirror.host_str().filter(|_| mirror.scheme() == "http").map(str::to_owned));
-        indexes.push(mirror.into());
+        indexes.push(make_reachable(command, mirror));
     }
     if let Some((first, others)) = indexes.split_first() {
         command.env("PIP_INDEX_URL", first);
@@ -62,26 +56,30 @@ pub fn connect(config: &Config, command: &mut Command<'_>) -> Result<Vec<String>
     Ok(indexes)
 }
 
-/// The error to report if the log shows that the toolchain has no pip.
-pub fn missing_pip(output: &Output) -> Option<Error> {
-    output.log.contains("No module named pip").then(|| {
-        Error::input("`pypi` needs a Python with pip in the toolchain")
-            .hint("add `pip` beside `python` under [conda], or `python3-pip` to `apt`")
-    })
+/// `url` as the command sees it. A file or folder of this machine is mounted.
+pub fn make_reachable(command: &mut Command<'_>, url: Url) -> String {
+    let (Ok(host), "file") = (url.to_file_path(), url.scheme()) else { return url.into() };
+    let mounts = &mut command.process.mounts;
+    let (ending, slash) = if host.is_file() { (".html", "") } else { ("", "/") };
+    let at = format!("/in/index-{}{ending}", mounts.len());
+    let address = format!("file://{at}{slash}");
+    mounts.push(Mount { host, at });
+    address
 }
 
-/// `runner` must run in `root`, with write access.
-pub(super) fn install(runner: &Runner<'_>, root: &Confined, pins: &[WheelPin]) -> Result<()> {
-    let install = || {
-        fetch(runner, pins)?;
-        let _task = runner.cx.events.task(format!("installing {} wheels", pins.len()), None);
-        let mut wanted: Vec<String> = pins.iter().map(requirement).collect();
-        wanted.sort();
-        let error = Error::step("the toolchain's pip cannot install the pinned wheels");
-        let output = script(runner, INSTALL)?.args(wanted).with_files(pins)?.run()?;
-        output.success_or(|output| missing_pip(output).unwrap_or(error)).map(drop)
-    };
-    rootfs::change_in_place(root, |_| false, install)
+/// The error to report if the log shows that the toolchain has no pip.
+pub fn missing_pip(output: &Output) -> Option<Error> {
+    output.log.replace('\'', "").contains("No module named pip").then(no_pip)
+}
+
+pub fn no_pip() -> Error {
+    Error::input("Python packages need a Python with pip in the toolchain")
+        .hint("add `pip` beside `python` under [conda], or `python3-pip` to `apt`")
+}
+
+/// Copies wheels from the store, hashing each.
+pub fn copy_wheels(cx: &Context, pins: &[&WheelPin], to: &Confined) -> Result<()> {
+    pins.iter().try_for_each(|pin| cx.store.copy_blob(pin.sha256, to.create_file(pin.file_name(), 0o644)?))
 }
 
 pub fn requirement(pin: &WheelPin) -> String {
@@ -89,9 +87,10 @@ pub fn requirement(pin: &WheelPin) -> String {
 }
 
 /// Stores the wheels that the store lacks. pip is given their hashes, so it skips a release's other wheels.
-fn fetch(runner: &Runner<'_>, pins: &[WheelPin]) -> Result<()> {
+pub(super) fn fetch(runner: &Runner<'_>, lock: &Lock, pins: &[&WheelPin]) -> Result<()> {
     let cx = runner.cx;
-    let missing: Vec<&WheelPin> = pins.iter().filter(|pin| !cx.store.has(pin.blob())).collect();
+    fetch_as_named(cx, lock, pins)?;
+    let missing: Vec<&WheelPin> = pins.iter().copied().filter(|pin| !cx.store.has(pin.blob())).collect();
     let Some(first) = missing.first() else { return Ok(()) };
     if cx.offline {
         return Err(not_cached(first.file_name(), first.sha256));
@@ -118,4 +117,19 @@ fn fetch(runner: &Runner<'_>, pins: &[WheelPin]) -> Result<()> {
         Some(pin) => Err(Error::mismatch(format!("pip did not fetch {} ({})", pin.file_name(), pin.sha256))),
         None => Ok(()),
     }
+}
+
+/// A lock holds no address, but the files of its `requirements` may, where the project has them.
+/// What they do not lead to is left for pip.
+fn fetch_as_named(cx: &Context, lock: &Lock, pins: &[&WheelPin]) -> Result<()> {
+    let named = requirements::read_all(&requirements::paths(&lock.content().definition, lock.dir()));
+    let Some(named) = named.ok().filter(|named| named.names_indexes() || !named.graphs.is_empty()) else {
+        return Ok(());
+    };
+    let sources = Sources::new(cx, &named, None);
+    let get = |pin: &&WheelPin| match sources.get(&pin.name, pin.file_name(), pin.blob()) {
+        Err(error) if error.cause == Cause::WrongHash => Err(error),
+        _ => cx.cancel.check(),
+    };
+    parallel::map(pins, Sources::CONNECTIONS, get).map(drop)
 }

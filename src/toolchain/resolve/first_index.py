@@ -127,7 +127,6 @@ def main():
         env=dict(
             os.environ,
             PIP_INDEX_URL="http://127.0.0.1:{}{}".format(server.server_port, PREFIX),
-            PIP_EXTRA_INDEX_URL="",
             PIP_TIMEOUT=str(SILENCE_SECONDS * (len(INDEXES) + 1)),
             no_proxy=direct,
             NO_PROXY=direct,

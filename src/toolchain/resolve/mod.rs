@@ -5,9 +5,11 @@ mod apt;
 mod check;
 mod compilers;
 mod conda;
+pub mod pip;
 mod pypi;
 mod resolver;
 mod scripts;
+mod wheel;
 
 use std::path::Path;
 
@@ -37,14 +39,15 @@ pub struct Request<'a> {
 pub fn toolchain(cx: &Context, runtime: &RuntimeChoice, request: Request<'_>) -> Result<Lock> {
     let Request { definition, document, dir, output, previous, recheck } = request;
     let resolver = Resolver { cx, runtime, document, output, previous };
-    let mut content = Content::new(definition.clone());
-    content.definition.move_paths(dir, output.parent().unwrap_or(dir));
+    let mut moved = definition.clone();
+    moved.move_paths(dir, output.parent().unwrap_or(dir));
+    let mut content = Content::new(moved);
     content.source = scripts::pin_sources(&resolver, &definition, &content, dir)?;
     content.image = pin_image(&resolver, &definition, dir)?;
     content.conda = conda::solve(&resolver, &content)?;
     content.compilers = previous.map_or_else(|| compilers::table(&content), |old| old.compilers.clone());
     content.apt = apt::resolve(&resolver, &content)?;
-    content.pypi = pypi::resolve(&resolver, &content)?;
+    pypi::resolve(&resolver, &mut content, recheck)?;
 
     let same_files =
         previous.filter(|old| old.checked && old.before_script(0).files_id() == content.files_id());

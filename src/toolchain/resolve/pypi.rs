@@ -1,125 +1,275 @@
 //! Letting the toolchain's own pip choose wheels, with regard to what its Python already has.
 
-use std::io::Read;
+use std::collections::BTreeMap;
 
+use super::pip::{self, Pip};
 use super::resolver::Resolver;
-use crate::base::{Error, RelPath, Result};
-use crate::model::WheelPin;
+use super::wheel;
+use crate::base::{Error, Result, from_here};
 use crate::model::definition::{pypi_name, words};
 use crate::model::lock::Content;
+use crate::model::{Pin, WheelPin};
 use crate::sandbox::Exit;
+use crate::source::requirements::{self, Requirement, Requirements, Scope, wheel_rank};
 use crate::toolchain::assemble::pypi::{self, WHEELS};
 use crate::toolchain::assemble::runner::Output;
 use crate::toolchain::assemble::{self, rootfs};
 
-/// Installs the requirements, and downloads the wheels that this added or changed. A source distribution
-/// is never taken, since building it would run code that nothing pins.
-const SCRIPT: &str = r#"
+const ONLY_WHEELS: &str =
+    "only wheels are taken; to build a source distribution, pin it as a source of the project";
+
+/// Each of these two writes `chosen`: the projects that the requirements add or change, as `NAME==VERSION`.
+/// A source distribution is never taken, since building it would run code that nothing pins.
+const REPORT: &str = r#"
+pip install "$@" --only-binary :all: --dry-run --report report -c /in/files/constraints -r /in/files/wanted
+"$python" -c "
+import json
+for item in json.load(open('report', 'rb'))['install']:
+    print(item['metadata']['name'] + '==' + item['metadata']['version'])" >chosen
+"#;
+const INSTALL: &str = r#"
 pip freeze --all >before
-if [ -n "$HERMETIC_INDEXES" ]; then
-    pip() { "$python" /in/files/first_index.py "$python" -m pip "$@"; }
-fi
-pip install --only-binary :all: --no-compile -c /in/files/kept "$@"
+pip install "$@" --only-binary :all: --no-compile -c /in/files/constraints -r /in/files/wanted
 pip freeze --all >after
 "$python" -c "
 import sys
-sys.stdout.writelines(set(open('after')) - set(open('before')))" >new
-if [ -s new ]; then pip download --no-deps --only-binary :all: -d wheels -r new; fi
+sys.stdout.writelines(set(open('after')) - set(open('before')))" >chosen
+"#;
+/// pip takes hashes for all of a call's requirements or for none.
+const DOWNLOAD: &str = r#"
+"$python" -c "
+import re, sys
+others = open('/in/files/others').read().split()
+sys.stdout.writelines(line for line in open('chosen')
+    if re.sub(r'[-_.]+', '-', line.split('==')[0].lower()) not in others)" >new
+for list in new /in/files/hashed; do
+    if [ -s $list ]; then pip download "$@" --no-deps --only-binary :all: -d wheels -r $list; fi
+done
 "#;
 
-pub fn resolve(resolver: &Resolver<'_>, content: &Content) -> Result<Vec<WheelPin>> {
-    let wanted = &content.definition.pypi;
-    let Some(first) = wanted.first() else { return Ok(Vec::new()) };
-    let same_base = |old: &Content| {
-        let mut base = old.clone();
-        base.pypi.clear();
-        base.files_id() == content.files_id()
-    };
-    if let Some(old) = resolver.unchanged(|old| old.definition.pypi == *wanted && same_base(old)) {
-        return Ok(old.pypi.clone());
-    }
-    resolver.need_network("choose wheels")?;
-    let lock = resolver.lock(content.clone())?;
-    let toolchain = assemble::prepare_scratch(resolver.cx, &lock, resolver.runtime)?;
-    let _task = resolver.cx.events.task("choosing wheels", None);
-    let choose = |kept: &str| {
-        let mut command = pypi::script(&toolchain.runner, SCRIPT)?.args(wanted);
-        let files = command.input_dir()?;
-        files.write("kept", kept, 0o644)?;
-        files.write("first_index.py", include_str!("first_index.py"), 0o644)?;
-        let indexes = pypi::connect(&resolver.cx.config, &mut command)?;
-        command.env("HERMETIC_INDEXES", &if indexes.len() > 1 { indexes.join(" ") } else { String::new() });
-        command.run()
-    };
+type Pins = BTreeMap<String, WheelPin>;
 
-    let kept = constraints(resolver, content);
-    let mut output = choose(&kept)?;
-    // Until pip has written `after`, it has changed nothing.
-    if output.exit != Exit::Code(0) && !kept.is_empty() && output.files.resolve("after")?.is_none() {
-        output = choose("")?;
+/// Pins the wheels of `pypi` and `requirements`, whose paths start from the lock's folder.
+/// If the definition came from a lock, which works alone, those files may be absent.
+pub fn resolve(resolver: &Resolver<'_>, content: &mut Content, is_from_lock: bool) -> Result<()> {
+    let paths = requirements::paths(&content.definition, resolver.output.parent().unwrap_or(resolver.output));
+    if paths.is_empty() && content.definition.pypi.is_empty() {
+        return Ok(());
     }
-    let output = output.success_or(|output| {
-        if output.log.contains("cannot read the index ") {
-            return Error::machine(
-                "one of `pypi.mirrors` cannot be read, and a later one may not stand in for it",
-            );
+    let same_lists = resolver.unchanged(|old| {
+        let mut base = old.before_script(0);
+        base.pypi.clear();
+        (&old.definition.pypi, &old.definition.requirements)
+            == (&content.definition.pypi, &content.definition.requirements)
+            && base.files_id() == content.files_id()
+    });
+    let mut named = Requirements::default();
+    if is_from_lock && same_lists.is_some() && !paths.iter().any(|path| path.exists()) {
+        content.requirements = same_lists.and_then(|old| old.requirements);
+    } else {
+        for (path, text) in paths.iter().zip(&content.definition.requirements) {
+            requirements::read(&requirements::from_disk, path, &mut named).map_err(|error| {
+                if error.place.is_some() { error } else { error.at(resolver.place(text)) }
+            })?;
         }
-        if output.log.contains("Retrying (Retry(") {
-            return Error::machine("the toolchain's pip cannot reach its index");
-        }
-        let error = Error::input("the toolchain's pip cannot install these requirements")
-            .hint("only wheels are taken; to build a source distribution, pin it as a source of the project");
-        let unmatched =
-            output.log.split_once("No matching distribution found for ").map(|(_, rest)| pypi_name(rest));
-        let culprit = wanted.iter().find(|text| Some(pypi_name(text.get_ref())) == unmatched);
-        pypi::missing_pip(output).unwrap_or(error).at(resolver.place(culprit.unwrap_or(first)))
+        content.requirements = (!paths.is_empty()).then(|| named.digest());
+    }
+    content.pypi = match same_lists.filter(|old| old.requirements == content.requirements) {
+        Some(old) => old.pypi.clone(),
+        None => choose(resolver, content, &named)?.into_values().collect(),
+    };
+    Ok(())
+}
+
+fn choose(resolver: &Resolver<'_>, content: &Content, named: &Requirements) -> Result<Pins> {
+    resolver.need_network("choose wheels")?;
+    let runner = resolver.runner(resolver.prepare_without_env(content)?);
+    let _task = resolver.cx.events.task("choosing wheels", None);
+    let first = content.definition.pypi.iter().chain(&content.definition.requirements).next();
+    let pip = Pip::new(&runner, named).map_err(|error| match first {
+        Some(text) if error.place.is_none() => error.at(resolver.place(text)),
+        _ => error,
     })?;
-    let mut pins: Vec<WheelPin> = rootfs::list(&output.files, WHEELS)?
-        .iter()
-        .map(|name| pin(resolver, &output, name))
-        .collect::<Result<_>>()?;
-    pins.sort_by(|a, b| a.name.cmp(&b.name));
+    let locked = locked(resolver, &pip)?;
+    for folder in &named.folders {
+        left_out(resolver, from_here(folder).display());
+    }
+    if content.definition.pypi.is_empty() && named.wanted.is_empty() {
+        return Ok(locked);
+    }
+    // An older pip must install, so it needs a copy of the root to write in.
+    if pip.is_modern() {
+        return Choice::new(resolver, content, named, pip, locked)?.make();
+    }
+    let copy = assemble::prepare_scratch(resolver.cx, &resolver.lock(content.clone())?, resolver.runtime)?;
+    Choice::new(resolver, content, named, Pip::new(&copy.runner, named)?, locked)?.make()
+}
+
+/// The wheels that the project's own locks have for this Python.
+fn locked(resolver: &Resolver<'_>, pip: &Pip<'_>) -> Result<Pins> {
+    let (sources, mut pins) = (pip.sources(), Pins::new());
+    for package in pip.locked(Scope::Default)? {
+        let refuse =
+            |flaw: &str| Error::input(format!("`{}` {flaw}", package.name)).at(package.place.clone());
+        if package.is_local() {
+            left_out(resolver, &package.name);
+            continue;
+        }
+        let file = package.file_for(&pip.tags)?.filter(|file| file.name.ends_with(".whl"));
+        let file = file.ok_or_else(|| refuse("has no wheel for the toolchain's Python").hint(ONLY_WHEELS))?;
+        let pin = wheel::pin(&resolver.cx.store, &file.name, sources.pin(&package.name, file)?)?;
+        if pins.insert(pin.name.clone(), pin.clone()).is_some_and(|other| other != pin) {
+            return Err(refuse("is locked twice, to different files"));
+        }
+    }
     Ok(pins)
 }
 
-/// The previous pins as pip constraints, except for projects whose requirement gives an exact version.
-fn constraints(resolver: &Resolver<'_>, content: &Content) -> String {
-    let exact = words(&content.definition.pypi).into_iter().filter(|text| text.contains("=="));
-    let exact: Vec<String> = exact.map(pypi_name).collect();
-    let old = resolver.previous.iter().flat_map(|old| &old.pypi).filter(|pin| !exact.contains(&pin.name));
-    old.map(|pin| pypi::requirement(pin) + "\n").collect()
+fn left_out(resolver: &Resolver<'_>, project: impl std::fmt::Display) {
+    resolver
+        .cx
+        .events
+        .notice(format!("the toolchain gets what `{project}` depends on, but not that project itself"));
 }
 
-fn pin(resolver: &Resolver<'_>, output: &Output, name: &str) -> Result<WheelPin> {
-    let open = || output.files.open_file(format!("{WHEELS}/{name}"));
-    let blob = resolver.cx.store.put(open()?)?;
-    let not_a_wheel = || Error::input(format!("pip fetched {name}, which is not a wheel"));
-    let metadata = metadata(open()?).ok_or_else(not_a_wheel)?;
-    let headers = || metadata.lines().take_while(|line| !line.is_empty());
-    let field =
-        |name: &str| Some(headers().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?.trim());
-    // `License` may hold a whole licence text.
-    let license =
-        field("License-Expression").or(field("License").filter(|text| (1..60).contains(&text.len())));
-    Ok(WheelPin {
-        name: pypi_name(field("Name").ok_or_else(not_a_wheel)?),
-        version: field("Version").ok_or_else(not_a_wheel)?.to_owned(),
-        file: RelPath::new(name).map_err(|_| not_a_wheel())?,
-        size: blob.size,
-        sha256: blob.digest,
-        license: license.filter(|text| *text != "UNKNOWN").map(str::to_owned),
-    })
+/// The work of choosing wheels for requirements.
+struct Choice<'a> {
+    resolver: &'a Resolver<'a>,
+    content: &'a Content,
+    named: &'a Requirements,
+    pip: Pip<'a>,
+    /// Pinned whatever pip says.
+    settled: Pins,
+    /// Those that list hashes, and have no pin yet. They get a wheel even if the Python has their version.
+    hashed: Vec<&'a Requirement>,
 }
 
-/// The start of the wheel's METADATA.
-fn metadata(wheel: std::fs::File) -> Option<String> {
-    let mut zip = zip::ZipArchive::new(std::io::BufReader::new(wheel)).ok()?;
-    let is_metadata = |name: &str| {
-        name.split_once('/')
-            .is_some_and(|(folder, rest)| folder.ends_with(".dist-info") && rest == "METADATA")
-    };
-    let index = zip.file_names().position(|name| name.is_ok_and(|name| is_metadata(&name)))?;
-    let mut bytes = Vec::new();
-    zip.by_index(index).ok()?.take(1 << 20).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+impl<'a> Choice<'a> {
+    fn new(
+        resolver: &'a Resolver<'a>,
+        content: &'a Content,
+        named: &'a Requirements,
+        pip: Pip<'a>,
+        settled: Pins,
+    ) -> Result<Self> {
+        let mut choice = Self { resolver, content, named, pip, settled, hashed: Vec::new() };
+        for requirement in named.wanted.iter().filter(|requirement| !requirement.hashes.is_empty()) {
+            let Some(version) = requirement.exact_version() else {
+                return Err(Error::input("a requirement with hashes needs one version, as `NAME==VERSION`")
+                    .at(requirement.place.clone()));
+            };
+            if !choice.pip.applies(requirement) || choice.settled.contains_key(&requirement.name) {
+                continue;
+            }
+            let is_listed = |pin: &&WheelPin| {
+                (&pin.name, &pin.version[..]) == (&requirement.name, version)
+                    && requirement.hashes.contains(&pin.sha256.to_string())
+            };
+            match choice.previous().filter(is_listed).find(|pin| choice.is_at_hand(pin)) {
+                Some(pin) => drop(choice.settled.insert(pin.name.clone(), pin.clone())),
+                None => choice.hashed.push(requirement),
+            }
+        }
+        Ok(choice)
+    }
+
+    fn make(self) -> Result<Pins> {
+        let mut kept = self.kept();
+        let mut output = self.run(&kept)?;
+        // Until pip has chosen, it has changed nothing.
+        if output.exit != Exit::Code(0) && !kept.is_empty() && output.files.resolve("chosen")?.is_none() {
+            kept.clear();
+            output = self.run(&kept)?;
+        }
+        let own = self.content.definition.pypi.iter();
+        let own = own.map(|text| (pypi_name(text.get_ref()), self.resolver.place(text)));
+        let lines = Vec::from_iter(own.chain(pip::lines(&self.named.wanted)));
+        let unmet = Error::input("the toolchain's pip cannot install these requirements").hint(ONLY_WHEELS);
+        let output = output.success_or(|output| pip::failure(output, unmet, &lines))?;
+
+        let chosen: Vec<String> = output.read("chosen")?.lines().map(pypi_name).collect();
+        let reused = kept.into_iter().filter(|pin| self.can_reuse(pin) && chosen.contains(&pin.name));
+        let mut pins: Pins =
+            reused.chain(self.settled.values()).map(|pin| (pin.name.clone(), pin.clone())).collect();
+        let store = &self.resolver.cx.store;
+        for name in rootfs::list(&output.files, WHEELS)? {
+            let pin =
+                wheel::pin(store, &name, store.put(output.files.open_file(format!("{WHEELS}/{name}"))?)?)?;
+            pins.insert(pin.name.clone(), pin);
+        }
+        self.check_hashes(&pins).map(|()| pins)
+    }
+
+    fn run(&self, kept: &[&WheelPin]) -> Result<Output> {
+        let (command, files) =
+            self.pip.script(&format!("{}{DOWNLOAD}", if self.pip.is_modern() { REPORT } else { INSTALL }))?;
+        let own = words(&self.content.definition.pypi).into_iter().map(|text| format!("{text}\n"));
+        let wanted: String =
+            own.chain(self.named.wanted.iter().map(Requirement::line_without_hashes)).collect();
+        files.write("wanted", wanted, 0o644)?;
+        files.write(
+            "hashed",
+            String::from_iter(self.hashed.iter().map(|requirement| requirement.line())),
+            0o644,
+        )?;
+
+        // pip reads a wheel that is at hand from the file, and asks no index for it.
+        let reused = Vec::from_iter(
+            kept.iter().copied().filter(|pin| self.can_reuse(pin)).chain(self.settled.values()),
+        );
+        pypi::copy_wheels(self.resolver.cx, &reused, &files)?;
+        let constraint = |pin: &WheelPin| {
+            self.pip.keep(&pin.name, &pin.version, reused.contains(&pin).then(|| pin.file_name()))
+        };
+        let pinned = kept.iter().copied().chain(self.settled.values()).map(constraint);
+        let constraints = pinned.chain(self.named.constraints.iter().map(Requirement::line_without_hashes));
+        files.write("constraints", String::from_iter(constraints), 0o644)?;
+        let others =
+            reused.iter().map(|pin| &pin.name).chain(self.hashed.iter().map(|requirement| &requirement.name));
+        files.write("others", String::from_iter(others.map(|name| format!("{name}\n"))), 0o644)?;
+        command.run()
+    }
+
+    fn previous(&self) -> impl Iterator<Item = &'a WheelPin> + use<'a> {
+        self.resolver.previous.into_iter().flat_map(|old| &old.pypi)
+    }
+
+    /// The previous pins, except for projects whose version or file is now given otherwise.
+    fn kept(&self) -> Vec<&'a WheelPin> {
+        let files =
+            self.named.wanted.iter().chain(&self.named.constraints).filter(|one| self.pip.applies(one));
+        let all = words(&self.content.definition.pypi).into_iter().chain(files.map(|one| &one.text[..]));
+        let exact =
+            Vec::from_iter(all.filter_map(|text| Some((pypi_name(text), text.split_once("==")?.1.trim()))));
+        let is_free = |pin: &&WheelPin| {
+            !exact.iter().any(|(name, version)| *name == pin.name && *version != pin.version)
+                && !self.settled.contains_key(&pin.name)
+                && !self.hashed.iter().any(|requirement| requirement.name == pin.name)
+        };
+        self.previous().filter(is_free).collect()
+    }
+
+    fn is_at_hand(&self, pin: &WheelPin) -> bool {
+        wheel_rank(pin.file_name(), &self.pip.tags).is_some() && self.resolver.cx.store.has(pin.blob())
+    }
+
+    /// Where edited files name their own indexes, those must be asked again.
+    fn can_reuse(&self, pin: &WheelPin) -> bool {
+        let is_same = self.resolver.previous.is_some_and(|old| old.requirements == self.content.requirements);
+        (is_same || !self.named.names_indexes()) && self.is_at_hand(pin)
+    }
+
+    /// pip has checked only the hashes of `self.hashed`.
+    fn check_hashes(&self, pins: &Pins) -> Result<()> {
+        let sources = self.pip.sources();
+        for requirement in self.named.wanted.iter().chain(&self.named.constraints) {
+            if let Some(pin) = pins.get(&requirement.name).filter(|_| self.pip.applies(requirement))
+                && !sources.has_hash(pin.blob(), &requirement.hashes)?
+            {
+                let message = format!("{} has {}, which is not listed here", pin.file_name(), pin.sha256);
+                return Err(Error::mismatch(message).at(requirement.place.clone()));
+            }
+        }
+        Ok(())
+    }
 }

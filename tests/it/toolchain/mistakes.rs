@@ -18,7 +18,7 @@ fn a_mistake_in_a_definition_is_pointed_at_with_its_near_miss() {
         ("[virtual]\ncude = '12'", "3:1", "did you mean `cuda`?"),
         ("[env]\nA = '${FROM_IMAG}'", "3:5", "did you mean `FROM_IMAGE`?"),
         ("apt = ['make']", "2:8", "needs an image of Debian or Ubuntu"),
-        ("pypi = ['six']", "2:9", "needs a Python with pip"),
+        ("pypi = ['six']", "2:9", "need a Python with pip"),
     ] {
         bench.define(rest).hermetic(LOCK).exits(2).says(&format!("t.toml:{place}")).says(said);
         assert!(!bench.project.path("t.lock").exists());

@@ -11,7 +11,7 @@ use crate::image::server::{Reply, Server};
 use crate::image::{configure, listing, stored};
 
 /// Adds a wheel with a module and a program of its own name to the index beside the project.
-fn publish(project: &Project, name: &str, version: &str, needs: &str) -> PathBuf {
+pub fn publish(project: &Project, name: &str, version: &str, needs: &str) -> PathBuf {
     let dir = project.outside("index").join(name);
     fs::create_dir_all(&dir).unwrap();
     let path = dir.join(format!("{name}-{version}-py2.py3-none-any.whl"));
@@ -29,6 +29,7 @@ fn publish(project: &Project, name: &str, version: &str, needs: &str) -> PathBuf
         (format!("{info}/WHEEL"), tags.into()),
         (format!("{info}/entry_points.txt"), format!("[console_scripts]\n{name} = {name}:main\n")),
         (format!("{info}/RECORD"), String::new()),
+        ("in_every_wheel.txt".to_owned(), name.to_owned()),
     ] {
         zip.start_file(file, zip::write::SimpleFileOptions::DEFAULT).unwrap();
         zip.write_all(text.as_bytes()).unwrap();
@@ -36,6 +37,18 @@ fn publish(project: &Project, name: &str, version: &str, needs: &str) -> PathBuf
     zip.finish().unwrap();
     project.sh(&format!("cd ../index/{name}; ls *.whl | sed 's|.*|<a href=\"&\">&</a>|' >index.html"));
     path
+}
+
+/// Serves the index beside the project.
+pub fn serve(project: &Project) -> Server {
+    let index = project.outside("index");
+    Server::start(move |request| {
+        let path = index.join(&request.target[1..]);
+        match fs::read(if path.is_dir() { path.join("index.html") } else { path }) {
+            Ok(bytes) => Reply::new(200, bytes).header("Content-Type", "text/html"),
+            Err(_) => Reply::new(404, ""),
+        }
+    })
 }
 
 fn ask_for(project: &Project, requirements: &str) {
@@ -62,7 +75,7 @@ fn wheels_are_pinned_kept_and_installed_the_same_each_time(lock: &str) {
     project.hermetic(&["lock", "--offline", "t.toml"]).succeeds().says("up to date");
     let good = fs::read(&wording).unwrap();
     fs::remove_file(stored(&project, &digest(&good))).unwrap();
-    unshare(&project, &["roots"]);
+    unshare(&project, &["roots", "wheels"]);
     fs::write(&wording, [&good[..], b"x"].concat()).unwrap();
     project.hermetic(&["build", "--no-cache"]).exits(3).says("wording").says(&digest(&good)[7..]);
     fs::write(&wording, good).unwrap();
@@ -110,6 +123,27 @@ fn the_first_index_that_has_a_project_decides(lock: &str) {
     assert_eq!(pins(&project, "pypi"), ["inner 1.0", "ours 1.0", "public 9.0"]);
     ask_for(&project, "'ours==9.0'");
     assert!(!project.hermetic(LOCK).exits(2).says("ours==9.0").stderr.contains("cret"));
+}
+
+#[apply(test!)]
+fn one_more_package_leaves_the_other_wheels_alone() {
+    let project = from_shipped("py312");
+    unshare(&project, &["roots"]);
+    let server = serve(&project);
+    configure(&project, &format!("pypi.mirrors = ['http://{}']", server.host));
+    publish(&project, "greeter", "1.0", "");
+    publish(&project, "wheel", "99", "");
+    ask_for(&project, "'greeter'");
+    project.hermetic(LOCK).succeeds();
+    let asked = server.requests("greeter").len();
+
+    ask_for(&project, "'greeter', 'wheel==99'");
+    project.hermetic(LOCK).succeeds();
+    assert_eq!(server.requests("greeter").len(), asked);
+    // It was installed once, for both roots.
+    project.sh("cd ../cache/v1; [ $(find wheels -name greeter.py | wc -l) = 1 ]; [ $(find roots -name greeter.py | wc -l) = 2 ]");
+    probe(&project, "cd /opt/python/lib/python3.12/site-packages; ls -d wheel*; cat in_every_wheel.txt");
+    assert_eq!(seen(&project, project.hermetic(&["build"])), "wheel-99.dist-info\nwheel.py\ngreeter");
 }
 
 #[apply(test!)]

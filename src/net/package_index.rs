@@ -1,0 +1,75 @@
+//! Finding a file among the links of a Python package index (PEP 503), or in a folder of packages.
+
+use std::sync::LazyLock;
+
+use percent_encoding::percent_decode_str;
+use regex::Regex;
+use reqwest::header::{self, HeaderValue};
+use reqwest::{Method, StatusCode};
+use url::Url;
+
+use super::http::{Client, Request, last_name, read_body, redacted};
+use super::transfer::unavailable;
+use crate::base::{Error, Result, read_at_most};
+
+/// The longest real pages have about 10 MiB.
+const MAX_PAGE_BYTES: usize = 64 << 20;
+
+static LINK: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?is)<(a|base)\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))"#)
+        .expect("the pattern is valid")
+});
+
+/// The page of `project`, a normalised name, in `index`, which ends with a slash.
+pub fn page(index: &Url, project: &str) -> Url {
+    let mut page = index.clone();
+    page.set_path(&format!("{}{project}/", index.path()));
+    page
+}
+
+/// The address of the file `name`, if `page` links to it.
+pub fn find(http: &Client, page: &Url, name: &str) -> Result<Option<Url>> {
+    let read = match page.to_file_path().ok().filter(|_| page.scheme() == "file") {
+        Some(folder) if folder.join(name).is_file() => return Ok(Url::from_file_path(folder.join(name)).ok()),
+        Some(path) => {
+            let path = if path.is_dir() { path.join("index.html") } else { path };
+            let bytes = path.exists().then(|| read_at_most(&path, MAX_PAGE_BYTES as u64)).transpose()?;
+            Url::from_file_path(&path).ok().zip(bytes)
+        }
+        None => download(http, page).map_err(|error| error.within(redacted(page)))?,
+    };
+    Ok(read.and_then(|(base, bytes)| link_to(name, &String::from_utf8_lossy(&bytes), base, page)))
+}
+
+/// The address that the page came from, and its content.
+fn download(http: &Client, page: &Url) -> Result<Option<(Url, Vec<u8>)>> {
+    let request =
+        Request::new(Method::GET, page.clone()).header(header::ACCEPT, HeaderValue::from_static("text/html"));
+    let response = http.send(&request).map_err(Error::from)?;
+    match response.status() {
+        StatusCode::OK => Ok(Some((response.url().clone(), read_body(response, MAX_PAGE_BYTES)?))),
+        StatusCode::NOT_FOUND | StatusCode::GONE => Ok(None),
+        status => Err(unavailable(format!("the server answers {status}"))),
+    }
+}
+
+/// A link to the server of `page` gets that page's login. A server cannot link to a file of this machine.
+fn link_to(name: &str, html: &str, mut base: Url, page: &Url) -> Option<Url> {
+    for found in LINK.captures_iter(html) {
+        let target =
+            found.iter().skip(2).flatten().next()?.as_str().replace("&amp;", "&").replace("&#43;", "+");
+        let Ok(mut url) = base.join(&target) else { continue };
+        if found[1].eq_ignore_ascii_case("base") {
+            base = url;
+        } else if last_name(&url).is_some_and(|last| percent_decode_str(last).eq(name.bytes()))
+            && (url.scheme() != "file" || page.scheme() == "file")
+        {
+            url.set_fragment(None);
+            if url.origin() == page.origin() {
+                url.set_username(page.username()).and_then(|()| url.set_password(page.password())).ok()?;
+            }
+            return Some(url);
+        }
+    }
+    None
+}

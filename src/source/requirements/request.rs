@@ -1,0 +1,49 @@
+//! What the readers give: requirements, locked packages, and where to look for them.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::graph::{Graph, Package};
+use super::line::{Address, Requirement};
+use crate::base::Digest;
+
+#[derive(Default, Serialize)]
+pub struct Requirements {
+    /// For pip to resolve.
+    pub wanted: Vec<Requirement>,
+    pub constraints: Vec<Requirement>,
+    /// Resolved already.
+    pub graphs: Vec<Graph>,
+    /// The folders of the projects that a requirements file names.
+    #[serde(skip)]
+    pub folders: Vec<PathBuf>,
+    pub index: Option<Address>,
+    pub extra_indexes: Vec<Address>,
+    pub find_links: Vec<Address>,
+    pub no_index: bool,
+    /// The other options that bear on pip's choice, each as one argument.
+    pub options: Vec<String>,
+}
+
+impl Requirements {
+    /// Changes with what is asked for, and not with comments, layout or the project's location.
+    pub fn digest(&self) -> Digest {
+        Digest::of_json(self)
+    }
+
+    /// Whether the files say where to look, in place of pip's own index or beside it.
+    pub fn names_indexes(&self) -> bool {
+        self.index.is_some() || !self.extra_indexes.is_empty() || !self.find_links.is_empty()
+    }
+
+    /// The folders of the projects that an installation builds from the checkout.
+    pub fn projects(&self) -> impl Iterator<Item = &PathBuf> {
+        let packages = self.graphs.iter().flat_map(|graph| &graph.packages);
+        self.folders.iter().chain(packages.filter_map(Package::folder))
+    }
+
+    pub fn has_hashes(&self) -> bool {
+        self.wanted.iter().any(|requirement| !requirement.hashes.is_empty())
+    }
+}
