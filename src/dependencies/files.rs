@@ -51,13 +51,16 @@ pub fn node_at(tree: &Arc<Tree>, path: &str) -> Option<Node> {
 
 /// The text of a file of a stored tree, under the name `shown`.
 pub fn read_stored(cx: &Context, tree: &Arc<Tree>, path: &str, shown: &str) -> Result<Option<Document>> {
+    Ok(stored_bytes(cx, tree, path, shown)?
+        .map(|bytes| Document::new(shown, &String::from_utf8_lossy(&bytes))))
+}
+
+fn stored_bytes(cx: &Context, tree: &Arc<Tree>, path: &str, shown: &str) -> Result<Option<Vec<u8>>> {
     match node_at(tree, path) {
         Some(Node::Leaf(Leaf::File { size, .. })) if size > MAX_BYTES => {
             Err(Error::input(format!("{shown} is larger than the limit of 16 MiB")))
         }
-        Some(Node::Leaf(Leaf::File { digest, .. })) => {
-            Ok(Some(Document::new(shown, &String::from_utf8_lossy(&cx.store.read_blob(digest)?))))
-        }
+        Some(Node::Leaf(Leaf::File { digest, .. })) => cx.store.read_blob(digest).map(Some),
         _ => Ok(None),
     }
 }
@@ -97,15 +100,16 @@ impl Files<'_> {
 
     /// `None` if there is no such file. `path` starts at the manifest's folder.
     pub fn read(&self, path: &str) -> Result<Option<Document>> {
+        let shown = from_here(&self.on_disk(path)).to_string_lossy().into_owned();
+        Ok(self.read_bytes(path)?.map(|bytes| Document::new(&shown, &String::from_utf8_lossy(&bytes))))
+    }
+
+    pub fn read_bytes(&self, path: &str) -> Result<Option<Vec<u8>>> {
         if let Some((tree, rest)) = self.in_source(path)? {
-            return read_stored(self.cx, &tree, rest, path);
+            return stored_bytes(self.cx, &tree, rest, path);
         }
         let file = self.on_disk(path);
-        if !file.is_file() {
-            return Ok(None);
-        }
-        let text = read_at_most(&file, MAX_BYTES)?;
-        Ok(Some(Document::new(&from_here(&file).to_string_lossy(), &String::from_utf8_lossy(&text))))
+        file.is_file().then(|| read_at_most(&file, MAX_BYTES)).transpose()
     }
 
     /// The sorted names in `folder`, each with whether it is a folder.

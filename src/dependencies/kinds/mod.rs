@@ -4,12 +4,13 @@ mod cargo;
 mod cmake;
 mod go;
 mod meson;
+mod python;
 
 use super::kind::Kind;
 use crate::model::dependencies::Package;
 
 /// They are pinned in this order. Those that run the project's steps come last, since a step may need the others.
-pub const KINDS: &[&dyn Kind] = &[&cargo::Cargo, &go::Go, &meson::Meson, &cmake::CMake];
+pub const KINDS: &[&dyn Kind] = &[&cargo::Cargo, &go::Go, &python::Python, &meson::Meson, &cmake::CMake];
 
 fn named(name: &str) -> Option<&'static dyn Kind> {
     KINDS.iter().copied().find(|kind| kind.name() == name)

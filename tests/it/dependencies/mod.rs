@@ -4,6 +4,7 @@ mod cargo;
 pub mod cmake;
 mod go;
 mod meson;
+mod python;
 
 use std::fs;
 
