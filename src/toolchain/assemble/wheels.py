@@ -3,8 +3,6 @@
 It runs on a read-only root, and on any Python from 2.7.
 """
 
-# ruff: noqa: UP024, UP032, UP036
-
 import hashlib
 import json
 import multiprocessing

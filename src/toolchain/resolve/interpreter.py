@@ -1,7 +1,5 @@
 """Tells which wheels and markers fit this Python, by the libraries inside its pip. It runs on any Python from 2.7."""
 
-# ruff: noqa: UP024, UP032, UP036
-
 import importlib
 import json
 import os
@@ -9,7 +7,7 @@ import re
 
 MYPY = False
 if MYPY:
-    from typing import Any
+    from typing import Any  # noqa: F401
 
 
 def load(*names):
