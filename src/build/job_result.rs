@@ -1,14 +1,19 @@
 //! What became of a job: how a success is recorded, and how a failure is explained.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::exec::Failure;
-use crate::base::{Blob, Error, RelPath};
-use crate::model::{Action, Job, Lock, ReceiptJob, ResultKey, Tree, contract, normalized};
+use super::sources::Sources;
+use crate::base::{Blob, Error, RelPath, from_here};
+use crate::model::{Action, Job, JobId, Lock, ReceiptJob, ResultKey, Tree, contract, normalized};
+use crate::recipes::missing::{self, Target};
+use crate::source::definition_file;
 use crate::store::Store;
 use crate::store::results::{self, Pulled, Record};
 
@@ -91,9 +96,11 @@ impl Done {
 const MOST_VARIABLES: usize = 3;
 const TAIL_LINES: usize = 15;
 const TAIL_BYTES: u64 = 8 << 10;
+/// A parallel build goes on printing after its first error, so more is searched than is shown.
+const SEARCHED_BYTES: u64 = 256 << 10;
 
 /// What the end of a log may say, and the usual cause.
-const USUAL_MISTAKES: [(&[&str], &str); 5] = [
+const USUAL_MISTAKES: [(&[&str], &str); 4] = [
     (
         &["fatal: repository '/"],
         "git clones a path only if it exists; for a [source] with `history`, put `file://` before the path",
@@ -112,10 +119,6 @@ const USUAL_MISTAKES: [(&[&str], &str); 5] = [
         "a step has no network; pin what it downloads as a [source] or in the toolchain",
     ),
     (
-        &["command not found", ": not found"],
-        "a step has only the programs of its toolchain; add the missing one to the definition and lock it again",
-    ),
-    (
         &["Read-only file system", "create directory ‘/", "create directory '/", "Permission denied: '/"],
         "a step can write only in /src, /tmp, /var/tmp and $HOME; to install, use DESTDIR or a prefix under /src",
     ),
@@ -132,16 +135,17 @@ pub enum Kept {
     Files,
 }
 
-/// The error for a step that failed. `left_out` tells whether a path is in the checkout and not in the job's source.
+/// The error for a step that failed.
 pub fn explain_failure(
     store: &Store,
-    job: &Job,
     lock: &Lock,
     failure: Failure,
     log: Blob,
     kept: Kept,
-    left_out: impl Fn(&RelPath) -> bool,
+    sources: &Sources<'_>,
+    id: JobId,
 ) -> Error {
+    let job = sources.job(id);
     let name = &job.name;
     let what = match failure {
         Failure::Refused(error) => return error.within(format_args!("step `{name}`")),
@@ -158,7 +162,7 @@ pub fn explain_failure(
         Failure::Exit(code) => format!("failed with exit code {code}"),
         Failure::TimedOut => format!("timed out after {:?}", job.timeout.unwrap_or_default()),
     };
-    let tail = tail(store, log).unwrap_or_default();
+    let tail = last_lines(&end_of(store, log, TAIL_BYTES).unwrap_or_default());
     let mut error = Error::step(match tail.as_str() {
         "" => format!("step `{name}` {what}, and printed nothing"),
         _ => format!("step `{name}` {what}; its log ends:{tail}"),
@@ -166,8 +170,10 @@ pub fn explain_failure(
     for (_, cure) in USUAL_MISTAKES.iter().filter(|(signs, _)| signs.iter().any(|sign| tail.contains(sign))) {
         error = error.hint(*cure);
     }
+    let searched = end_of(store, log, SEARCHED_BYTES).unwrap_or_default();
+    error = package_hints(&searched, lock, sources, id).into_iter().fold(error, Error::hint);
     error = variable_hints(&tail, job, lock).take(MOST_VARIABLES).fold(error, Error::hint);
-    if let Some(path) = missed_paths(&tail).find(left_out) {
+    if let Some(path) = missed_paths(&tail).find(|path| sources.leaves_out(id, path)) {
         error = error.hint(format!(
             "`{path}` is in the checkout, but the step cannot see it: git ignores it, or `inputs` leaves it out"
         ));
@@ -178,6 +184,19 @@ pub fn explain_failure(
         Kept::Log => error.hint(log),
         Kept::Files => error.hint(format!("{log}; `hermetic shell --failed {name}` opens its files")),
     }
+}
+
+/// What to add to the toolchain, for what the log says is missing.
+fn package_hints(log: &str, lock: &Lock, sources: &Sources<'_>, id: JobId) -> Vec<String> {
+    let has_own_definition = lock.content().origin.as_ref().is_some_and(|origin| origin.was.is_some());
+    let definition = definition_file::path_of(lock).ok().flatten().filter(|_| !has_own_definition);
+    let file = from_here(definition.as_deref().unwrap_or(lock.path())).to_string_lossy();
+    let files = LazyCell::new(|| sources.tree(id).map(|tree| tree.listing()).unwrap_or_default());
+    let is_own = |name: &str| {
+        files.keys().any(|path| Path::new(path.as_str()).ends_with(name))
+            || RelPath::new(name).is_ok_and(|path| sources.leaves_out(id, &path))
+    };
+    missing::hints(log, &Target { lock: lock.content(), file: &file, is_lock: definition.is_none() }, is_own)
 }
 
 /// For each variable that the log speaks of and that the user did not set: who did.
@@ -215,17 +234,19 @@ fn missed_paths(log: &str) -> impl Iterator<Item = RelPath> {
         .filter_map(|word| RelPath::new(word.trim_start_matches("/src/").trim_start_matches("./")).ok())
 }
 
-fn tail(store: &Store, log: Blob) -> io::Result<String> {
+fn end_of(store: &Store, log: Blob, size: u64) -> io::Result<String> {
     let mut file = File::open(store.blob_path(log.digest))?;
-    file.seek(SeekFrom::Start(log.size.saturating_sub(TAIL_BYTES)))?;
+    file.seek(SeekFrom::Start(log.size.saturating_sub(size)))?;
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
-    let text = String::from_utf8_lossy(&bytes);
-    let text = console::strip_ansi_codes(&text);
+    Ok(console::strip_ansi_codes(&String::from_utf8_lossy(&bytes)).into_owned())
+}
+
+fn last_lines(text: &str) -> String {
     // Of a line that a progress meter rewrites, only the last state is of interest.
     let lines: Vec<&str> = text
         .lines()
         .map(|line| line.rsplit('\r').find(|state| !state.is_empty()).unwrap_or_default())
         .collect();
-    Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(|line| format!("\n  | {line}")).collect())
+    lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(|line| format!("\n  | {line}")).collect()
 }

@@ -214,9 +214,8 @@ impl Runner<'_> {
                         Some(_) => Kept::Files,
                         None => Kept::Nothing,
                     };
-                    let left_out = |path: &_| sources.leaves_out(id, path);
                     let error =
-                        job_result::explain_failure(&cx.store, job, &inputs.lock, cause, log, kept, left_out)
+                        job_result::explain_failure(&cx.store, &inputs.lock, cause, log, kept, sources, id)
                             .because(Cause::StepFailed);
                     let hints =
                         dependencies::hints(self.build.project.pins.dependencies.keys(), &error.message);

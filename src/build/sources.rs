@@ -138,6 +138,10 @@ impl<'a> Sources<'a> {
         &self.unlisted
     }
 
+    pub fn job(&self, id: JobId) -> &'a Job {
+        &self.project.plan.jobs[id]
+    }
+
     fn view(&self, id: JobId) -> &View {
         &self.views[&self.project.plan.jobs[id].inputs[..]]
     }

@@ -266,7 +266,7 @@ fn check_apt(package: &str) -> Result<()> {
         .map_err(|error| error.hint("write it like `cmake` or `cmake=3.18.4-2`, one package a string"))
 }
 
-fn check_pypi(requirement: &str) -> Result<()> {
+pub fn check_pypi(requirement: &str) -> Result<()> {
     let is_file = [".whl", ".zip", ".tar.gz"].iter().any(|suffix| requirement.ends_with(suffix));
     let is_valid = is_word(requirement, "-_.[],<>=!~*+;'\"() ") && !is_file;
     let hint = "write it like `numpy` or `numpy==1.19.5`; options, paths and URLs cannot be pinned";

@@ -1,40 +1,53 @@
-//! CUDA sources with no build system, each compiled by nvcc.
+//! CUDA: what it adds to any recipe, and the recipe for kernels with no build system.
 
-use std::path::Path;
-
+use super::checkout::Checkout;
 use super::recipe::Recipe;
-use crate::base::gitignore::Rules;
+use super::sources::Sources;
+use crate::base::Result;
 
-/// The search for a CUDA source gives up after this many files.
-const MAX_FILES: usize = 20_000;
+/// Where NVIDIA's installer puts the toolkit, and where conda-forge's packages put its parts.
+const HOME: &str = "/usr/local/cuda";
+const LINKS: [(&str, &str); 5] = [
+    ("/usr/local/cuda/bin", "/opt/base/bin"),
+    ("/usr/local/cuda/include", "/opt/base/targets/x86_64-linux/include"),
+    ("/usr/local/cuda/lib64", "/opt/base/targets/x86_64-linux/lib"),
+    ("/usr/local/cuda/nvvm", "/opt/base/nvvm"),
+    ("/usr/local/cuda/targets", "/opt/base/targets"),
+];
+const HOME_VARIABLES: [&str; 5] = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_DIR", "CUDAHOME"];
+/// Machine code for Volta, Ampere and Hopper, and PTX for what came later.
+pub const CMAKE_ARCHITECTURES: &str = "70-real;80-real;90";
+pub const TORCH_ARCHITECTURES: &str = "7.0;8.0;9.0+PTX";
 
-pub fn detect(dir: &Path) -> Option<Recipe> {
-    has_sources(dir).then_some(Recipe {
-        what: "CUDA sources",
-        lock: "cuda12",
-        needs: &["cuda-nvcc"],
-        pypi: Vec::new(),
-        run: r#"find . -name '*.cu' -print0 | xargs -0 -P "$JOBS" -I @ nvcc -c @ -o @.o"#,
-        outputs: "**/*.cu.o",
-    })
+pub fn detect(checkout: &Checkout) -> Result<Option<Recipe>> {
+    if !checkout.has_ending(&[".cu"]) {
+        return Ok(None);
+    }
+    let mut recipe = Recipe::new("CUDA sources", "cuda12", &["nvcc"]);
+    recipe.cuda = true;
+    Sources::read(checkout).ask_for_tools(&mut recipe);
+    recipe.line(r#"find . -name '*.cu' -print0 | xargs -0 -P "$JOBS" -I @ nvcc -c @ -o @.o"#);
+    recipe.outputs.push("**/*.cu.o".to_owned());
+    recipe
+        .guess("there is no build system, so each .cu file is compiled to an object, and nothing is linked");
+    Ok(Some(recipe))
 }
 
-/// Whether there is a `.cu` file under `dir` that is neither hidden nor excluded by a `.gitignore`.
-pub fn has_sources(dir: &Path) -> bool {
-    let (mut folders, mut seen) = (vec![(dir.to_owned(), Rules::default())], 0);
-    while let Some((folder, outer)) = folders.pop().filter(|_| seen < MAX_FILES) {
-        let rules = outer.with_gitignore(&folder).unwrap_or(outer);
-        for entry in std::fs::read_dir(&folder).into_iter().flatten().flatten() {
-            let (path, is_folder) = (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            seen += 1;
-            if entry.file_name().as_encoded_bytes().starts_with(b".") || rules.ignore(&path, is_folder) {
-                continue;
-            }
-            if path.extension().is_some_and(|found| found == "cu") {
-                return true;
-            }
-            folders.extend(is_folder.then(|| (path, rules.clone())));
-        }
+/// Makes the recipe one for CUDA, on the shipped `lock` if its own can be swapped for that.
+pub fn add(recipe: &mut Recipe, lock: Option<&'static str>) {
+    recipe.cuda = true;
+    recipe.what += " with CUDA";
+    recipe.lock = lock.unwrap_or(recipe.lock);
+    recipe.needs_program("nvcc", "");
+}
+
+/// Lays the toolkit out as NVIDIA's installer does, for a `script` that looks for it by path.
+pub fn add_home(recipe: &mut Recipe, script: &str) {
+    let variables = Vec::from_iter(HOME_VARIABLES.into_iter().filter(|name| script.contains(name)));
+    if !variables.is_empty() || script.contains(HOME) || script.contains("lib64") {
+        recipe.links.extend(LINKS);
+        recipe.env.extend(
+            variables.into_iter().chain(["CUDA_HOME"]).map(|name| (name.to_owned(), HOME.to_owned())),
+        );
     }
-    false
 }

@@ -1,54 +1,129 @@
-//! A first manifest for one kind of project, and what it needs of a toolchain.
+//! What a detector finds: a step that builds the project, what that asks of a toolchain, and what was guessed.
 
-use crate::model::Definition;
-use crate::model::definition::{Text, pypi_name};
-use crate::model::lock::Content;
+use std::collections::BTreeMap;
 
+use super::checkout::Checkout;
+use super::packages::Name;
+use crate::base::printable;
+
+#[derive(Default)]
 pub struct Recipe {
     /// The kind of project, for messages.
-    pub what: &'static str,
-    /// The shipped lock that suits it best.
+    pub what: String,
+    /// The shipped lock whose definition the toolchain starts from.
     pub lock: &'static str,
-    /// The conda packages that its commands call.
-    pub needs: &'static [&'static str],
-    /// The project's own build requirements, for pip.
-    pub pypi: Vec<Text>,
-    pub run: &'static str,
-    pub outputs: &'static str,
+    pub run: Vec<String>,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub git: bool,
+    /// For the manifest's `dependencies`.
+    pub dependencies: Vec<String>,
+    pub cuda: bool,
+    pub requests: Vec<Request>,
+    /// conda specs with a version that the project needs, each with the reason.
+    pub versions: Vec<(String, String)>,
+    pub pypi: Vec<String>,
+    /// Symlinks that the toolchain needs, from a path to a target.
+    pub links: Vec<(&'static str, &'static str)>,
+    /// Each is a choice that the project's files did not settle.
+    pub guesses: Vec<String>,
 }
 
-/// For a project that no build system recognises.
-pub const PLACEHOLDER: Recipe = Recipe {
-    what: "a new project",
-    lock: "shell",
-    needs: &[],
-    pypi: Vec::new(),
-    run: "# Put the build's commands here, and name what they make in `outputs`.\necho hello >hello.txt",
-    outputs: "hello.txt",
-};
+pub struct Request {
+    pub name: Name,
+    /// The default build fails without it.
+    pub required: bool,
+    /// Where the project asks for it; empty if the step itself does.
+    pub origin: String,
+}
+
+/// The programs of a toolchain are there too, and a script that is installed must name them by a path that users have.
+pub const USUAL_PATHS: &str = "PATH=/usr/bin:$PATH";
 
 impl Recipe {
-    /// A package that the recipe needs and `lock` lacks. A lock with an image is assumed to lack none.
-    pub fn missing_from(&self, lock: &Content) -> Option<&str> {
-        self.needs.iter().copied().find(|name| lock.image.is_none() && !has_package(lock, name))
+    /// `programs` are those that its commands call.
+    pub fn new(what: &str, lock: &'static str, programs: &[&str]) -> Self {
+        let mut recipe = Self { what: what.to_owned(), lock, ..Self::default() };
+        programs.iter().for_each(|program| recipe.needs_program(program, ""));
+        recipe
     }
 
-    /// The definition of `lock` with the project's build requirements added, if the lock lacks one.
-    pub fn extended_definition(&self, lock: &Content) -> Option<Definition> {
-        self.pypi.iter().find(|text| !has_package(lock, &pypi_name(text.get_ref())))?;
-        let mut definition = lock.definition.clone();
-        definition.pypi.extend_from_slice(&self.pypi);
-        Some(definition)
+    /// For a project that no detector recognises.
+    pub fn placeholder() -> Self {
+        let mut recipe = Self::new("a new project", "shell", &[]);
+        recipe.line("# Put the build's commands here, and name what they make in `outputs`.");
+        recipe.line("echo hello >hello.txt");
+        recipe.outputs.push("hello.txt".to_owned());
+        recipe.guess("no build system was found, so the step builds nothing until you edit it");
+        recipe
+    }
+
+    pub fn line(&mut self, line: impl Into<String>) {
+        self.run.push(line.into());
+    }
+
+    pub fn guess(&mut self, guess: impl AsRef<str>) {
+        self.guesses.push(printable(guess.as_ref()));
+    }
+
+    pub fn ask(&mut self, name: Name, required: bool, origin: impl Into<String>) {
+        self.requests.push(Request { name, required, origin: origin.into() });
+    }
+
+    pub fn needs_program(&mut self, program: &str, origin: &str) {
+        self.ask(Name::Program(program.to_owned()), true, origin);
+    }
+
+    /// Publishes a new folder, and gives its path in the sandbox.
+    pub fn output_folder(&mut self, checkout: &Checkout, name: &str) -> String {
+        let name = checkout.free_folder(name);
+        self.outputs.push(name.clone());
+        format!("/src/{name}")
+    }
+
+    /// An installed symlink with an absolute target would lead outside the output folder.
+    pub fn make_links_relative(&mut self, root: &str) {
+        self.line("# An output may not link to an absolute path.");
+        self.line(format!(
+            r#"find {root} -lname '/*' | while read -r link; do to=$(readlink "$link"); ln -sfnr "{root}${{to#{root}}}" "$link"; done"#
+        ));
+    }
+
+    /// Gives the step the repository, if the build asks git for its version.
+    pub fn read_version_from_git(&mut self, checkout: &Checkout, origin: &str) {
+        if checkout.has_commit && !self.git {
+            self.git = true;
+            self.needs_program("git", origin);
+            self.guess(format!("{origin} takes the version from git, so the step has `git = true`, and each commit runs it again"));
+        }
     }
 
     pub fn manifest(&self, lock: &str, epoch: jiff::civil::Date) -> String {
-        let Self { run, outputs, .. } = self;
-        format!(
-            "lock = \"{lock}.lock\"\nepoch = \"{epoch}\"\n\n[step.build]\nrun = '''\n{run}\n'''\noutputs = [\"{outputs}\"]\n"
-        )
+        let list = |key: &str, values: &[String]| match values {
+            [] => String::new(),
+            _ => format!("{key} = {}\n", toml::Value::from(values.to_vec())),
+        };
+        let mut text = format!("lock = \"{lock}.lock\"\nepoch = \"{epoch}\"\n");
+        text += &list("dependencies", &self.dependencies);
+        let run = (self.run.join("\n") + "\n").replace("{{", "{{'{{'}}");
+        text += &format!("\n[step.build]\nrun = {}\n", toml::Value::from(run));
+        text += &list("inputs", &self.inputs);
+        text += &list("outputs", &self.outputs);
+        for (name, value) in &self.env {
+            text += &format!("env.{name} = {}\n", toml::Value::from(value.as_str()));
+        }
+        text + if self.git { "git = true\n" } else { "" }
     }
 }
 
-fn has_package(lock: &Content, name: &str) -> bool {
-    lock.conda.values().flatten().any(|pin| pin.name == name)
+/// The project's own text as one word of a shell command.
+pub fn quoted(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=+,:@".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+/// Each word after a space.
+pub fn arguments<T: AsRef<str>>(words: impl IntoIterator<Item = T>) -> String {
+    words.into_iter().map(|word| format!(" {}", quoted(word.as_ref()))).collect()
 }

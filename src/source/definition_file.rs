@@ -43,7 +43,7 @@ fn check_requirements(lock: &Lock, definition: &Path) -> Result<()> {
 
 /// Records that `lock` was made from the definition file `file`, which has no symlink among its folders.
 pub fn made_from(lock: Lock, file: &Path) -> Lock {
-    let is_usual = usual_places(&lock).find(|path| path.is_file()).is_some_and(|path| path == file);
+    let is_usual = usual_places(lock.path()).find(|path| path.is_file()).is_some_and(|path| path == file);
     // A pipe cannot be read again.
     let is_lasting = file.is_file() && !file.starts_with("/dev") && !file.starts_with("/proc");
     let origin = (is_lasting && !is_usual).then(|| Origin { path: path_to(&lock, file), was: None });
@@ -60,6 +60,11 @@ pub fn remade_from(lock: Lock, old: &Lock) -> Result<Lock> {
     Ok(lock.with_origin(Some(origin)))
 }
 
+/// The file that the lock was made from, if it is there.
+pub fn path_of(lock: &Lock) -> Result<Option<PathBuf>> {
+    Ok(origin_file(lock)?.map(|file| file.path))
+}
+
 fn path_to(lock: &Lock, file: &Path) -> PathBuf {
     relative(file, &real_dir(lock))
 }
@@ -69,9 +74,10 @@ fn real_dir(lock: &Lock) -> PathBuf {
 }
 
 /// `images/NAME.toml` for `lockfiles/NAME.lock`, and `NAME.toml` beside any lock.
-fn usual_places(lock: &Lock) -> impl Iterator<Item = PathBuf> + use<> {
-    let (dir, name) =
-        (real_dir(lock), Path::new(lock.path().file_name().unwrap_or_default()).with_extension("toml"));
+pub(super) fn usual_places(lock: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let dir = lock.parent().unwrap_or(lock);
+    let dir = dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
+    let name = Path::new(lock.file_name().unwrap_or_default()).with_extension("toml");
     let images = dir.ends_with("lockfiles").then(|| dir.with_file_name("images").join(&name));
     images.into_iter().chain([dir.join(name)])
 }
@@ -84,7 +90,7 @@ fn origin_file(lock: &Lock) -> Result<Option<File>> {
             let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
             folder.zip(path.file_name()).map(|(folder, name)| folder.join(name)).filter(|path| path.is_file())
         }
-        None => usual_places(lock).find(|path| path.is_file()),
+        None => usual_places(lock.path()).find(|path| path.is_file()),
     };
     let Some(path) = path else { return Ok(None) };
     let document = Document::read(&path)?;

@@ -5,6 +5,7 @@ pub mod git;
 mod gitmodules;
 pub mod lfs;
 mod objects;
+pub mod outdated_lock;
 pub mod pinned;
 pub mod project;
 pub mod repository;

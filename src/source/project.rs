@@ -14,7 +14,7 @@ use crate::model::{
     Action, Env, Epoch, GitInfo, JobId, Lock, Manifest, Plan, ProjectLock, Tree, TreeId, contract, manifest,
 };
 
-const LOCKS_FOLDER: &str = "lockfiles";
+pub const LOCKS_FOLDER: &str = "lockfiles";
 const GIT_VARIABLES: [&str; 2] = ["GIT_COMMIT", "GIT_DESCRIBE"];
 
 pub struct Project {
@@ -94,14 +94,29 @@ fn lock_folders(root: &Path) -> impl Iterator<Item = PathBuf> {
     root.ancestors().map(|dir| dir.join(LOCKS_FOLDER))
 }
 
-fn find_lock(root: &Path, name: &str, base: &Path) -> Option<PathBuf> {
+pub(super) fn find_lock(root: &Path, name: &str, base: &Path) -> Option<PathBuf> {
     let folders = std::iter::once(base.to_owned()).chain(lock_folders(root));
     folders
         .flat_map(|folder| [folder.join(name), folder.join(format!("{name}.lock"))])
         .find(|path| path.is_file() && (path.extension().is_some() || name.contains('/')))
 }
 
+/// For a lock that is not there: a definition in one of its usual places, and where the lock belongs.
+pub(super) fn unlocked_definition(root: &Path, name: &str) -> Option<(PathBuf, PathBuf)> {
+    let file = format!("{}.lock", name.strip_suffix(".lock").unwrap_or(name));
+    let mut locks =
+        std::iter::once(root.to_owned()).chain(lock_folders(root)).map(|folder| folder.join(&file));
+    locks.find_map(|lock| {
+        Some((super::definition_file::usual_places(&lock).find(|path| path.is_file())?, lock))
+    })
+}
+
 fn no_such_lock(root: &Path, name: &str) -> Error {
+    if let Some((definition, _)) = unlocked_definition(root, name) {
+        let definition = crate::base::from_here(&definition).display();
+        return Error::input(format!("the toolchain {definition} is not locked yet"))
+            .hint("run `hermetic lock`");
+    }
     let at_hand = locks_at_hand(root);
     let error = Error::input(format!("cannot find the lock `{name}`"))
         .suggest(name, at_hand.iter().filter_map(|path| path.file_name()?.to_str()))

@@ -27,6 +27,7 @@ mod gpu;
 mod house;
 mod image;
 mod incremental;
+mod init;
 mod live_view;
 mod local_cache;
 mod messages;

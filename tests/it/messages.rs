@@ -17,6 +17,7 @@ fn snapshot(project: &Project, args: &str, expected: &str) {
     let temp = regex::escape(project.dir.parent().unwrap().to_str().unwrap());
     for (pattern, name) in [
         (&*temp, "[TEMP]"),
+        (r"\S*/images/shell\.toml", "[DEFINITION]"),
         (r"127\.0\.0\.1:\d+", "[SERVER]"),
         (r"\b\d+\.\ds\b", "[TIME]"),
         (r"\S+\.conda \(sha256:\w+\)", "[PACKAGE]"),
@@ -454,7 +455,7 @@ fn a_program_that_the_toolchain_lacks() {
     snapshot(
         &with_toolchain("[step.a]\nrun = 'cmake .'"),
         "build",
-        r"
+        r#"
         exit code: 1
         --- stdout
         --- stderr
@@ -463,9 +464,9 @@ fn a_program_that_the_toolchain_lacks() {
         stopped a after [TIME]
         error: step `a` failed with exit code 127; its log ends:
           | /bin/sh: line 1: cmake: command not found
-        hint: a step has only the programs of its toolchain; add the missing one to the definition and lock it again
+        hint: the program `cmake` is in the package `cmake`: add `"cmake=3",` to `base` under [conda] in [DEFINITION], and run `hermetic lock`
         hint: `hermetic log a` shows the whole log; `hermetic shell --failed a` opens its files
-        ",
+        "#,
     );
 }
 

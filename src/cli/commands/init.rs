@@ -11,13 +11,15 @@ use crate::cli::render::streams::say;
 use crate::model::lock::Content;
 use crate::model::manifest::FILE as MANIFEST;
 use crate::model::shipped_locks;
-use crate::recipes;
+use crate::recipes::{self, Checkout, Toolchain, free_name};
+use crate::source::project::LOCKS_FOLDER;
+use crate::source::{WorkTree, snapshot};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  hermetic init\n  hermetic init --lock py36")]
 pub struct Args {
-    /// The shipped lock to copy, such as gcc7, cuda12 or py36. In a project that has a manifest,
-    /// nothing else is written [default: one that suits this folder]
+    /// The shipped lock to start from, such as gcc7, cuda12 or py36. In a project that has a manifest,
+    /// it is copied and nothing else is written [default: one that suits this folder]
     #[arg(long, value_name = "NAME")]
     lock: Option<String>,
 }
@@ -30,40 +32,63 @@ pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
     let asked = args.lock.as_deref().map(|name| name.strip_suffix(".lock").unwrap_or(name));
     if fs::symlink_metadata(MANIFEST).is_ok() {
         let name = asked.ok_or_else(exists)?;
-        write_or_keep("lockfiles", &format!("{name}.lock"), shipped_locks::text(name)?)?;
+        write_or_keep(&format!("{name}.lock"), shipped_locks::text(name)?)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let mut recipe = recipes::detect(Path::new("."));
-    let name = asked.unwrap_or(recipe.lock);
-    let text = shipped_locks::text(name)?;
-    let lock = Content::parse(&Document::new(name, text))?;
-    if let Some(package) = recipe.missing_from(&lock) {
-        say(format_args!("`{name}` has no {package}; `{}` would suit {}", recipe.lock, recipe.what));
-        recipe = recipes::PLACEHOLDER;
-    }
+    let root = Path::new(".").canonicalize().cannot_input("open", "the current folder")?;
+    let has_commit = WorkTree::owning(&root)?.is_some_and(|(tree, ..)| tree.describe().is_ok());
+    let recipe = recipes::detect(&Checkout::new(&root, snapshot::paths(&root)?, has_commit))?;
+    let shipped = asked.unwrap_or(recipe.lock);
+    let text = shipped_locks::text(shipped)?;
+    let toolchain = Toolchain::new(&recipe, &Content::parse(&Document::new(shipped, text))?, asked.is_some());
 
-    write_or_keep("lockfiles", &format!("{name}.lock"), text)?;
-    let mut next = "hermetic build".to_owned();
-    if let Some(definition) = recipe.extended_definition(&lock) {
-        let text = toml::to_string_pretty(&definition).expect("a definition has string keys");
-        next =
-            format!("hermetic lock {} && {next}", write_or_keep("images", &format!("{name}.toml"), &text)?);
-    }
+    let (name, is_locked) = write_toolchain(&toolchain, shipped, text, asked.is_some())?;
     let today = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date();
-    if !create(MANIFEST, &recipe.manifest(name, today))? {
+    if !create(MANIFEST, &recipe.manifest(&name, today))? {
         return Err(exists());
     }
     say(format_args!("wrote {MANIFEST}, for {}", recipe.what));
-    say(format_args!("next: {next}"));
+    recipe.guesses.iter().chain(&toolchain.guesses).for_each(|guess| say(format_args!("guessed: {guess}")));
+    let lock = if is_locked && recipe.dependencies.is_empty() { "" } else { "hermetic lock && " };
+    say(format_args!("next: {lock}hermetic build"));
     Ok(ExitCode::SUCCESS)
 }
 
-/// Writes a file or keeps the existing one, tells the user which it did, and returns the path.
-fn write_or_keep(folder: &str, name: &str, text: &str) -> Result<String> {
-    fs::create_dir_all(folder).cannot("create", folder)?;
-    let path = format!("{folder}/{name}");
+/// Writes the definition, with the `shipped` lock if that is its lock. Gives its name, and whether it is locked.
+fn write_toolchain(
+    toolchain: &Toolchain,
+    shipped: &str,
+    text: &str,
+    is_asked: bool,
+) -> Result<(String, bool)> {
+    // A lock's name is tried in the manifest's folder first, and a definition in `images`.
+    let is_taken = |name: &str| {
+        let files = [".", "images", LOCKS_FOLDER]
+            .map(|folder| ["lock", "toml"].map(|end| format!("{folder}/{name}.{end}")));
+        files.iter().flatten().any(|file| fs::symlink_metadata(file).is_ok())
+    };
+    if is_asked && (is_taken(shipped) || !toolchain.is_shipped) {
+        write_or_keep(&format!("{shipped}.lock"), text)?;
+        if toolchain.is_shipped {
+            return Ok((shipped.to_owned(), true));
+        }
+    }
+    let name = free_name(if toolchain.is_shipped { shipped } else { "toolchain" }, is_taken);
+    write_or_keep(&format!("{name}.toml"), &toolchain.to_toml())?;
+    match Vec::from_iter(toolchain.added()).join(", ") {
+        _ if toolchain.is_shipped => write_or_keep(&format!("{name}.lock"), text)?,
+        added if added.is_empty() => {}
+        added => say(format_args!("  it adds to `{shipped}`: {added}")),
+    }
+    Ok((name, toolchain.is_shipped))
+}
+
+/// Writes a file in the folder of locks or keeps the existing one, and tells the user which it did.
+fn write_or_keep(name: &str, text: &str) -> Result<()> {
+    fs::create_dir_all(LOCKS_FOLDER).cannot("create", LOCKS_FOLDER)?;
+    let path = format!("{LOCKS_FOLDER}/{name}");
     say(format_args!("{} {path}", if create(&path, text)? { "wrote" } else { "kept the existing" }));
-    Ok(path)
+    Ok(())
 }
 
 /// Writes a new file. Returns false if something is at `path` already.

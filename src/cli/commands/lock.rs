@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::base::{Document, Error, IoContext, Result};
+use crate::base::{Document, Error, IoContext, Result, from_here};
 use crate::cli::flags::ProjectFlags;
 use crate::cli::global::Global;
 use crate::cli::render::streams::say;
 use crate::cli::save::save_bytes;
 use crate::model::lock::Content;
-use crate::model::{Definition, Lock, ProjectLock, project_lock};
+use crate::model::{Definition, Lock, Plan, ProjectLock, project_lock};
 use crate::sandbox::{RuntimeChoice, RuntimeKind};
+use crate::source::outdated_lock::{self, Outdated};
 use crate::source::{Project, definition_file, project};
 use crate::store::Context;
 use crate::toolchain::resolve::{self, Request};
@@ -19,9 +20,9 @@ use crate::toolchain::resolve::{self, Request};
 #[command(after_help = "Examples:
   hermetic lock images/gcc7.toml              # write lockfiles/gcc7.lock
   hermetic lock --update lockfiles/gcc7.lock  # move it to today's packages
-  hermetic lock                               # pin the project's sources in hermetic.lock")]
+  hermetic lock                               # bring the project's toolchains, dependencies and sources up to date")]
 pub struct Args {
-    /// A toolchain definition, or a lock whose own definition was edited [default: the project's sources]
+    /// A toolchain definition, or a lock whose own definition was edited [default: all that the manifest names]
     #[arg(conflicts_with_all = ["lock", "set"])]
     definition: Option<PathBuf>,
     /// Where to write the lock [default: lockfiles/NAME.lock for images/NAME.toml, else beside the definition]
@@ -43,22 +44,41 @@ pub struct Args {
 pub fn run(global: &Global, args: Args) -> Result<()> {
     let cx = global.context(args.offline)?;
     match &args.definition {
-        Some(definition) => lock_toolchain(&cx, definition, &args)?,
-        None => lock_project(&cx, &args.project, args.runtime, args.update)?,
+        Some(definition) => lock_toolchain(&cx, definition, args.output.as_deref(), &args),
+        None => {
+            let root = project::find_root()
+                .map_err(|error| error.hint("to lock a toolchain, name its definition"))?;
+            let has_locked = lock_toolchains(&cx, &root, &args)?;
+            lock_project(&cx, &root, &args, has_locked)
+        }
     }
-    Ok(())
 }
 
-fn lock_toolchain(cx: &Context, path: &Path, args: &Args) -> Result<()> {
+/// Locks those of the project's toolchains that are missing or stale. Says whether there were any.
+fn lock_toolchains(cx: &Context, root: &Path, args: &Args) -> Result<bool> {
+    let plan = Plan::new(&project::read_manifest(root)?, &args.project.set)?;
+    let chosen = args.project.lock.as_deref();
+    let named =
+        plan.jobs.iter().filter_map(|job| job.lock.as_ref()).filter(|lock| lock.own || chosen.is_none());
+    let mut has_locked = false;
+    for name in BTreeSet::from_iter(named.map(|lock| &lock.name[..]).chain(chosen)) {
+        if let Some(Outdated { from, lock }) = outdated_lock::find(root, name, args.update)? {
+            lock_toolchain(cx, from_here(&from), Some(from_here(&lock)), args)?;
+            has_locked = true;
+        }
+    }
+    Ok(has_locked)
+}
+
+fn lock_toolchain(cx: &Context, path: &Path, output: Option<&Path>, args: &Args) -> Result<()> {
     let document = Document::read(path)?;
     let is_lock = path.extension().is_some_and(|extension| extension == "lock");
     let own = is_lock.then(|| Content::parse(&document)).transpose()?;
     let definition =
         own.as_ref().map_or_else(|| Definition::parse(&document), |own| Ok(own.definition.clone()))?;
     let source = canonical(path)?;
-    let shown = args
-        .output
-        .clone()
+    let shown = output
+        .map(Path::to_owned)
         .unwrap_or_else(|| if is_lock { path.to_owned() } else { default_output(path, &source) });
     let output = canonical(&shown)?;
 
@@ -134,32 +154,25 @@ fn changes(old: &Lock, new: &Lock) -> String {
 }
 
 /// Pins the project's sources, and its steps with a network, in `hermetic.lock`.
-fn lock_project(
-    cx: &Context,
-    flags: &ProjectFlags,
-    runtime: Option<RuntimeKind>,
-    update: bool,
-) -> Result<()> {
-    let root =
-        project::find_root().map_err(|error| error.hint("to lock a toolchain, name its definition"))?;
-    let chosen = flags.lock.as_ref().map(|name| project::chosen_lock(&root, name)).transpose()?;
-    let old = project::read_pins(&root);
-    let start = if update {
+fn lock_project(cx: &Context, root: &Path, args: &Args, has_locked: bool) -> Result<()> {
+    let Args { project: flags, runtime, update, .. } = args;
+    let chosen = flags.lock.as_ref().map(|name| project::chosen_lock(root, name)).transpose()?;
+    let old = project::read_pins(root);
+    let start = if *update {
         ProjectLock::empty()
     } else {
         old.clone().map_err(|error| error.hint("--update replaces it"))?
     };
-    let mut project = Project::with_pins(&root, &flags.set, chosen, start)?;
+    let mut project = Project::with_pins(root, &flags.set, chosen, start)?;
     project.check_no_logins()?;
-    crate::build::lock_project::pin(cx, &mut project, runtime)?;
+    crate::build::lock_project::pin(cx, &mut project, *runtime)?;
 
     let (path, new) = (root.join(project_lock::FILE), &project.pins);
     if old.is_ok_and(|old| old == *new) {
         match path.exists() {
             true => say(format_args!("{} is up to date", project_lock::FILE)),
-            false => say(format_args!(
-                "the project has no [source] and no step with `network = true`, so there is nothing to pin"
-            )),
+            false if has_locked => {}
+            false => say("the project's locks are up to date"),
         }
         return Ok(());
     }

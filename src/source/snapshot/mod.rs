@@ -6,6 +6,7 @@ mod own_folder;
 mod walk;
 
 use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
 use std::sync::Arc;
 
 pub use copies::{Copies, CopyRequest};
@@ -17,7 +18,7 @@ use super::lfs;
 use super::stamps::Stamps;
 use super::work_tree::Lookup;
 use crate::base::{Error, Pattern, Patterns, RelPath, Result, printable};
-use crate::model::{Listing, Node, Tree, explain};
+use crate::model::{Listing, Node, Tree, explain, output_names};
 
 /// How many files an error names.
 const MOST_NAMED: usize = 20;
@@ -26,6 +27,14 @@ pub struct Snapshot {
     tree: Arc<Tree>,
     /// Sorted by path. They matter only to a job whose inputs reach them.
     problems: Vec<(String, Problem)>,
+}
+
+/// The paths of the files that a step with no `inputs` would get from `root`.
+pub fn paths(root: &Path) -> Result<Vec<String>> {
+    let (inputs, outs) = (Patterns::parse(&["**".to_owned()])?, [root.join(output_names::DEFAULT_FOLDER)]);
+    let scope = Scope { root, inputs: &[&inputs], skip: &[], outs: &outs, listed: None };
+    let snapshot = Snapshot::scan(&scope, Lookup::start(root.to_owned()), &Stamps::none())?;
+    Ok(snapshot.tree.listing().keys().map(|path| path.as_str().to_owned()).collect())
 }
 
 impl Drop for Snapshot {

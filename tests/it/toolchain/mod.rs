@@ -5,7 +5,6 @@ mod assembly;
 mod channel;
 mod compilers;
 mod distributions;
-mod init;
 mod integrity;
 mod locking;
 mod machine;

@@ -61,3 +61,27 @@ fn a_broken_definition_is_reported_and_another_programs_file_is_not() {
         .says("t.toml:3");
     project.write("t.toml", "[server]\nport = 1").hermetic(&["build"]).succeeds();
 }
+
+#[apply(test!)]
+fn lock_with_no_argument_renews_whichever_file_was_edited() {
+    for (definition, lock, flags) in
+        [("images/t.toml", "lockfiles/t.lock", &[][..]), ("ci/other.toml", "t.lock", &["-o", "t.lock"])]
+    {
+        let project = with_definition(definition, lock, flags);
+        let before = project.read(lock);
+        project.hermetic(&["lock"]).succeeds().says("up to date");
+        assert_eq!(project.read(lock), before);
+        project.write(definition, project.read(definition).replace("old", "new"));
+        project.hermetic(&["lock"]).succeeds();
+        project.hermetic(&["build"]).succeeds();
+        assert_eq!(project.read("hermetic-out/it/made"), "new\n");
+    }
+}
+
+#[apply(test!)]
+fn lock_with_no_argument_loses_no_edit_inside_a_lock() {
+    let project = with_definition("t.toml", "t.lock", &[]);
+    let edited = project.read("t.lock").replace("\"old\"", "\"own\"");
+    project.write("t.lock", &edited).hermetic(&["lock"]).exits(2).says("either may hold an edit");
+    assert_eq!(project.read("t.lock"), edited);
+}

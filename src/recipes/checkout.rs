@@ -1,0 +1,202 @@
+//! The project's files, as a detector reads them. None of them is ever run.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::base::{Document, Result, printable, read_at_most};
+
+/// A larger file is no build script, and is passed over.
+const MAX_BYTES: u64 = 16 << 20;
+
+/// Folders whose content is not the project's product.
+const AUXILIARY: [&str; 21] = [
+    "test",
+    "tests",
+    "testing",
+    "testsuite",
+    "testdata",
+    "example",
+    "examples",
+    "sample",
+    "samples",
+    "demo",
+    "demos",
+    "bench",
+    "benches",
+    "benchmark",
+    "benchmarks",
+    "fuzz",
+    "fuzzing",
+    "doc",
+    "docs",
+    "contrib",
+    "ci",
+];
+/// Folders that hold other people's projects.
+const VENDORED: [&str; 9] = [
+    "third_party",
+    "third-party",
+    "thirdparty",
+    "3rdparty",
+    "vendor",
+    "extern",
+    "external",
+    "deps",
+    "subprojects",
+];
+
+/// The folder that holds a build system's files: the project's own, or one below it.
+pub struct Checkout {
+    root: PathBuf,
+    /// From `root`; empty, or with a slash at the end.
+    folder: String,
+    /// From `folder`, sorted.
+    files: Vec<String>,
+    /// Whether a step can be given the project's repository.
+    pub has_commit: bool,
+}
+
+/// A text file of the project.
+pub struct Script {
+    /// From the project's root.
+    name: String,
+    pub text: String,
+    line_ends: Vec<usize>,
+}
+
+impl Script {
+    /// `FILE:LINE`, for the byte at `offset`.
+    pub fn origin(&self, offset: usize) -> String {
+        format!("{}:{}", self.name, self.line_ends.partition_point(|&end| end < offset) + 1)
+    }
+
+    /// Each line that is not a `#` comment, with its offset. A line that ends in a backslash takes in the next.
+    pub fn lines(&self) -> impl Iterator<Item = (usize, String)> {
+        let (mut parts, mut offset) = (self.text.split_inclusive('\n'), 0);
+        let lines = std::iter::from_fn(move || {
+            let (start, mut line) = (offset, String::new());
+            for part in parts.by_ref() {
+                offset += part.len();
+                match part.strip_suffix("\\\n") {
+                    Some(continued) => line.extend([continued, " "]),
+                    None => return Some((start, line + part.trim_end())),
+                }
+            }
+            (!line.is_empty()).then_some((start, line))
+        });
+        lines.filter(|(_, line)| !line.trim_start().starts_with('#'))
+    }
+}
+
+impl Checkout {
+    /// `files` are those that a step would get, from `root`.
+    pub fn new(root: &Path, mut files: Vec<String>, has_commit: bool) -> Self {
+        files.sort();
+        Self { root: root.to_owned(), folder: String::new(), files, has_commit }
+    }
+
+    pub fn enter(&self, folder: &str) -> Self {
+        let start = format!("{folder}/");
+        let files = self.under(&start).iter().map(|path| path[start.len()..].to_owned()).collect();
+        Self { root: self.root.clone(), folder: self.path(&start), files, has_commit: self.has_commit }
+    }
+
+    fn under(&self, start: &str) -> &[String] {
+        let rest = &self.files[self.files.partition_point(|path| path.as_str() < start)..];
+        &rest[..rest.partition_point(|path| path.starts_with(start))]
+    }
+
+    /// `file` from the project's root.
+    pub fn path(&self, file: &str) -> String {
+        format!("{}{file}", self.folder)
+    }
+
+    pub fn has(&self, file: &str) -> bool {
+        self.files.binary_search_by(|path| path.as_str().cmp(file)).is_ok()
+    }
+
+    pub fn first_of<'a>(&self, files: &[&'a str]) -> Option<&'a str> {
+        files.iter().copied().find(|file| self.has(file))
+    }
+
+    pub fn is_executable(&self, file: &str) -> bool {
+        self.root.join(self.path(file)).metadata().is_ok_and(|found| found.permissions().mode() & 0o100 != 0)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().map(String::as_str)
+    }
+
+    /// The files that are not hidden, tests, examples or documents.
+    pub fn product_files(&self) -> impl Iterator<Item = &str> {
+        self.files().filter(|path| !is_in(path, &AUXILIARY))
+    }
+
+    /// Those of `product_files` that are not another project's.
+    pub fn own_files(&self) -> impl Iterator<Item = &str> {
+        self.product_files().filter(|path| !is_in(path, &VENDORED))
+    }
+
+    pub fn has_ending(&self, endings: &[&str]) -> bool {
+        self.own_files().any(|path| endings.iter().any(|ending| path.ends_with(ending)))
+    }
+
+    /// A folder for outputs in the project's root, where the project has nothing.
+    pub fn free_folder(&self, name: &str) -> String {
+        free_name(name, |name| self.root.join(name).symlink_metadata().is_ok())
+    }
+
+    /// Bytes that are not UTF-8, as in an old comment, are replaced.
+    pub fn read(&self, file: &str) -> Option<Script> {
+        let path = self.has(file).then(|| self.path(file))?;
+        let bytes = read_at_most(&self.root.join(&path), MAX_BYTES).ok()?;
+        let text = Document::new(&path, &String::from_utf8_lossy(&bytes)).text().to_owned();
+        let line_ends = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
+        Some(Script { name: printable(&path), text, line_ends })
+    }
+
+    /// The file's text; empty if it is not there.
+    pub fn text(&self, file: &str) -> String {
+        self.read(file).map(|script| script.text).unwrap_or_default()
+    }
+
+    pub fn document(&self, file: &str) -> Result<Document> {
+        Document::read(&self.root.join(self.path(file)))
+    }
+}
+
+/// `name`, or else the first of `name-2`, `name-3` and so on that is not taken.
+pub fn free_name(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let mut names = std::iter::once(name.to_owned()).chain((2..).map(|number| format!("{name}-{number}")));
+    names.find(|name| !is_taken(name)).expect("there is no last number")
+}
+
+/// `path` as it is reached from `folder`, if that is inside the checkout. `/src` stands for the checkout.
+pub fn join(folder: &str, path: &str) -> Option<String> {
+    let whole = if path.starts_with('/') {
+        path.strip_prefix("/src")?.to_owned()
+    } else {
+        format!("{folder}/{path}")
+    };
+    let mut names = Vec::new();
+    for name in whole.split('/').filter(|name| !["", "."].contains(name)) {
+        match name {
+            ".." => drop(names.pop()?),
+            _ => names.push(name),
+        }
+    }
+    Some(names.join("/"))
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+pub fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+fn is_in(path: &str, folders: &[&str]) -> bool {
+    let is_listed = |name: &str| folders.iter().any(|folder| name.eq_ignore_ascii_case(folder));
+    parent(path).split('/').any(|name| name.starts_with('.') || is_listed(name))
+}
