@@ -50,10 +50,10 @@ fn one_more_package_installs_only_itself_and_an_empty_cache_gets_the_same_root()
         project.write("t.toml", format!("image = '{}'\napt = [{packages}]\n", bullseye()));
         project.hermetic(LOCK).succeeds()
     };
-    lock("'make', 'ed', 'bc'").says("installing 3 apt packages");
+    lock("'make', 'ed', 'xxd'").says("installing 3 apt packages");
     assert!(!project.read("t.lock").contains("layer"));
     project.sh("rm -r ../cache/v1/roots");
-    let added = lock("'make', 'ed', 'bc', 'patch'").says("installing 1 apt package");
+    let added = lock("'make', 'ed', 'xxd', 'patch'").says("installing 1 apt package");
     assert_eq!(added.stderr.matches("installing").count(), 1, "{}", added.stderr);
     project.write("../first", listing(&root(&project)));
 
