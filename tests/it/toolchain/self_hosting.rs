@@ -15,9 +15,10 @@ fn the_crates_are_pinned_for_todays_cargo_files() {
     let project = Project::empty();
     copy(&project, &["hermetic.toml", "hermetic.lock", "Cargo.toml", "Cargo.lock", "lockfiles"]);
     // A stale pin is refused before the network is missed.
-    let build = project.hermetic(&["build", "crates", "--offline"]);
+    let build = project.hermetic(&["build", "--offline"]);
     assert!(!build.stderr.contains("stale"), "run `cargo run -- lock`, and commit hermetic.lock");
     build.exits(4).says("--offline forbids");
+    assert!(!project.read("hermetic.lock").contains("://"));
 }
 
 #[apply(test!)]
