@@ -137,3 +137,14 @@ fn a_wrong_hash_and_a_dependencys_request_for_a_host_file_are_refused() {
     project.hermetic(&["lock"]).exits(2).says("do not name its folder");
     assert!(!project.path("hermetic.lock").exists());
 }
+
+#[apply(test!)]
+fn the_pins_that_fit_are_kept_and_a_replaced_one_is_not_fetched() {
+    let (project, _server) = locked();
+    project.sh("cd ..; git -C repo tag -f v1 v2; mv served/file.tar.gz served/moved.tar.gz");
+    let old = sha256(&project, "../served/moved.tar.gz");
+    project.sh(&format!("rm $(find ../cache/v1/blobs/ -name '*{}')", &old[8..]));
+    edit(&project, "CMakeLists.txt", "file.tar.gz", "moved.tar.gz");
+    project.hermetic(&["lock"]).succeeds().says("2 packages for cmake");
+    assert_eq!(built(&project), "file v1");
+}

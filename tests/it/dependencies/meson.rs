@@ -105,3 +105,24 @@ fn a_bad_wrap_is_refused_with_its_line() {
     project.hermetic(&["lock"]).exits(3);
     assert!(!project.path("hermetic.lock").exists());
 }
+
+#[apply(test!)]
+fn subprojects_that_disagree_on_a_wrap_get_neither_until_the_project_chooses() {
+    need(&["git"]);
+    let (project, _server) = app("'one'");
+    let wrap = |tag| format!("[wrap-git]\nurl = {}\nrevision = {tag}\n", project.outside("repo").display());
+    for tag in ["one", "two"] {
+        commit(
+            project.write("../repo/meson.build", format!("project('lib')\nword = '{tag}'")),
+            "../repo",
+            tag,
+        );
+        let script = format!("project('{tag}')\nword = subproject('lib').get_variable('word')");
+        project.write(&format!("subprojects/{tag}/meson.build"), script);
+        project.write(&format!("subprojects/{tag}/subprojects/lib.wrap"), wrap(tag));
+    }
+    project.hermetic(&["lock"]).succeeds().says("subprojects get neither");
+    project.hermetic(&["build"]).exits(1).says("could not fetch");
+    project.write("subprojects/lib.wrap", wrap("two")).hermetic(&["lock"]).succeeds();
+    assert_eq!(built(&project), "two");
+}

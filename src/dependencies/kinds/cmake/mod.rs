@@ -19,7 +19,7 @@ use std::sync::Arc;
 use crate::base::{Cause, Error, Result, printable};
 use crate::dependencies::files::parent;
 use crate::dependencies::kind::{Kind, Locking, Request, Setup, Trial, TrialResult, bin_folder, stand_in};
-use crate::dependencies::packages::{addresses_of, is_local, wrong_pin};
+use crate::dependencies::packages::{addresses_of, is_local, stored_tree, wrong_pin};
 use crate::dependencies::scope::Scope;
 use crate::model::dependencies::{DependencyPins, Package};
 use crate::model::{Env, JobId, Leaf, Node, Tree, contract};
@@ -76,7 +76,12 @@ impl Kind for CMake {
     }
 
     fn resolve(&self, scope: &Scope<'_>, locking: &Locking<'_>) -> Result<Vec<Package>> {
-        let kept = locking.previous.iter().filter(|pin| !pin.left_out);
+        // An old pin that the cache lacks is fetched only on request, since its address may be dead.
+        let is_stored = |pin: &&Package| {
+            scope.stored_file(pin).is_some()
+                || pin.tree.and_then(|tree| stored_tree(&scope.cx.store, tree)).is_some()
+        };
+        let kept = locking.previous.iter().filter(is_stored);
         let pins = BTreeMap::from_iter(kept.map(|pin| (request::key(pin), pin.clone())));
         let mut search = Search { scope, locking, pins, used: BTreeSet::new(), left_out: None };
         let (plan, mut is_whole) = (&scope.project.plan, true);
@@ -101,9 +106,12 @@ impl Kind for CMake {
         if first_step.is_empty() {
             scope.job_with(scope.jobs(), "cmake", "learn what the project downloads")?;
         }
-        // Other values of the manifest's options may ask for the rest.
         let Search { mut pins, used, .. } = search;
-        pins.retain(|key, _| used.contains(key) || locking.is_unchanged || !is_whole);
+        pins.retain(|key, _| used.contains(key) || !is_whole);
+        // Other values of the manifest's options may ask for the rest.
+        for pin in locking.previous.iter().filter(|_| locking.is_unchanged) {
+            pins.entry(request::key(pin)).or_insert_with(|| pin.clone());
+        }
         Ok(pins.into_values().collect())
     }
 
@@ -264,11 +272,13 @@ impl Search<'_> {
                 "CMake asks for {address:?}, which the step lacks, and the project's own files do not name its folder"
             )));
         }
-        match scope.pin(&asked, &[]) {
+        let previous = self.locking.previous.iter().filter(|pin| request::key(pin) == request::key(&asked));
+        let previous = Vec::from_iter(previous.cloned());
+        match scope.pin(&asked, &previous) {
             // It may look at the status, and do without.
             Err(error) if error.cause == Cause::Unavailable && request::is_download(&asked) => {
                 self.left_out = Some(error.clone());
-                scope.leave_out(&asked, self.locking.previous, error)
+                scope.leave_out(&asked, &previous, error)
             }
             pin => pin.map_err(|error| {
                 error.within(format_args!("step `{}` makes CMake ask for `{}`", job.name, asked.label()))

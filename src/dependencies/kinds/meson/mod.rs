@@ -8,7 +8,7 @@ use std::sync::Arc;
 use url::Url;
 
 use self::wrap::{PLACE, Wrap, is_name};
-use crate::base::{Cause, Digest, Document, Error, Result};
+use crate::base::{Cause, Digest, Document, Error, Result, printable};
 use crate::dependencies::files::{file_name, join, node_at, parent, read_stored};
 use crate::dependencies::kind::{Kind, Locking, Request, Setup};
 use crate::dependencies::packages::{addresses_of, is_local, wrong_pin};
@@ -46,7 +46,7 @@ impl Kind for Meson {
     fn resolve(&self, scope: &Scope<'_>, locking: &Locking<'_>) -> Result<Vec<Package>> {
         let (mut wave, mut inner) = of_project(scope)?;
         let own_names = BTreeSet::from_iter(wave.iter().map(|wrap| wrap.name.clone()));
-        let (mut taken, mut pins) = (Vec::<Wrap>::new(), Vec::new());
+        let (mut taken, mut pins, mut unsure) = (Vec::<Wrap>::new(), Vec::new(), Vec::new());
         loop {
             let asked = Vec::from_iter(wave.iter().flat_map(|wrap| &wrap.packages));
             for (pin, wraps) in scope.each(&asked, |asked| pin(scope, asked, locking.previous))? {
@@ -56,18 +56,22 @@ impl Kind for Meson {
             taken.append(&mut wave);
             // Meson takes the project's own wrap in place of a subproject's of the same name.
             for wrap in inner.drain(..).filter(|wrap| !own_names.contains(&wrap.name)) {
-                if let Some(other) = taken.iter().chain(&wave).find(|other| other.clashes_with(&wrap)) {
-                    let hint = format!(
-                        "choose one, by putting it in the project's own subprojects/{}.wrap",
-                        wrap.name
-                    );
-                    return Err(clash(other, &wrap).hint(hint));
-                }
-                if !taken.iter().chain(&wave).any(|other| other.packages == wrap.packages) {
+                let known = || taken.iter().chain(&wave);
+                if let Some(other) = known().find(|other| other.clashes_with(&wrap)) {
+                    // Which of them Meson meets first is not known here.
+                    scope.cx.events.warning(format!(
+                        "{}, so subprojects get neither; choose one in the project's own subprojects/{}.wrap",
+                        clash(other, &wrap).message,
+                        printable(&wrap.name)
+                    ));
+                    unsure
+                        .extend(other.packages.iter().filter(|_| !own_names.contains(&other.name)).cloned());
+                } else if !known().any(|other| other.packages == wrap.packages) {
                     wave.push(wrap);
                 }
             }
             if wave.is_empty() {
+                pins.retain(|pin| !unsure.iter().any(|asked| pin.answers(asked)));
                 return Ok(pins);
             }
         }
@@ -138,7 +142,9 @@ fn of_project(scope: &Scope<'_>) -> Result<(Vec<Wrap>, Vec<Wrap>)> {
     };
     for (mut wrap, path, document) in all {
         let folder = parent(path.as_str());
-        check_not_outdated(scope, &below(folder, &wrap.directory), &document)?;
+        if wrap.redirect.is_none() {
+            check_not_outdated(scope, &below(folder, &wrap.directory), &document)?;
+        }
         if let Some(target) = wrap.redirect.take() {
             if !is_held(&below(folder, target.split('/').next().unwrap_or_default()))? {
                 continue;
