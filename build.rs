@@ -11,9 +11,21 @@ fn main() {
     let linux_on = |architectures: &[&str]| target[0] == "linux" && architectures.contains(&&*target[1]);
 
     println!("cargo::rerun-if-changed=src/sandbox/cures/cures.h");
-    let cures =
-        ["date", "enter", "gcc", "identity", "imports", "ldd", "nvcc", "python", "rpm", "settings", "text"]
-            .map(|name| format!("src/sandbox/cures/{name}.c"));
+    let cures = [
+        "date",
+        "enter",
+        "gcc",
+        "identity",
+        "imports",
+        "jobserver",
+        "ldd",
+        "nvcc",
+        "python",
+        "rpm",
+        "settings",
+        "text",
+    ]
+    .map(|name| format!("src/sandbox/cures/{name}.c"));
     compile(
         "cures.so",
         linux_on(&["x86_64"]),

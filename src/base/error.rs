@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::escape::printable;
-use super::secret::mask;
+use super::secret::{Secrets, mask};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -121,6 +121,12 @@ impl Error {
     pub fn at(mut self, place: Place) -> Self {
         self.place = Some(Box::new(place));
         self
+    }
+
+    /// For a message that may name what a step wrote.
+    #[must_use]
+    pub fn masked(self, secrets: &Secrets) -> Self {
+        Self { message: secrets.mask(&self.message), ..self }
     }
 
     /// Says what was being worked on, in front of the cause.

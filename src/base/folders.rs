@@ -5,6 +5,7 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self as sys, AtFlags, CWD, Dir, FileType, Mode, OFlags};
@@ -110,6 +111,15 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     walk(path, Closed::OpenUp, |parent, name, is_folder| {
         sys::unlinkat(parent, name, if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() })
     })
+}
+
+/// Gives the owner the permissions in `needed`, which root has anyway, and returns the mode as it was.
+pub fn allow(path: &Path, needed: u32) -> io::Result<u32> {
+    let mode = fs::metadata(path)?.mode();
+    if mode & needed != needed {
+        fs::set_permissions(path, fs::Permissions::from_mode(mode | needed))?;
+    }
+    Ok(mode)
 }
 
 /// Visits all that is under `dir` by its path from there: a folder before its content, names in order.

@@ -23,6 +23,6 @@ pub use document::{Document, read_at_most};
 pub use error::{Cause, Error, Fault, IoContext, Place, Result};
 pub use escape::printable;
 pub use event::{Event, Events, Task};
-pub use folders::{entries, remove_tree, walk_sorted};
+pub use folders::{allow, entries, remove_tree, walk_sorted};
 pub use path::{RelPath, from_disk, from_here, to_disk};
 pub use pattern::{Cursor, Pattern, Patterns};

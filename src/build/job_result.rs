@@ -89,7 +89,7 @@ impl Done {
     }
 
     pub fn receipt_job(&self, job: &Job) -> ReceiptJob {
-        ReceiptJob::new(job.name.clone(), job.matrix.clone(), self.action.clone(), &self.outputs)
+        ReceiptJob::new(job, self.action.clone(), &self.outputs)
     }
 }
 

@@ -22,6 +22,7 @@ mod result_cache;
 mod run;
 mod scan;
 mod schedule;
+mod secrets;
 mod settings;
 pub mod shared_cache;
 mod shared_layers;

@@ -7,6 +7,7 @@ use super::job_result::Done;
 use super::output::{Folder, Observations, Observed, Origins};
 use super::run::Succeeded;
 use super::scan::Scanned;
+use super::secrets;
 use crate::base::Result;
 use crate::model::{JobId, Receipt, ReceiptJob, TreeId};
 use crate::source::WorkTree;
@@ -41,16 +42,19 @@ impl Succeeded<'_> {
             } else if let Some(&old) = published.get(job.name.as_str())
                 && is_current(build, id, old, &outputs)
                 && is_trusted(build, id, old)
-                && folder.can_supply(old)
+                && let made = old.outputs()?
+                && let kept = ReceiptJob::new(job, old.action.clone(), &made)
+                && folder.can_supply(&kept)
             {
                 published.remove(job.name.as_str());
-                outputs.insert(id, old.outputs()?.id());
-                jobs.push(ReceiptJob { matrix: job.matrix.clone(), ..old.clone() });
+                outputs.insert(id, made.id());
+                jobs.push(kept);
                 let earlier = earlier
                     .get_or_insert_with(|| Observations::read(out).map(|seen| seen.jobs).unwrap_or_default());
                 observed.extend(earlier.remove_entry(&job.name));
             }
         }
+        published.retain(|_, old| old.is_published());
         let mut dropped: Vec<String> = published.into_keys().map(|name| format!("`{name}`")).collect();
         dropped.sort();
 
@@ -80,10 +84,11 @@ fn is_current(build: &Scanned<'_>, id: JobId, old: &ReceiptJob, outputs: &HashMa
         .is_ok_and(|action| action.as_ref() == Some(&old.action))
 }
 
-/// The output folder does not say where a result came from, so under `signers` the cache must vouch for it.
+/// The output folder does not say where a result came from, nor which secrets it had. Where that
+/// matters, the cache must vouch for it.
 fn is_trusted(build: &Scanned<'_>, id: JobId, old: &ReceiptJob) -> bool {
     let is_same = |done: Done| old.outputs().is_ok_and(|outputs| outputs == done.outputs);
-    build.settings.signers.is_none()
+    build.settings.signers.is_none() && !secrets::may_shape(&old.action)
         || build.cache.local(&build.query_of(id, old.action.clone())).is_some_and(is_same)
 }
 

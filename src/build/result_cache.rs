@@ -1,8 +1,9 @@
 //! Which earlier results a job may use, from the cache folder and from a shared cache, and under which key.
 
 use super::job_result::Done;
+use super::secrets;
 use super::settings::{Reuse, Settings};
-use super::shared_cache::{EntryQuery, Transfer};
+use super::shared_cache::{EntryQuery, SharedResults, Transfer};
 use crate::base::Result;
 use crate::model::{Action, HostFacts, ResultKey, TreeId};
 use crate::sandbox::RuntimeChoice;
@@ -55,6 +56,10 @@ impl<'a> ResultCache<'a> {
         self.settings.reuse == Reuse::Results && self.keeps(action)
     }
 
+    fn shared(&self, action: &Action) -> Option<&SharedResults> {
+        self.settings.shared_cache.as_ref().filter(|_| !secrets::may_shape(action))
+    }
+
     fn demands_copy(&self) -> bool {
         !self.settings.remote && self.runtime.demands_copy()
     }
@@ -76,8 +81,9 @@ impl<'a> ResultCache<'a> {
                 self.serves(&query.action).then(|| results::read(&self.cx.store, entry.key))??;
             // A job that is about to be pinned must show what the network gives today.
             let is_pinned = !query.action.network || query.pinned == Some(record.outputs);
+            let same_secrets = secrets::allow(&self.cx.store, &query.action, entry.key, record.outputs);
             let done = Done::from_record(record, query.action.clone(), outputs);
-            (is_pinned && entry.trusts(&done)).then(|| query.found(done, copied))
+            (is_pinned && same_secrets && entry.trusts(&done)).then(|| query.found(done, copied))
         };
         let usual = (!self.demands_copy()).then(|| read(false)).flatten();
         usual.or_else(|| read(true).filter(|_| self.may_copy()))
@@ -86,8 +92,7 @@ impl<'a> ResultCache<'a> {
     /// The result in the cache folder, or else in the shared cache, from which it is brought into the folder.
     pub fn local_or_shared(&self, query: &Query<'_>) -> Result<Option<Done>> {
         let local = self.local(query);
-        let shared =
-            self.settings.shared_cache.as_ref().filter(|_| local.is_none() && self.serves(&query.action));
+        let shared = self.shared(&query.action).filter(|_| local.is_none() && self.serves(&query.action));
         let Some(shared) = shared else { return Ok(local) };
         let pull = |copied| {
             Some((shared.pull(self.entry(query, copied), query.action.clone(), query.pinned)?, copied))
@@ -107,7 +112,9 @@ impl<'a> ResultCache<'a> {
     /// Records a result that this build made.
     pub fn keep(&self, query: &Query<'_>, done: &Done) -> Result<()> {
         if self.may_keep(done) {
-            results::write(&self.cx.store, &done.record(query.key(done.copied)))
+            let key = query.key(done.copied);
+            secrets::remember(&self.cx.store, &done.action, key, done.outputs.id())?;
+            results::write(&self.cx.store, &done.record(key))
         } else {
             Ok(())
         }
@@ -118,7 +125,7 @@ impl<'a> ResultCache<'a> {
     }
 
     pub fn push(&self, query: &Query<'_>, done: &Done) {
-        if let Some(shared) = self.settings.shared_cache.as_ref().filter(|_| self.may_keep(done)) {
+        if let Some(shared) = self.shared(&done.action).filter(|_| self.may_keep(done)) {
             shared.push(self.entry(query, done.copied), done);
         }
     }

@@ -10,10 +10,10 @@ use super::exec::{Attempt, Executor, Made, Outcome};
 use super::job_result::{self, Done, Failed, JobResult, Kept};
 use super::result_cache::Query;
 use super::scan::Scanned;
-use super::schedule::Schedule;
+use super::schedule::{Cores, Schedule};
 use super::settings::Reuse;
 use super::stage::Staged;
-use super::{history, network, shared_layers};
+use super::{history, network, secrets, shared_layers};
 use crate::base::{Cause, Error, Result, parallel};
 use crate::dependencies;
 use crate::model::JobId;
@@ -51,7 +51,7 @@ impl<'a> Staged<'a> {
         let pending = Vec::from_iter(pending);
         while_pushing(&self.build, |push| {
             schedule.run(&pending, |id, cores| {
-                runner.end(id, cores);
+                runner.end(id, &cores);
                 self.build.done(id).inspect(|_| push(id)).is_some()
             });
         });
@@ -129,7 +129,7 @@ struct Runner<'a> {
 
 impl Runner<'_> {
     /// Gives a result to a job whose needs are done.
-    fn end(&self, id: JobId, cores: usize) {
+    fn end(&self, id: JobId, cores: &Cores) {
         let not_run =
             |error| JobResult::Failed(Failed { error, action: None, logs: Vec::new(), time: Duration::ZERO });
         if let Some(query) = self.build.query(id).transpose() {
@@ -138,9 +138,10 @@ impl Runner<'_> {
         }
     }
 
-    fn look_up_or_run(&self, id: JobId, query: &Query<'_>, cores: usize) -> Result<JobResult> {
+    fn look_up_or_run(&self, id: JobId, query: &Query<'_>, cores: &Cores) -> Result<JobResult> {
         let Scanned { cx, project, cache, settings, .. } = self.build;
-        let (name, attempt) = (&self.build.job(id).name, self.staged.attempt(id, cores));
+        let name = &self.build.job(id).name;
+        let attempt = Attempt { share: cores.later.as_ref(), ..self.staged.attempt(id, cores.at_start) };
         if settings.reuse == Reuse::Nothing {
             return self.run_with_retries(id, query, &attempt);
         }
@@ -173,6 +174,7 @@ impl Runner<'_> {
         let (job, action) = (self.build.job(id), query.action.clone());
         let name = &job.name;
         network::check_online(cx, job)?;
+        secrets::require(job)?;
         for pattern in sources.unmatched(id) {
             cx.events.notice(format!(
                 "the input `{pattern}` of `{name}` matches no file; what git ignores is no source"
@@ -210,7 +212,7 @@ impl Runner<'_> {
                 }
                 Err(cause) => {
                     let kept = match attempt.keep_failed {
-                        _ if settings.remote => Kept::Log,
+                        _ if settings.remote && action.secrets.is_empty() => Kept::Log,
                         Some(_) => Kept::Files,
                         None => Kept::Nothing,
                     };

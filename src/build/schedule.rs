@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc;
 
 use crate::model::{JobId, Plan};
+use crate::sandbox::Share;
 use crate::store::Context;
 
 pub struct Schedule<'a> {
@@ -17,10 +18,17 @@ pub struct Schedule<'a> {
     pub keep_going: bool,
 }
 
+/// A job's share of the cores.
+pub struct Cores {
+    pub at_start: usize,
+    /// It changes as other jobs start and end. `None` if the job has all the cores to its end.
+    pub later: Option<Share>,
+}
+
 impl Schedule<'_> {
     /// Calls `work` with each of `jobs` and its share of the cores; it says whether the job succeeded. A need
     /// that is not among `jobs` is done. After a failure the running jobs finish, so that their work is kept.
-    pub fn run(&self, jobs: &[JobId], work: impl Fn(JobId, usize) -> bool + Sync) {
+    pub fn run(&self, jobs: &[JobId], work: impl Fn(JobId, Cores) -> bool + Sync) {
         let (count, pending) = (self.plan.jobs.len(), BTreeSet::from_iter(jobs));
         let (mut waits_for, mut awaited_by) = (vec![0_usize; count], vec![Vec::new(); count]);
         let mut ready = BTreeSet::<JobId>::new();
@@ -33,25 +41,32 @@ impl Schedule<'_> {
         }
 
         let ((report, reports), work) = (mpsc::channel(), &work);
-        let (mut running, mut stopping) = (0, false);
+        let (mut running, mut stopping) = (Vec::<(JobId, Share)>::new(), false);
         std::thread::scope(|scope| {
             loop {
-                while running < self.parallel
+                let earlier = running.len();
+                while running.len() < self.parallel
                     && !stopping
                     && let Some(id) = ready.pop_first()
                 {
-                    running += 1;
-                    let share = self.cores.div_ceil(self.parallel.min(running + ready.len()));
+                    running.push((id, Share::new(self.cores)));
+                }
+                for (index, (_, share)) in running.iter().enumerate() {
+                    share.set((self.cores + running.len() - 1 - index) / running.len());
+                }
+                for &(id, ref share) in &running[earlier..] {
+                    let at_start = self.cores.div_ceil(running.len());
+                    let cores = Cores { at_start, later: (at_start < self.cores).then(|| share.clone()) };
                     let report = report.clone();
                     scope.spawn(move || {
-                        drop(report.send((id, catch_unwind(AssertUnwindSafe(|| work(id, share))))))
+                        drop(report.send((id, catch_unwind(AssertUnwindSafe(|| work(id, cores))))))
                     });
                 }
-                if running == 0 {
+                if running.is_empty() {
                     break;
                 }
                 let (id, succeeded) = reports.recv().expect("this thread holds a sender");
-                running -= 1;
+                running.retain(|(other, _)| *other != id);
                 if succeeded.unwrap_or_else(|panic| resume_unwind(panic)) {
                     for &next in &awaited_by[id] {
                         waits_for[next] -= 1;
@@ -59,7 +74,7 @@ impl Schedule<'_> {
                     }
                 } else if self.cx.cancel.check().is_err() {
                     stopping = true;
-                } else if !self.keep_going && !std::mem::replace(&mut stopping, true) && running > 0 {
+                } else if !self.keep_going && !std::mem::replace(&mut stopping, true) && !running.is_empty() {
                     let name = &self.plan.jobs[id].name;
                     self.cx.events.notice(format!("`{name}` failed; waiting for the jobs that are running"));
                 }

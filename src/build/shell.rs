@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use super::exec::{Attempt, Local};
+use super::exec::{Attempt, Local, Roots};
 use super::history;
 use super::scan::scan;
 use super::settings::{Reuse, Settings};
 use super::stage::Staged;
 use crate::base::{Error, Result};
 use crate::model::{Action, JobId, Versions};
-use crate::sandbox::{Console, Exit, Wanted};
+use crate::sandbox::{Console, Exit, RuntimeKind, Wanted};
 use crate::source::Project;
 use crate::source::snapshot::Copies;
 use crate::store::Context;
@@ -52,7 +52,7 @@ impl Shell<'_> {
         (0..jobs.len()).filter(is_kept).collect()
     }
 
-    /// Runs in `/src` as one of `failed_jobs` left it.
+    /// Runs among the files that one of `failed_jobs` left.
     pub fn open_failed(&self, id: JobId) -> Result<i32> {
         let (store, name) = (&self.cx.store, &self.project.plan.jobs[id].name);
         let gone = |why: &str| Error::input(format!("cannot open the files of `{name}`: {why}"));
@@ -79,7 +79,14 @@ impl Shell<'_> {
             None => return Err(gone("the source has changed since it failed").hint("build it again first")),
         };
         let files = history::failed_folder(store, self.project, name, action.id());
-        self.enter(&build.stage_from(copies), id, &action, &files)
+        // Each runtime keeps them in its own way.
+        let local = &Local::new(Some(RuntimeKind::that_used(&files)), Roots::Cached);
+        Shell { local, command: self.command.clone(), ..*self }.enter(
+            &build.stage_from(copies),
+            id,
+            &action,
+            &files,
+        )
     }
 
     fn enter(&self, staged: &Staged<'_>, id: JobId, action: &Action, scratch: &Path) -> Result<i32> {

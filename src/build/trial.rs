@@ -41,6 +41,9 @@ impl Steps for Trials<'_> {
         let mut action = staged.build.action_with(id, outputs)?.ok_or_else(Error::cancelled)?;
         if let Some(script) = trial.script {
             (action.run, action.needs) = (script.to_owned(), Default::default());
+            action.secrets.clear();
+        } else {
+            super::secrets::require(&plan.jobs[id])?;
         }
         action.network = trial.network;
         action.env.extend(trial.env.clone());
@@ -66,7 +69,16 @@ impl Steps for Trials<'_> {
             let file = files.open_file(Trial::REPORT)?;
             file.take(MAX_REPORT_BYTES).read_to_end(&mut report).cannot("read", Trial::REPORT)?;
         }
-        let log = secret::mask(&String::from_utf8_lossy(&log)).into_owned();
+        let secrets = prepared.process.all_secrets();
+        if let Some(what) = secrets.find(&report).filter(|_| !action.secrets.is_empty()) {
+            return Err(Error::input(format!(
+                "`{}` asks for a dependency whose address holds {what}",
+                job.name
+            ))
+            .at(job.place.clone())
+            .hint("a lock is public; download that in a step with `network = true`"));
+        }
+        let log = secret::mask(&secrets.mask(&String::from_utf8_lossy(&log))).into_owned();
         tracing::debug!("{log}");
         let lines = Vec::from_iter(log.lines().filter(|line| !line.trim().is_empty()));
         let last = &lines[lines.len().saturating_sub(SHOWN_LOG_LINES)..];

@@ -41,6 +41,9 @@ pub struct Action {
     /// Further read-only trees, each by its path from the root. One that is called `bin` leads `PATH`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub mounts: BTreeMap<RelPath, TreeId>,
+    /// The names of the variables that come from the caller. Their values are not in the action.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub secrets: BTreeSet<String>,
 }
 
 fn default_epoch() -> u64 {

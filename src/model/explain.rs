@@ -58,6 +58,7 @@ pub fn reasons(old: &Side<'_>, new: &Side<'_>, tree: impl Fn(TreeId) -> Option<A
         epoch,
         stabilize,
         mounts,
+        secrets,
     } = old.action;
     let now = new.action;
 
@@ -120,6 +121,7 @@ pub fn reasons(old: &Side<'_>, new: &Side<'_>, tree: impl Fn(TreeId) -> Option<A
         ("caches", *caches != now.caches),
         ("epoch", *epoch != now.epoch),
         ("stabilize", *stabilize != now.stabilize),
+        ("secrets", *secrets != now.secrets),
         ("normalize", contract.normalize != now.contract.normalize),
         ("deterministic-nvcc", contract.nvcc != now.contract.nvcc),
         (

@@ -180,6 +180,14 @@ pub struct Step {
     /// refused.
     #[serde(default)]
     pub network: bool,
+    /// Variables that the step gets from the caller's environment. Their values are masked in the log, and an
+    /// output that holds one fails the step.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub secrets: List,
+    /// With `false`, other steps may need its outputs, and they are not released.
+    #[serde(default = "yes")]
+    pub publish: bool,
     /// Set `$GIT_COMMIT` and `$GIT_DESCRIBE`: `true` for the project's repository, or the name of a git
     /// source.
     #[schemars(with = "Option<GitInfo>", extend("default" = false))]

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::action::Action;
 use super::ids::ActionId;
+use super::plan::Job;
 use super::tree::{Leaf, Listing, Modes, Tree};
-use crate::base::{Error, RelPath, Result, json};
+use crate::base::{Blob, Error, RelPath, Result, json};
 
 const FORMAT: &str = "hermetic-receipt";
 const VERSION: u32 = 1;
@@ -41,6 +42,9 @@ pub struct ReceiptJob {
     pub action_id: ActionId,
     pub action: Action,
     pub artifacts: Vec<Artifact>,
+    /// What a job with `publish = false` made. It has no artifacts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unpublished: Option<Vec<Artifact>>,
     /// What the jobs that need it get besides the artifacts, by path from the job's folder.
     #[serde(default, skip_serializing_if = "Modes::is_empty")]
     pub modes: Modes,
@@ -55,20 +59,29 @@ pub struct Artifact {
 }
 
 impl ReceiptJob {
-    pub fn new(name: RelPath, matrix: BTreeMap<String, String>, action: Action, outputs: &Tree) -> Self {
-        let artifacts = outputs
-            .listing()
-            .into_iter()
-            .map(|(path, leaf)| Artifact { path: name.join(&path), leaf })
-            .collect();
-        Self { name, matrix, action_id: action.id(), action, artifacts, modes: outputs.modes() }
+    pub fn new(job: &Job, action: Action, outputs: &Tree) -> Self {
+        let (name, matrix) = (job.name.clone(), job.matrix.clone());
+        let made =
+            outputs.listing().into_iter().map(|(path, leaf)| Artifact { path: name.join(&path), leaf });
+        let (artifacts, unpublished) =
+            if job.publish { (made.collect(), None) } else { (Vec::new(), Some(made.collect())) };
+        Self { name, matrix, action_id: action.id(), action, artifacts, unpublished, modes: outputs.modes() }
+    }
+
+    pub fn is_published(&self) -> bool {
+        self.unpublished.is_none()
+    }
+
+    /// The content of the files that are not published.
+    pub fn unpublished_blobs(&self) -> impl Iterator<Item = Blob> {
+        self.unpublished.iter().flatten().filter_map(|file| file.leaf.blob())
     }
 
     /// The job's own folder.
     pub fn outputs(&self) -> Result<Arc<Tree>> {
         let prefix = format!("{}/", self.name);
         let mut listing = Listing::new();
-        for Artifact { path, leaf } in &self.artifacts {
+        for Artifact { path, leaf } in self.unpublished.as_ref().unwrap_or(&self.artifacts) {
             let inside = path.as_str().strip_prefix(&prefix).and_then(|rest| RelPath::new(rest).ok());
             let inside = inside
                 .ok_or_else(|| Error::input(format!("{:?} lies outside its job's folder", path.as_str())))?;
@@ -109,6 +122,9 @@ impl Receipt {
         }
         let made = self.jobs.iter().map(|job| Ok(job.outputs()?.id())).collect::<Result<HashSet<_>>>()?;
         for job in &self.jobs {
+            if !job.is_published() && !job.artifacts.is_empty() {
+                return Err(Error::mismatch(format!("job `{}` is unpublished, and has artifacts", job.name)));
+            }
             if job.action.id() != job.action_id {
                 return Err(Error::mismatch(format!(
                     "the action of job `{}` does not have the id that it claims",

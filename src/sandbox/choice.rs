@@ -1,5 +1,6 @@
 //! Choosing the runtime: the one that the user asked for, or the best that the machine allows.
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
@@ -15,6 +16,13 @@ pub enum RuntimeKind {
     Native,
     /// Docker or Podman, at DOCKER_HOST or a usual socket
     Docker,
+}
+
+impl RuntimeKind {
+    /// The one that ran a process with this `Process::scratch`.
+    pub fn that_used(scratch: &Path) -> Self {
+        if scratch.join(native::FOLDER).exists() { Self::Native } else { Self::Docker }
+    }
 }
 
 /// The runtime is found on first use, so a cache hit needs no sandbox and contacts no daemon.

@@ -6,6 +6,7 @@ pub mod cures;
 mod docker;
 pub mod gpu;
 pub mod host;
+pub mod jobserver;
 mod native;
 mod preload;
 mod process;
@@ -16,6 +17,6 @@ pub use choice::{RuntimeChoice, RuntimeKind, reenter, try_native};
 pub use docker::Engine;
 pub use native::{View, source_mode};
 pub use process::{
-    CA_BUNDLE, Cache, Console, Exit, Finished, Limits, Mount, Process, Root, Runtime, Variation, Wanted,
-    Workspace,
+    CA_BUNDLE, Cache, Console, Exit, Finished, Limits, Mount, Process, Root, Runtime, Share, Variation,
+    Wanted, Workspace,
 };

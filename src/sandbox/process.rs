@@ -6,12 +6,13 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, UNIX_EPOCH};
 
 use indicatif::HumanBytes;
 use serde::{Deserialize, Serialize};
 
-use crate::base::secret::PROXY_VARIABLES;
+use crate::base::secret::{PROXY_VARIABLES, Secrets};
 use crate::base::{Cause, Digest, Error, IoContext, RelPath, Result};
 use crate::formats::confined::Confined;
 use crate::model::{Env, contract};
@@ -66,8 +67,12 @@ pub struct Process {
     pub root: Root,
     /// A name without a slash is looked up in `env`'s `PATH`.
     pub argv: Vec<String>,
-    /// The whole environment.
+    /// The whole environment, but for `secrets`.
     pub env: Env,
+    /// More variables, which a runtime must not put in arguments or leave stored.
+    pub secrets: Env,
+    /// What its jobserver follows, if it has one.
+    pub share: Option<Share>,
     /// `/src` is a private, writable view of this folder, which is itself never written.
     /// Without one it starts empty. The folder is called `src`, and is alone in its parent.
     pub source: Option<PathBuf>,
@@ -81,8 +86,11 @@ pub struct Process {
     pub preloaded: Vec<String>,
     pub caches: Vec<Cache>,
     /// A folder for the runtime's own use, which the caller removes. It is empty, or an earlier
-    /// process with the same `source` used it; this one then starts with `/src` as that one left it.
+    /// process with the same `source` used it; this one then starts with `/src` and the temporary folders as
+    /// that one left them.
     pub scratch: PathBuf,
+    /// If it fails, another process may be started in `scratch`.
+    pub keeps_files: bool,
     /// What the caller will read from `/src` afterwards. A runtime may bring back more.
     pub wanted: Wanted,
     /// Shares the host's network, name resolution included.
@@ -118,6 +126,32 @@ pub struct Cache {
     pub at: String,
     /// The file lock that keeps other builds out of it. `None` if the folder is thrown away afterwards.
     pub turn: Option<Arc<File>>,
+}
+
+/// How many of the machine's cores a job may use now. Clones are the same share.
+#[derive(Clone)]
+pub struct Share {
+    now: Arc<AtomicUsize>,
+    pub(super) machine: usize,
+}
+
+impl Share {
+    pub fn new(machine: usize) -> Self {
+        Self { now: Arc::default(), machine }
+    }
+
+    pub fn set(&self, cores: usize) {
+        self.now.store(cores, Ordering::Relaxed);
+    }
+
+    pub fn cores(&self) -> usize {
+        self.now.load(Ordering::Relaxed)
+    }
+
+    /// A tool runs its first job without a token.
+    pub(super) fn tokens(&self) -> usize {
+        self.cores().saturating_sub(1)
+    }
 }
 
 /// GPUs, with all that a sandbox needs to use them.
@@ -176,7 +210,11 @@ pub struct Finished {
     pub workspace: Workspace,
     /// `/src` was a copy, and not the overlay whose folders list sorted.
     pub copied: bool,
+    /// After a success, `scratch` may hold only what was wanted. This fetches the rest, as `keeps_files` asks.
+    pub rest: Option<FetchRest>,
 }
+
+pub type FetchRest = Box<dyn FnOnce(&Context) -> Result<()> + Send>;
 
 /// What the process left in `/src`, as the host can read it while this lives.
 pub struct Workspace {
@@ -191,6 +229,8 @@ impl Process {
             root,
             argv,
             env,
+            secrets: Env::new(),
+            share: None,
             source: None,
             epoch: crate::model::contract::EPOCH,
             outdated: Vec::new(),
@@ -198,6 +238,7 @@ impl Process {
             preloaded: Vec::new(),
             caches: Vec::new(),
             scratch: scratch.to_owned(),
+            keeps_files: false,
             wanted: Wanted::Paths(Vec::new()),
             network: false,
             gpus: None,
@@ -225,6 +266,13 @@ impl Process {
         }
     }
 
+    /// All that it is given and must not reveal.
+    pub fn all_secrets(&self) -> Secrets {
+        let mut all = if self.network { Secrets::of_proxies().clone() } else { Secrets::default() };
+        self.secrets.iter().for_each(|(name, value)| all.add_variable(name, value));
+        all
+    }
+
     /// The mount of a small file that `write_own_file` keeps in `scratch`.
     pub(super) fn own_file(&self, at: &str) -> Mount {
         Mount { host: self.scratch.join(at.replace('/', "_")), at: at.to_owned() }
@@ -241,6 +289,7 @@ impl Process {
     /// `env` with the GPU driver's variables and programs, and with its libraries first on the loader's path.
     pub(super) fn full_env(&self) -> Env {
         let mut env = self.env.clone();
+        env.retain(|name, _| !self.secrets.contains_key(name));
         if let Some(gpus) = &self.gpus {
             env.extend(gpus.env.clone());
             append_to_list(&mut env, "PATH", GPU_PROGRAM_DIR);

@@ -307,6 +307,7 @@ impl Project {
             epoch: self.epoch(id)?,
             stabilize: job.stabilize.clone(),
             mounts: BTreeMap::new(),
+            secrets: job.secrets.clone(),
         })
     }
 

@@ -123,6 +123,10 @@ impl Contents {
             members.insert(MODES.to_owned(), Member::held(json::pretty(&trees.modes())));
         }
 
+        for blob in downloads(cx, release, thin)? {
+            let member = Member { leaf: Leaf::file(blob, false), from: Bytes::Stored };
+            members.insert(format!("{BLOBS}/{}", blob.digest.hex()), member);
+        }
         for artifact in release.receipt.artifacts() {
             let from = Bytes::File(release.folder.join(&artifact.path));
             members.insert(format!("{OUT}/{}", artifact.path), Member { leaf: artifact.leaf.clone(), from });
@@ -199,6 +203,26 @@ fn toolchain_blobs(cx: &Context, lock: &Lock, thin: bool, runtime: &RuntimeChoic
         lock.content().image.as_ref().filter(|pin| !matches!(pin.reference, Reference::Registry(_)))
     {
         blobs.extend(image::fetch(cx, pin, lock.dir())?.blobs());
+    }
+    Ok(blobs)
+}
+
+/// The unpublished outputs of jobs with a network, without which there is no offline rebuild. What took a
+/// secret to download is left out.
+fn downloads(cx: &Context, release: &Release, thin: bool) -> Result<Vec<Blob>> {
+    let mut blobs = Vec::new();
+    for job in release.receipt.jobs.iter().filter(|job| !thin && job.action.network && !job.is_published()) {
+        if !job.action.secrets.is_empty() {
+            cx.events.notice(format!(
+                "the outputs of `{}` are private and left out, so a rebuild needs --allow-network and its secrets",
+                job.name
+            ));
+        } else if job.unpublished_blobs().all(|blob| cx.store.has(blob)) {
+            blobs.extend(job.unpublished_blobs());
+        } else {
+            let message = format!("the cache does not have the unpublished outputs of `{}`", job.name);
+            return Err(Error::machine(message).hint("run `hermetic fetch` first"));
+        }
     }
     Ok(blobs)
 }

@@ -93,7 +93,7 @@ impl Trial<'_> {
         let mut log = Vec::new();
         let console = Console::Capture(&mut |bytes| log.extend(bytes));
         let finished = self.local.choice().get(cx)?.run(cx, &prepared.process, console)?;
-        Ok(read(finished, String::from_utf8_lossy(&log).into_owned()))
+        Ok(read(finished, prepared.process.all_secrets().mask(&String::from_utf8_lossy(&log))))
     }
 
     /// The step's own time limit is not meant for one core, but a step that waits for a clock must end.

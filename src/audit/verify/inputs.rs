@@ -168,6 +168,9 @@ fn other_inputs(
     if job.matrix != recorded.matrix {
         return problem(vec![format!("its matrix is {:?}, not {:?}", job.matrix, recorded.matrix)]);
     }
+    if job.publish != recorded.is_published() {
+        return problem(vec![format!("it has `publish = {}`, and in the receipt the opposite", job.publish)]);
+    }
     let (action, expected) = (action.unlabelled(), recorded.action.unlabelled());
     if action == expected {
         return Ok(None);

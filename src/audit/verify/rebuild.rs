@@ -23,7 +23,7 @@ pub struct RebuildOptions<'a> {
     /// Write the outputs and their receipt there.
     pub publish: bool,
     /// A receipt whose artifacts are in the store. Unless `network` is set, it supplies the pinned
-    /// outputs of the jobs that use the network.
+    /// outputs of the jobs that use the network; unpublished ones only if the store has them too.
     pub supplier: Option<&'a Receipt>,
 }
 
@@ -35,7 +35,7 @@ pub struct Rebuilt {
 
 pub fn rebuild(cx: &Context, inputs: &Inputs, options: RebuildOptions<'_>) -> Result<Rebuilt> {
     let Inputs { project, jobs, list, .. } = inputs;
-    let taken = check_permissions(inputs, &options)?;
+    let taken = check_permissions(&cx.store, inputs, &options)?;
     // The rebuild's cache will not have the records that pins are checked against.
     for source in project.sources_of(jobs)? {
         pinned::tree(cx, project, source)?;
@@ -77,6 +77,7 @@ fn blobs_only(cx: &Context, folder: &Path) -> Result<Store> {
 
 /// Fails if a job asks for what the auditor has not allowed. Gives the jobs that are not to be run.
 fn check_permissions<'a>(
+    store: &Store,
     inputs: &Inputs,
     options: &RebuildOptions<'a>,
 ) -> Result<Vec<(JobId, &'a ReceiptJob)>> {
@@ -86,7 +87,10 @@ fn check_permissions<'a>(
             .at(job.place.clone())
             .hint(format!("read the step, then pass {flag}"))
     };
-    let online = |id| refusal(id, "the network", "--allow-network");
+    let online = |id: JobId| {
+        let secrets = inputs.project.plan.jobs[id].secrets.iter().map(|name| format!(" and your {name}"));
+        refusal(id, &format!("the network{}", String::from_iter(secrets)), "--allow-network")
+    };
     let mut taken = Vec::new();
     for &id in &inputs.jobs {
         let job = &inputs.project.plan.jobs[id];
@@ -96,7 +100,8 @@ fn check_permissions<'a>(
         if job.network && !options.network {
             let recorded = options
                 .supplier
-                .and_then(|receipt| receipt.jobs.iter().find(|recorded| recorded.name == job.name));
+                .and_then(|receipt| receipt.jobs.iter().find(|recorded| recorded.name == job.name))
+                .filter(|recorded| recorded.unpublished_blobs().all(|blob| store.has(blob)));
             taken.push((id, recorded.ok_or_else(|| online(id))?));
         }
     }

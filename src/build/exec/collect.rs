@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::leaks::{check_content, check_text};
 use super::{Failure, Made};
-use crate::base::secret::ProxyLogins;
-use crate::base::{Cause, Cursor, Error, IoContext, Pattern, Patterns, RelPath, Result, printable, to_disk};
+use crate::base::secret::Secrets;
+use crate::base::{
+    Cause, Cursor, Error, IoContext, Pattern, Patterns, RelPath, Result, allow, printable, to_disk,
+};
 use crate::formats::normalize;
 use crate::model::tree::{self, MAX_DEPTH};
 use crate::model::{Action, Leaf, Listing, Mode, Modes, Node, Tree, contract};
@@ -64,8 +66,9 @@ pub fn outputs(
     action: &Action,
     source: &Arc<Tree>,
     workspace: &Path,
+    secrets: &Secrets,
 ) -> Result<Result<Made, Failure>> {
-    match collect(cx, action, source, workspace) {
+    match collect(cx, action, source, workspace, secrets).map_err(|error| error.masked(secrets)) {
         Err(error) if error.cause == Cause::StepFailed => Ok(Err(Failure::Refused(error))),
         other => other,
     }
@@ -76,23 +79,23 @@ fn collect(
     action: &Action,
     source: &Arc<Tree>,
     workspace: &Path,
+    secrets: &Secrets,
 ) -> Result<Result<Made, Failure>> {
     let patterns = patterns(action)?;
     let (mut listing, mut modes) = (Listing::new(), Modes::new());
-    for Found { path, leaf, mode } in folder(cx, workspace, "", &patterns.start())? {
+    for Found { path, leaf, mode } in folder(cx, workspace, secrets, "", &patterns.start())? {
         modes.extend(mode.map(|mode| (path.clone(), mode)));
         listing.extend(leaf.map(|leaf| (path, leaf)));
     }
     let mut outputs = Tree::with_modes(&listing, &modes)?;
     for (index, pattern) in patterns.iter().take(action.outputs.len()).enumerate() {
         if !pattern.excludes() && !outputs.has_any(&Patterns::new(vec![pattern.clone()]).start()) {
-            return Ok(Err(Failure::Missing { index, written: written(workspace, pattern, action.epoch) }));
+            let written =
+                written(workspace, pattern, action.epoch).iter().map(|path| secrets.mask(path)).collect();
+            return Ok(Err(Failure::Missing { index, written }));
         }
     }
     check_links(&listing)?;
-    if action.network {
-        check_no_login(cx, &listing)?;
-    }
 
     let mut normalized = Default::default();
     if action.contract.normalize > 0 {
@@ -124,7 +127,13 @@ struct Found {
 }
 
 /// The selected files, links and folders, and the folders that lead to them. `prefix` is empty, or ends with a slash.
-fn folder(cx: &Context, workspace: &Path, prefix: &str, cursor: &Cursor<'_>) -> Result<Vec<Found>> {
+fn folder(
+    cx: &Context,
+    workspace: &Path,
+    secrets: &Secrets,
+    prefix: &str,
+    cursor: &Cursor<'_>,
+) -> Result<Vec<Found>> {
     let shown = |path: &str| format!("the output `{}`", printable(path));
     if prefix.matches('/').count() > MAX_DEPTH {
         return Err(refusal(tree::too_deep(prefix).message));
@@ -144,15 +153,15 @@ fn folder(cx: &Context, workspace: &Path, prefix: &str, cursor: &Cursor<'_>) -> 
         };
         let path = format!("{prefix}{}", name.to_str().ok_or_else(|| not_utf8("name"))?);
         let (leaf, mode) = if kind.is_dir() {
-            return folder(cx, workspace, &format!("{path}/"), &cursor);
+            return folder(cx, workspace, secrets, &format!("{path}/"), &cursor);
         } else if kind.is_symlink() {
             let target = fs::read_link(entry.path()).cannot("read", shown(&path))?;
-            (
-                Leaf::Link { link: target.into_os_string().into_string().map_err(|_| not_utf8("target"))? },
-                None,
-            )
+            let link = target.into_os_string().into_string().map_err(|_| not_utf8("target"))?;
+            check_text(secrets, &link, || format!("the target of {}", shown(&path)))?;
+            (Leaf::Link { link }, None)
         } else if kind.is_file() {
             let mode = Mode::of_file(allow(&entry.path(), 0o400).cannot("read", shown(&path))?);
+            check_content(cx, secrets, &entry.path(), &path)?;
             let blob = cx.store.put(File::open(entry.path()).cannot("read", shown(&path))?)?;
             let executable = mode.is_executable();
             (Leaf::file(blob, executable), Some(mode).filter(|&mode| mode != Mode::usual(executable)))
@@ -160,24 +169,17 @@ fn folder(cx: &Context, workspace: &Path, prefix: &str, cursor: &Cursor<'_>) -> 
             return Err(refusal(format!("{} is not a file, folder or symlink", shown(&path)))
                 .hint("leave it out with a `!` pattern"));
         };
+        check_text(secrets, &path, || format!("the name of {}", shown(&path)))?;
         let path = RelPath::new(&path).expect("a folder's entry is a plain name");
         Ok(vec![Found { path, leaf: Some(leaf), mode }])
     };
     let mut found = entries.into_par_iter().map(take).collect::<Result<Vec<_>>>()?.concat();
     if !prefix.is_empty() && (cursor.selects() || !found.is_empty()) {
+        check_text(secrets, prefix, || format!("the name of {}", shown(prefix)))?;
         let path = RelPath::new(prefix).expect("it is made of plain names");
         found.push(Found { path, leaf: None, mode: Some(mode) });
     }
     Ok(found)
-}
-
-/// Gives the owner the permissions in `needed`, which root has anyway, and returns the mode as it was.
-fn allow(path: &Path, needed: u32) -> io::Result<u32> {
-    let mode = fs::metadata(path)?.mode();
-    if mode & needed != needed {
-        fs::set_permissions(path, fs::Permissions::from_mode(mode | needed))?;
-    }
-    Ok(mode)
 }
 
 /// A published link must not lead out of its job's folder, by itself or through another link.
@@ -209,22 +211,6 @@ pub fn check_links(listing: &Listing) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// A step with a network is given the proxy's login, and outputs are published.
-fn check_no_login(cx: &Context, listing: &Listing) -> Result<()> {
-    listing.par_iter().try_for_each(|(path, leaf)| {
-        let Some(blob) = leaf.blob().map(|blob| cx.store.blob_path(blob.digest)) else { return Ok(()) };
-        if !File::open(&blob)
-            .and_then(|file| ProxyLogins::of_this_process().occur_in(file))
-            .cannot("read", &blob)?
-        {
-            return Ok(());
-        }
-        drop(fs::remove_file(blob));
-        Err(refusal(format!("the output `{}` holds the proxy's login", printable(path.as_str())))
-            .hint("keep the proxy's address out of that file, or leave the file out with a `!` pattern"))
-    })
 }
 
 /// A few files that the step wrote; those whose names fit `pattern`, if there are any.

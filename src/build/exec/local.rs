@@ -12,11 +12,13 @@ use parking_lot::Mutex;
 
 use super::disk::Space;
 use super::log::Log;
-use super::{Attempt, Executor, Failure, Inputs, Outcome, caches, collect};
+use super::{Attempt, Executor, Failure, Inputs, Outcome, caches, collect, leaks};
+use crate::base::secret::Secrets;
 use crate::base::{Cause, Digest, Error, Event, IoContext, Result, parallel, remove_tree};
+use crate::build::secrets;
 use crate::model::{Action, Lock, LockId, TreeId, contract};
 use crate::sandbox::{
-    Console, Exit, Finished, Mount, Process, Root, RuntimeChoice, RuntimeKind, cures, host,
+    Console, Exit, Finished, Mount, Process, Root, RuntimeChoice, RuntimeKind, cures, host, jobserver,
 };
 use crate::source::TreeCopy;
 use crate::source::snapshot::{Copies, Origin};
@@ -143,6 +145,8 @@ impl Local {
             gpus: attempt.gpus.cloned(),
             timeout: attempt.timeout,
             limits: attempt.limits,
+            secrets: secrets::values(action),
+            keeps_files: attempt.keep_failed.is_some(),
             ..Process::new(Root::Fixed { id, dir }, argv, env, scratch)
         };
         if action.network {
@@ -150,6 +154,7 @@ impl Local {
             // The manifest outranks the host.
             process.env.extend(action.env.clone());
         }
+        attempt.share.inspect(|share| jobserver::add(&mut process, action, attempt.cores, share));
         let mut derived = Vec::from_iter(kept);
         derived.extend(cures::add(&cx.store, &mut process, action)?);
         derived.extend(host::stabilize(&cx.store, &mut process, action)?);
@@ -189,7 +194,8 @@ impl Executor for Local {
         let incremental = process.caches.iter().any(|cache| !caches::is_empty(&cache.host));
 
         let (job, started) = (attempt.job, Instant::now());
-        let mut log = Log::start(cx, attempt, process.network)?;
+        let secrets = process.all_secrets();
+        let mut log = Log::start(cx, attempt, &secrets)?;
         cx.events.emit(Event::JobStarted { job, timeout: process.timeout });
         let kills = memory_kills();
         let (finished, space) = std::thread::scope(|scope| {
@@ -214,16 +220,17 @@ impl Executor for Local {
             drop(runtime.forget(root));
             return Err(damage);
         }
-        let finished = match finished {
-            Err(error) if error.cause != Cause::OverLimit => return Err(error),
+        let mut finished = match finished {
+            Err(error) if error.cause != Cause::OverLimit => return Err(error.masked(&secrets)),
             ended => ended,
         };
         let lacked_space = log.complaints.found;
         space.check(&state, lacked_space)?;
         let (log, copied) = (log.store()?, finished.as_ref().is_ok_and(|finished| finished.copied));
+        let rest = finished.as_mut().ok().and_then(|finished| finished.rest.take());
         let result = match finished.map(|Finished { exit, workspace, .. }| (exit, workspace)) {
             Ok((Exit::Code(0), workspace)) => {
-                collect::outputs(cx, action, &inputs.source.tree, workspace.path())?
+                collect::outputs(cx, action, &inputs.source.tree, workspace.path(), &secrets)?
             }
             Ok((Exit::Code(code), _)) => {
                 if memory_kills() != kills {
@@ -238,10 +245,12 @@ impl Executor for Local {
             Err(limit) => Err(Failure::Refused(limit)),
         };
         if let (Err(_), Some(keep)) = (&result, attempt.keep_failed)
-            && let Err(error) = keep_failed(&state, keep)
+            && let Err(error) = rest.map_or(Ok(()), |fetch| fetch(cx)).and_then(|()| {
+                keep_failed(cx, &state, keep, Some(&secrets).filter(|_| !action.secrets.is_empty()))
+            })
         {
             // The step's own failure matters more.
-            cx.events.warning(&error.message);
+            cx.events.warning(secrets.mask(&error.message));
         }
         self.removals.lock().push(std::thread::spawn(move || drop(scratch)));
         Ok(Outcome { incremental, copied, lacked_space, ..Outcome::new(log, time, runtime.name(), result) })
@@ -266,7 +275,13 @@ fn check_is_past(epoch: u64) -> Result<()> {
     .hint("a date means its midnight in UTC; give `epoch` an earlier one, or set the clock"))
 }
 
-fn keep_failed(state: &Path, at: &Path) -> Result<()> {
+/// The cache may be archived, so no file with one of `secrets` stays in it.
+fn keep_failed(cx: &Context, state: &Path, at: &Path, secrets: Option<&Secrets>) -> Result<()> {
+    let removed = secrets.map(|secrets| leaks::remove_from(&cx.store, secrets, state)).transpose()?;
+    if let Some(name) = removed.iter().flatten().min() {
+        cx.events
+            .notice(format!("files that hold a secret, such as `{name}`, are not kept for `shell --failed`"));
+    }
     store::create_parent(at)?;
     remove_tree(at).and_then(|()| std::fs::rename(state, at)).cannot("keep the failed step's files in", at)
 }

@@ -7,7 +7,7 @@ use tempfile::NamedTempFile;
 
 use super::{Attempt, disk};
 use crate::base::search::StreamSearch;
-use crate::base::secret::{Filter, ProxyLogins};
+use crate::base::secret::{Filter, Secrets};
 use crate::base::{Blob, Event, Hashing, IoContext, Result};
 use crate::store::Context;
 
@@ -16,21 +16,20 @@ pub struct Log<'a> {
     job: &'a str,
     file: Hashing<NamedTempFile>,
     written: io::Result<()>,
-    filter: Filter<'static>,
+    filter: Filter<'a>,
     /// Whether the log tells of a full disk.
     pub complaints: StreamSearch<'static>,
 }
 
 impl<'a> Log<'a> {
-    /// A step that `has_network` is given the proxy's address, whose login is then masked.
-    pub fn start(cx: &'a Context, attempt: &Attempt<'a>, has_network: bool) -> Result<Self> {
+    pub fn start(cx: &'a Context, attempt: &Attempt<'a>, secrets: &'a Secrets) -> Result<Self> {
         let file = cx.store.temp_file()?;
         if let Some(path) = attempt.live_log {
             let link = file.path().with_extension("live");
             // On a file system without hard links, the live log stays empty.
             drop(fs::hard_link(file.path(), &link).and_then(|()| fs::rename(&link, path)));
         }
-        let filter = if has_network { ProxyLogins::of_this_process().filter() } else { Filter::default() };
+        let filter = secrets.filter();
         let (file, complaints) = (Hashing::new(file), disk::search_for_complaints());
         Ok(Self { cx, job: attempt.job, file, written: Ok(()), filter, complaints })
     }

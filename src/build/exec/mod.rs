@@ -3,6 +3,7 @@
 mod caches;
 mod collect;
 mod disk;
+mod leaks;
 mod local;
 mod log;
 mod remote;
@@ -18,7 +19,7 @@ use crate::base::{Blob, Digest, Error, Result};
 use crate::model::normalized::Report;
 use crate::model::{Action, Lock, Tree};
 use crate::sandbox::gpu::Gpus;
-use crate::sandbox::{Limits, Process};
+use crate::sandbox::{Limits, Process, Share};
 use crate::source::TreeCopy;
 use crate::store::Context;
 
@@ -49,15 +50,17 @@ pub type Adjust<'a> = &'a (dyn Fn(&mut Process) -> Result<()> + Sync);
 pub struct Attempt<'a> {
     /// The job's name, for events.
     pub job: &'a str,
-    /// The value of `JOBS`.
+    /// The job's share of the cores as it starts.
     pub cores: usize,
+    /// The same from then on, if other jobs run beside it.
+    pub share: Option<&'a Share>,
     pub timeout: Option<Duration>,
     pub gpus: Option<&'a Gpus>,
     pub limits: Limits,
     /// The project whose `caches` folders the step gets and leaves. Without one they start empty
     /// and are thrown away.
     pub caches: Option<Digest>,
-    /// Where to leave the state of `/src` if the step fails.
+    /// Where to leave the files that the step wrote if it fails.
     pub keep_failed: Option<&'a Path>,
     /// A file in the cache that is to show the log while the step runs, and after an interruption.
     pub live_log: Option<&'a Path>,
@@ -72,6 +75,7 @@ impl<'a> Attempt<'a> {
         Self {
             job,
             cores,
+            share: None,
             timeout: None,
             gpus: None,
             limits,

@@ -181,8 +181,8 @@ impl<'a> Folder<'a> {
         {
             return GITIGNORE.to_owned();
         }
-        let names =
-            output_names::OWN_FILES.into_iter().chain(receipt.jobs.iter().map(|job| job.name.as_str()));
+        let jobs = receipt.jobs.iter().filter(|job| job.is_published());
+        let names = output_names::OWN_FILES.into_iter().chain(jobs.map(|job| job.name.as_str()));
         SHARED_GITIGNORE.to_owned() + &String::from_iter(names.map(|name| format!("/{name}\n")))
     }
 

@@ -28,6 +28,34 @@ fn a_step_is_tried_until_it_succeeds_or_has_no_try_left() {
 }
 
 #[test]
+fn shares_follow_the_jobs_that_start_and_end() {
+    let steps = "[step.long]\nrun = ''\n[step.short]\nrun = ''\n[step.next]\nneeds = ['short']\nmatrix.n = [1, 2]\nrun = ''";
+    let world = World::new(steps);
+    let plan = &Project::open(&world.path(""), &[], None).unwrap().plan;
+    let (seen, short_ends, next_end) = (Mutex::new(Vec::new()), Barrier::new(2), Barrier::new(3));
+    let schedule = Schedule { cx: &world.cx, plan, parallel: 4, cores: 8, keep_going: false };
+    schedule.run(&[0, 1, 2, 3], |id, cores| {
+        match plan.jobs[id].step.as_str() {
+            "short" => _ = short_ends.wait(),
+            "next" => _ = next_end.wait(),
+            _ => {
+                let share = cores.later.unwrap();
+                for others in [Some(&short_ends), Some(&next_end), None] {
+                    let old = seen.lock().last().copied();
+                    while Some(share.cores()) == old || others.is_none() && share.cores() < 8 {
+                        std::thread::yield_now();
+                    }
+                    seen.lock().push(share.cores());
+                    others.map(Barrier::wait);
+                }
+            }
+        }
+        true
+    });
+    assert_eq!(*seen.lock(), [4, 3, 8]);
+}
+
+#[test]
 fn jobs_that_run_together_divide_the_cores_and_a_need_ends_first() {
     let steps = "[step.a]\nmatrix.n = [1, 2]\nrun = ''\n[step.last]\nneeds = ['a']\nrun = ''";
     let world = World::new(steps);
@@ -38,7 +66,7 @@ fn jobs_that_run_together_divide_the_cores_and_a_need_ends_first() {
         if id < 2 {
             both_run.wait();
         }
-        ended.lock().push((id == 2, cores));
+        ended.lock().push((id == 2, cores.at_start));
         true
     });
     assert_eq!(*ended.lock(), [(false, 4), (false, 4), (true, 8)]);

@@ -50,6 +50,9 @@ pub fn receipts(store: &Store, [a, b]: [&Receipt; 2], folders: [&Path; 2]) -> Re
 fn jobs(store: &Store, [a, b]: [&ReceiptJob; 2], folders: [&Path; 2]) -> Result<Vec<Difference>> {
     let mut found: Vec<_> =
         inputs(store, &a.action, &b.action)?.into_iter().map(|found| found.inside("(inputs)")).collect();
+    if a.is_published() != b.is_published() {
+        found.push(Difference::changed(Kind::Content, "publish", a.is_published(), b.is_published()));
+    }
     let folders = folders.map(|folder| Some(folder.join(&a.name)));
     found.extend(trees(store, &*a.outputs()?, &*b.outputs()?, &folders)?);
     Ok(found)

@@ -9,7 +9,7 @@ use toml::Spanned;
 use super::matrix::{self, Combination};
 use super::scope::{Scope, Target};
 use crate::base::{Document, Error, Pattern, Place, RelPath, Result};
-use crate::model::contract::{EPOCH, Env, HOME_DIR, SOURCE_DIR, Versions};
+use crate::model::contract::{EPOCH, Env, HOME_DIR, SOURCE_DIR, Versions, base_env};
 use crate::model::definition::MOUNT_POINTS;
 use crate::model::manifest::{Epoch, GitInfo, List, Manifest, Name, Step};
 use crate::model::stabilize::Stabilize;
@@ -42,6 +42,9 @@ pub struct Job {
     pub gpus: Vec<String>,
     pub host_specific: bool,
     pub network: bool,
+    /// The names of the variables that it gets from the caller.
+    pub secrets: BTreeSet<String>,
+    pub publish: bool,
     pub epoch: Epoch,
     pub git_info: GitInfo,
     pub git: bool,
@@ -137,6 +140,8 @@ pub fn fill(
         lock: lock.transpose()?,
         needs: Vec::new(),
         run: expand(step.run.get_ref(), step.run.span(), Target::Shell)?,
+        secrets: secret_names(document, &step.secrets, &env)?,
+        publish: step.publish,
         env,
         inputs,
         outputs: patterns(&step.outputs)?,
@@ -163,6 +168,26 @@ pub fn fill(
         name: combination.name,
         matrix: combination.values,
     })
+}
+
+fn secret_names(document: &Document, list: &List, env: &Env) -> Result<BTreeSet<String>> {
+    let check = |written: &Spanned<String>| {
+        let name = written.get_ref();
+        let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if !is_name {
+            let error = document.error(written.span(), "this is not the name of a variable");
+            return Err(error.hint("write only the name, and set the variable where you run hermetic"));
+        }
+        if env.contains_key(name) || base_env().contains_key(name) || name == "JOBS" {
+            let setter = if env.contains_key(name) { "the manifest" } else { "hermetic" };
+            return Err(
+                document.error(written.span(), format!("{name} cannot be a secret: {setter} sets it"))
+            );
+        }
+        Ok(name.clone())
+    };
+    list.iter().map(check).collect()
 }
 
 const MAX_FOLDERS: usize = 16;

@@ -104,3 +104,5 @@ void cure_python(const char *program, char **argv, char **environment);
 void cure_rpm(const char *program, char **environment);
 void cure_date(const char *program, char **environment);
 void hide_from_ldd(const char *program, char **argv);
+/* `path` is that of the file. It may start the program again. */
+void join_jobserver(const char *path, char **argv, char **environment);

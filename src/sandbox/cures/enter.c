@@ -10,6 +10,7 @@ __attribute__((constructor)) static void enter(int argc, char **argv, char **env
     path[length] = 0;
     const char *program = file_name(path);
 
+    join_jobserver(path, argv, environment);
     cure_nvcc(program, argv, environment);
     cure_gcc(program, argv, environment);
     cure_python(program, argv, environment);

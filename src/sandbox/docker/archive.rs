@@ -48,6 +48,12 @@ impl<W: Write> Packer<W> {
         self.tar.append_data(&mut header, name, bytes).cannot("send", name)
     }
 
+    pub fn fifo(&mut self, name: &str) -> Result<()> {
+        let mut header = self.header(EntryType::Fifo, 0o600, 0);
+        header.set_device_major(0).and_then(|()| header.set_device_minor(0)).cannot("send", name)?;
+        self.tar.append_data(&mut header, name, io::empty()).cannot("send", name)
+    }
+
     /// The file or folder `host` as `name`, with its modes and mtimes. An empty name sends only
     /// what is in the folder.
     pub fn copy(&mut self, name: impl AsRef<Path>, host: &Path) -> Result<()> {

@@ -16,7 +16,7 @@ use super::transfer;
 use crate::base::{Error, IoContext, Result};
 use crate::net::tokio;
 use crate::sandbox::terminal::{RawMode, Streams};
-use crate::sandbox::{Console, Exit};
+use crate::sandbox::{Console, Exit, Process, Share, jobserver};
 use crate::store::Context;
 
 /// Engines hold back a key that may begin this sequence. Their default takes Ctrl-P from the shell.
@@ -31,8 +31,9 @@ impl Engine {
         id: &str,
         streams: Streams,
         mut console: Console<'_>,
-        timeout: Option<Duration>,
+        process: &Process,
     ) -> Result<Exit> {
+        let timeout = process.timeout;
         let (cancelled, _guard) = transfer::awaitable(&cx.cancel)?;
         let on_terminal = streams == Streams::Terminal;
         let AttachContainerResults { output, input } = self.attach(id, on_terminal)?;
@@ -40,7 +41,7 @@ impl Engine {
 
         let _raw = on_terminal.then(RawMode::enter).transpose().cannot("set up", "the terminal")?;
         // A captured process reads no input. Its stdin is held open, since init exits if that closes.
-        let _held_stdin = if streams == Streams::Captured {
+        let mut held_stdin = if streams == Streams::Captured {
             Some(input)
         } else {
             std::thread::spawn(|| forward_stdin(input));
@@ -69,6 +70,7 @@ impl Engine {
                     self.kill(id).await;
                     to_the_end.await.map(|_| Some(Exit::TimedOut))
                 }
+                never = follow_share(held_stdin.as_mut().zip(process.share.as_ref())) => match never {},
                 never = self.follow_size(id), if on_terminal => match never {},
             }
         }));
@@ -126,6 +128,25 @@ impl Engine {
             tokio::time::sleep(RESIZE_CHECK).await;
         }
     }
+}
+
+/// Tells init of each token that the step gains or loses. Init waits for the first message, which may hold none.
+async fn follow_share(
+    to: Option<(&mut Pin<Box<dyn AsyncWrite + Send>>, &Share)>,
+) -> std::convert::Infallible {
+    if let Some((stdin, share)) = to {
+        let mut told = None;
+        loop {
+            let (old, new) = (told.unwrap_or(0), share.tokens());
+            if told.replace(new) != Some(new) {
+                let message = if new > old { "+" } else { "-" }.repeat(new.abs_diff(old)) + "\n";
+                // A container that has ended needs no tokens.
+                drop(stdin.write_all(message.as_bytes()).await.and(stdin.flush().await));
+            }
+            tokio::time::sleep(jobserver::INTERVAL).await;
+        }
+    }
+    std::future::pending().await
 }
 
 /// A terminal's stream has no frames, but bollard looks for one in any piece that starts with a

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use bollard::Docker;
@@ -23,6 +23,7 @@ const OLDEST_PODMAN: [u32; 2] = [4, 3];
 
 pub type ApiError = bollard::errors::Error;
 
+#[derive(Clone)]
 pub struct Engine {
     pub(super) api: Docker,
     /// In the form of `DOCKER_HOST`.
@@ -30,7 +31,7 @@ pub struct Engine {
     /// Such as "Podman 4.3.1".
     pub(super) product: String,
     /// For removing what killed runs left, which only the first run does.
-    pub(super) swept: Once,
+    pub(super) swept: Arc<Once>,
 }
 
 /// This program's architecture, as engines name it.
@@ -72,7 +73,7 @@ impl Engine {
             api: api.with_timeout(NO_LIMIT),
             address: address.to_owned(),
             product,
-            swept: Once::new(),
+            swept: Arc::new(Once::new()),
         };
         if let Some(version) = header("Libpod-API-Version") {
             return named(format!("Podman {version}")).at_least(version, OLDEST_PODMAN);

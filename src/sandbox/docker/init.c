@@ -245,16 +245,53 @@ static long watch_disk(void) {
     return nanoseconds < 100000 ? 100000 : nanoseconds > 250000000 ? 250000000 : nanoseconds;
 }
 
-/* Reaps orphans until `child` ends. With a `lifeline`, the end of stdin means that hermetic is gone. */
+/* Puts the next entry of the file in the place of each variable that is only a name, and erases the file. */
+static void take_secrets(char **variables) {
+    /* More than the kernel lets a process have. */
+    static char entries[8 << 20];
+    char *next = entries;
+    for (; *variables; variables++) {
+        if (*find(*variables, '=')) continue;
+        if (next == entries) {
+            long file = need(SYS(openat, AT_FDCWD, "/.hermetic/secrets", O_RDWR), "it cannot read the secrets");
+            need(SYS(read, file, entries, sizeof entries - 1), "it cannot read the secrets");
+            need(SYS(ftruncate, file, 0), "it cannot erase the secrets");
+            SYS(close, file);
+        }
+        *variables = next;
+        next = find(next, 0) + 1;
+    }
+}
+
+/* The step's jobserver, and how many more tokens it should have; see jobserver.rs. */
+static long jobserver = -1, tokens_due;
+
+/* hermetic sends a sign for each token that the step gains or loses. The end of stdin means that it is gone. */
+static void hear_hermetic(void) {
+    static char signs[4096];
+    long count = SYS(read, 0, signs, sizeof signs);
+    if (count <= 0) conclude("it lost its connection to hermetic", 125);
+    while (count--) tokens_due += (signs[count] == '+') - (signs[count] == '-');
+}
+
+static void settle_tokens(void) {
+    char token = '+';
+    while (tokens_due > 0 && SYS(write, jobserver, &token, 1) == 1) tokens_due--;
+    while (tokens_due < 0 && SYS(read, jobserver, &token, 1) == 1) tokens_due++;
+}
+
+/* Reaps orphans until `child` ends. With a `lifeline`, stdin comes from hermetic. */
 static long supervise(long child, long children, int lifeline) {
-    struct pollfd watched[] = {{children, POLLIN, 0}, {0, POLLIN, 0}};
+    struct pollfd watched[] = {{children, POLLIN, 0}, {lifeline ? 0 : -1, POLLIN, 0}, {-1, POLLIN, 0}};
     for (char notice[128];;) {
         int status = 0;
         long pause[2] = {0, watch_disk()};
         for (long pid; (pid = SYS(wait4, -1, &status, WNOHANG | WALL)) > 0;)
             if (pid == child) return status & 127 ? 128 + (status & 127) : status >> 8;
-        SYS(ppoll, watched, 1 + lifeline, pause);
-        if (watched[1].revents) conclude("it lost its connection to hermetic", 125);
+        watched[2].fd = tokens_due < 0 ? jobserver : -1;
+        SYS(ppoll, watched, 3, pause);
+        if (watched[1].revents) hear_hermetic();
+        settle_tokens();
         if (watched[0].revents) SYS(read, children, notice, sizeof notice);
     }
 }
@@ -307,6 +344,12 @@ __attribute__((used)) _Noreturn void start(char **stack) {
     verdict_file = SYS(openat, AT_FDCWD, "/.hermetic/verdict", O_WRONLY | O_CLOEXEC);
     SYS(fchmod, verdict_file, 0444);
     need(still_root, "it cannot become the step's user");
+    take_secrets(variables.first);
+    if (*find(modes, 'j')) {
+        jobserver = SYS(openat, AT_FDCWD, "/.hermetic/jobserver", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+        hear_hermetic();
+        settle_tokens();
+    }
     prove(devices.first);
     if (memory) prove_limit(memory, reading(CGROUP("memory.max", "memory/memory.limit_in_bytes"), ""), memory_kills());
     if (tasks) prove_limit(tasks, reading(CGROUP("pids.max", "pids/pids.max"), ""), refused_forks());

@@ -10,6 +10,7 @@ use crate::sandbox::{Limits, Process};
 pub const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine-init"));
 pub const PATH: &str = "/.hermetic/init";
 pub const VERDICT_PATH: &str = "/.hermetic/verdict";
+pub const SECRETS_PATH: &str = "/.hermetic/secrets";
 
 /// After a success, `paths` are moved into the folder `/src/FOLDER`. One archive then brings them
 /// all back, and no engine gets to resolve a symlink on the way to them.
@@ -34,6 +35,7 @@ pub fn arguments(
         ('c', streams == Streams::Captured),
         ('d', process.root.is_draft()),
         ('a', adds_addresses(process)),
+        ('j', process.share.is_some()),
         ('1', process.variation.one_core),
         ('p', process.variation.shift_pids),
         ('k', process.variation.other_kernel),
@@ -47,10 +49,12 @@ pub fn arguments(
         process.limits.memory.unwrap_or_default().to_string(),
         task_limit(process).unwrap_or_default().to_string(),
     ];
+    let variables = process.full_env().into_iter().map(|(name, value)| format!("{name}={value}"));
     for list in [
         devices,
         gather.map(|gather| outermost(gather.paths)).unwrap_or_default(),
-        process.full_env().iter().map(|(name, value)| format!("{name}={value}")).collect(),
+        // An engine stores these arguments. A name alone stands for the next of `secrets`.
+        variables.chain(process.secrets.keys().cloned()).collect(),
         programs(process),
         process.argv.clone(),
     ] {
@@ -58,6 +62,11 @@ pub fn arguments(
         arguments.extend(list);
     }
     arguments
+}
+
+/// What init finds at `SECRETS_PATH`.
+pub fn secrets(process: &Process) -> String {
+    process.secrets.iter().map(|(name, value)| format!("{name}={value}\0")).collect()
 }
 
 /// The limit on the container's processes, of which init is one.

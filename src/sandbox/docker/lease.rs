@@ -40,8 +40,8 @@ pub enum Role {
     Draft,
 }
 
-pub struct Lease<'a> {
-    engine: &'a Engine,
+pub struct Lease {
+    engine: Engine,
     pub name: String,
     file: PathBuf,
     _file_lock: File,
@@ -50,8 +50,8 @@ pub struct Lease<'a> {
     owned: Mutex<BTreeSet<Role>>,
 }
 
-impl<'a> Lease<'a> {
-    pub fn take(engine: &'a Engine, store: &Store) -> Result<Self> {
+impl Lease {
+    pub fn take(engine: &Engine, store: &Store) -> Result<Self> {
         let temp = store.temp_file()?;
         temp.as_file().lock().cannot("lock", temp.path())?;
         // The path has random parts, and the time keeps it apart from one that was used before.
@@ -67,7 +67,7 @@ impl<'a> Lease<'a> {
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         // Out of reach of the signals that a terminal or a CI runner sends to our group.
         let janitor = command.process_group(0).spawn().cannot("start", program)?;
-        Ok(Self { engine, name, file, _file_lock: held, janitor, owned: Mutex::default() })
+        Ok(Self { engine: engine.clone(), name, file, _file_lock: held, janitor, owned: Mutex::default() })
     }
 
     /// Creates a container of this lease, and returns its id.
@@ -90,7 +90,7 @@ impl<'a> Lease<'a> {
     }
 
     pub fn remove(&self, role: Role) -> Result<()> {
-        remove(self.engine, &self.name, role)?;
+        remove(&self.engine, &self.name, role)?;
         self.owned.lock().remove(&role);
         Ok(())
     }

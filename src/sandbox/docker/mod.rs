@@ -8,6 +8,7 @@
 mod archive;
 mod attach;
 mod container;
+mod download;
 mod engine;
 mod gpu;
 mod images;
@@ -19,6 +20,7 @@ mod volume;
 pub use engine::Engine;
 pub use lease::reenter;
 
+use self::download::Downloads;
 use self::lease::{Lease, Role};
 use self::volume::Volume;
 use super::terminal::Streams;
@@ -33,6 +35,7 @@ impl Engine {
         found.is_ok_and(|found| found.state.is_some_and(|state| state.oom_killed == Some(true)))
     }
 
+    /// Also gives what `Downloads::rest` needs, if the volume is to be kept for that.
     fn run_leased(
         &self,
         cx: &Context,
@@ -40,7 +43,7 @@ impl Engine {
         toolchain: Option<String>,
         process: &Process,
         console: Console<'_>,
-    ) -> Result<Finished> {
+    ) -> Result<(Finished, Option<(Downloads, String)>)> {
         let image = toolchain.map_or_else(|| self.draft_image(cx, lease, process.root.dir()), Ok)?;
         let volume = Volume::new(self, cx, lease, container::base(process, &image), process)?;
         let streams = Streams::of(&console);
@@ -50,7 +53,7 @@ impl Engine {
             if self.is_podman() { (volume.fill(), create()) } else { in_parallel(|| volume.fill(), create) };
         let id = filled.and(id)?;
         let mut crossed_mounts = StreamSearch::new(["ross-device link", "EXDEV"]);
-        let run = |console: Console<'_>| self.run_container(cx, &id, streams, console, process.timeout);
+        let run = |console: Console<'_>| self.run_container(cx, &id, streams, console, process);
         let exit = match console {
             Console::Inherit => run(Console::Inherit)?,
             Console::Capture(sink) => run(Console::Capture(&mut |bytes| {
@@ -65,6 +68,8 @@ impl Engine {
             );
         }
         let bring_back = || volume.bring_back(exit, || self.ran_out_of_memory(&id));
+        let gather = volume.gather.as_ref().filter(|_| process.keeps_files && exit == Exit::Code(0));
+        let rest = gather.map(|gather| (volume.downloads.clone(), gather.folder.clone()));
         let path = match &process.root {
             Root::Draft { dir } => {
                 bring_back().and_then(|path| self.apply_draft(cx, &id, dir).map(|()| path))?
@@ -73,12 +78,15 @@ impl Engine {
             Root::Fixed { .. } => {
                 let (removed, path) = in_parallel(
                     || lease.remove(Role::Step),
-                    || bring_back().and_then(|path| lease.remove(Role::Files).map(|()| path)),
+                    || match rest {
+                        Some(_) => bring_back(),
+                        None => bring_back().and_then(|path| lease.remove(Role::Files).map(|()| path)),
+                    },
                 );
                 removed.and(path)?
             }
         };
-        Ok(Finished { exit, workspace: Workspace::new(path, ()), copied: true })
+        Ok((Finished { exit, workspace: Workspace::new(path, ()), copied: true, rest: None }, rest))
     }
 }
 
@@ -111,9 +119,16 @@ impl Runtime for Engine {
             || self.swept.call_once(|| lease::sweep(self, &cx.store)),
             || self.run_leased(cx, &lease, toolchain, process, console),
         );
-        let released = lease.release();
-        cx.cancel.check()?;
-        finished.and_then(|finished| released.map(|()| finished))
+        let finished = match finished {
+            Ok((finished, Some((downloads, gathered)))) => {
+                Ok(Finished { rest: Some(downloads.rest(lease, gathered)), ..finished })
+            }
+            ended => {
+                let released = lease.release();
+                ended.and_then(|(finished, _)| released.map(|()| finished))
+            }
+        };
+        cx.cancel.check().and(finished)
     }
 
     fn forget(&self, root: Digest) -> Result<()> {

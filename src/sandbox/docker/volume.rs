@@ -6,6 +6,7 @@
 //! etc/                       the root's own files, mounted over those that an engine writes
 //! caches/N/                  writable: the process's cache folders
 //! verdict                    how the command ended, as init says
+//! secrets                    variables that init reads and erases before the step starts
 //! ```
 
 use std::collections::BTreeSet;
@@ -15,9 +16,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use bollard::models::ContainerCreateBody;
-use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
+use bollard::query_parameters::UploadToContainerOptions;
 
-use super::archive::{self, Packer};
+use super::archive::Packer;
+use super::download::{Downloads, MOUNTED_AT, PART, TEMPORARY, WHOLE};
 use super::engine::Engine;
 use super::gpu::Passthrough;
 use super::init::{self, Gather};
@@ -25,24 +27,20 @@ use super::lease::{Lease, Role};
 use crate::base::{Cause, Error, IoContext, Result, remove_tree};
 use crate::formats::confined::Confined;
 use crate::model::contract::{HOME_DIR, NEEDS_DIR, SOURCE_DIR, UID};
+use crate::sandbox::jobserver;
 use crate::sandbox::process::{Exit, Mount, OWN_DIR, Process, Wanted};
 use crate::store::Context;
-
-/// Where its container has the volume. Every root has this folder, and it is empty.
-const MOUNTED_AT: &str = NEEDS_DIR;
-/// In the scratch folder: what came back from `/src`, when that was all of it or only a part.
-const WHOLE: &str = "whole";
-const PART: &str = "part";
 
 pub struct Volume<'a> {
     engine: &'a Engine,
     cx: &'a Context,
     process: &'a Process,
     root: Confined,
-    /// The id of the container that owns it.
-    container: String,
+    pub downloads: Downloads,
     /// The volume's folder on the engine's machine.
     path: String,
+    /// It starts with the files of an earlier run.
+    continues: bool,
     /// `None` if all of `/src` is to come back.
     pub gather: Option<Gather<'a>>,
     pub gpus: Option<Passthrough<'a>>,
@@ -74,14 +72,16 @@ impl<'a> Volume<'a> {
             _ => None,
         };
         let gpus = process.gpus.as_ref().map(|gpus| Passthrough::new(engine, gpus));
-        Ok(Self { engine, cx, process, root, container, path, gather, gpus })
+        let downloads = Downloads { engine: engine.clone(), container, scratch: process.scratch.clone() };
+        Ok(Self { engine, cx, process, root, downloads, path, continues, gather, gpus })
     }
 
     pub fn fill(&self) -> Result<()> {
         let options = UploadToContainerOptions { path: MOUNTED_AT.to_owned(), ..Default::default() };
         let api = &self.engine.api;
-        let request =
-            |body| api.upload_to_container(&self.container, Some(options), bollard::body_try_stream(body));
+        let request = |body| {
+            api.upload_to_container(&self.downloads.container, Some(options), bollard::body_try_stream(body))
+        };
         self.engine.upload(&self.cx.cancel, "take the step's files", request, |writer| self.pack(writer))
     }
 
@@ -89,6 +89,9 @@ impl<'a> Volume<'a> {
         let Self { process, root, .. } = self;
         let owner = if process.root.is_draft() { 0 } else { UID };
         let mut packer = Packer::new(writer, owner);
+        for name in TEMPORARY.into_iter().filter(|name| process.scratch.join(name).exists()) {
+            packer.copy(name, &process.scratch.join(name))?;
+        }
         ["tmp", "var-tmp"].into_iter().try_for_each(|folder| packer.folder(folder, 0o1777))?;
         // The engine cannot make these mount points, in a folder that is read-only by then.
         let gpu_mounts = self.gpus.iter().flat_map(Passthrough::mounts);
@@ -104,6 +107,13 @@ impl<'a> Volume<'a> {
         packer.file(&init::PATH[1..], 0o755, init::PROGRAM)?;
         packer.file(&init::VERDICT_PATH[1..], 0o644, b"")?;
         packer.file("verdict", 0o644, b"")?;
+        if !process.secrets.is_empty() {
+            packer.file(&init::SECRETS_PATH[1..], 0o644, b"")?;
+            packer.file("secrets", 0o600, init::secrets(process).as_bytes())?;
+        }
+        if process.share.is_some() {
+            packer.fifo(&jobserver::FIFO[1..])?;
+        }
         for file in self.etc_files() {
             let real = root.resolve(file)?.unwrap_or_else(|| file[1..].into());
             packer.copy(&file[1..], &root.path().join(real))?;
@@ -155,6 +165,7 @@ impl<'a> Volume<'a> {
             [("/src", SOURCE_DIR), ("/tmp", "/tmp"), ("/home", HOME_DIR), ("/verdict", init::VERDICT_PATH)];
         // In a draft it is a folder like any other.
         let var_tmp = (!self.process.root.is_draft()).then_some(("/var-tmp", "/var/tmp"));
+        let variables = (!self.process.secrets.is_empty()).then_some(("/secrets", init::SECRETS_PATH));
         let mounts = self.process.mounts.iter().map(|mount| mount.at.as_str());
         let whole = [NEEDS_DIR, OWN_DIR];
         let others = mounts.filter(|at| !whole.iter().any(|folder| Path::new(at).starts_with(folder)));
@@ -167,7 +178,7 @@ impl<'a> Volume<'a> {
         let caches = caches.map(|(index, cache)| format!("{}/caches/{index}:{}:rw", self.path, cache.at));
         same.chain(secrets)
             .map(bind("ro"))
-            .chain(writable.into_iter().chain(var_tmp).map(bind("rw")))
+            .chain(writable.into_iter().chain(var_tmp).chain(variables).map(bind("rw")))
             .chain(caches)
             .collect()
     }
@@ -175,7 +186,7 @@ impl<'a> Volume<'a> {
     /// Fetches what the caller wants of `/src`, or all of it after a failure, and says where it is.
     /// `oom_killed` asks the engine whether the kernel killed anything for memory: it may have been init.
     pub fn bring_back(&self, exit: Exit, oom_killed: impl FnOnce() -> bool) -> Result<PathBuf> {
-        let downloads = self.process.scratch.join("arrivals");
+        let (downloads, fetch) = (self.downloads.folder(), |path: &str| self.downloads.fetch(self.cx, path));
         remove_tree(&downloads).and_then(|()| fs::create_dir(&downloads)).cannot("create", &downloads)?;
         // Other users must not reach a setuid file that the step made.
         let scratch = &self.process.scratch;
@@ -184,7 +195,7 @@ impl<'a> Volume<'a> {
         if let Exit::Code(status) = exit
             && status != 0
         {
-            let verdict = self.fetch("verdict", &downloads)?;
+            let verdict = fetch("verdict")?;
             let verdict = fs::read(&verdict).cannot("read", &verdict)?;
             let limits = self.process.limits;
             ran = if verdict.is_empty() && limits.memory.is_some() && oom_killed() {
@@ -198,38 +209,33 @@ impl<'a> Volume<'a> {
         }
         for (index, cache) in self.process.caches.iter().enumerate().filter(|(_, cache)| cache.turn.is_some())
         {
-            let fetched = self.fetch(&format!("caches/{index}"), &downloads)?;
+            let fetched = fetch(&format!("caches/{index}"))?;
             // A kill between the renames leaves no folder; one during a removal would leave half of it.
             fs::rename(&cache.host, downloads.join(format!("old-{index}")))
                 .and_then(|()| fs::rename(fetched, &cache.host))
                 .cannot("replace", &cache.host)?;
         }
         let (fetched, name) = match self.gather.as_ref().filter(|_| exit == Exit::Code(0)) {
-            None => (self.fetch("src", &downloads)?, WHOLE),
-            Some(gather) if gather.paths.is_empty() => (downloads, PART),
-            Some(gather) => (self.fetch(&format!("src/{}", gather.folder), &downloads)?, PART),
+            None => (fetch("src")?, WHOLE),
+            Some(gather) if gather.paths.is_empty() => {
+                let nothing = downloads.join(PART);
+                (fs::create_dir(&nothing).cannot("create", &nothing).map(|()| nothing)?, PART)
+            }
+            Some(gather) => (fetch(&format!("src/{}", gather.folder))?, PART),
         };
         for old in [WHOLE, PART].map(|name| self.process.scratch.join(name)) {
             remove_tree(&old).cannot("remove", &old)?;
         }
-        let kept = self.process.scratch.join(name);
-        fs::rename(fetched, &kept).cannot("create", &kept)?;
+        let kept = self.downloads.keep(&fetched, name)?;
+        if name == WHOLE
+            && (self.process.keeps_files || self.continues)
+            && let Err(error) = self.downloads.keep_temporary(self.cx)
+        {
+            self.cx.cancel.check()?;
+            // How the step ended matters more.
+            let why = self.process.all_secrets().mask(&error.message);
+            self.cx.events.warning(format!("the step's temporary folders are not kept: {why}"));
+        }
         ran.map(|()| kept)
-    }
-
-    fn fetch(&self, path: &str, into: &Path) -> Result<PathBuf> {
-        let options = DownloadFromContainerOptions { path: format!("{MOUNTED_AT}/{path}") };
-        let reply = self.engine.api.download_from_container(&self.container, Some(options));
-        let unpack = |archive: &mut dyn std::io::Read| archive::unpack_with_modes(archive, into);
-        self.engine.download(&self.cx.cancel, "hand over the step's files", reply, unpack)?;
-        let fetched = into.join(path.rsplit('/').next().unwrap_or(path));
-        if fs::symlink_metadata(&fetched).cannot("find", &fetched)?.is_symlink() {
-            return Err(Error::machine(format!("{} sent a symlink for `{path}`", self.engine.describe())));
-        }
-        // It is about to be moved, for which a folder must be writable.
-        if fetched.is_dir() {
-            fs::set_permissions(&fetched, fs::Permissions::from_mode(0o755)).cannot("move", &fetched)?;
-        }
-        Ok(fetched)
     }
 }

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use walkdir::WalkDir;
 
-use super::{mount, write, write_folder};
+use super::{library_folder, mount};
 use crate::base::{IoContext, Result, remove_tree};
+use crate::formats::confined::Confined;
 use crate::model::contract::{NEEDS_DIR, SOURCE_DIR};
 use crate::sandbox::{Mount, Process};
 
@@ -65,12 +66,10 @@ impl OtherMachine<'_> {
             self.count_inodes.into(),
             self.checkout_times.is_some().into(),
         ];
-        let (folder, sources) = (scratch.join("library"), self.sources(process)?);
-        remove_tree(&folder)
-            .and_then(|()| write_folder(&folder, &setting))
-            .and_then(|()| write(&folder.join("sources"), &sources))
-            .cannot("create", &folder)?;
-        mount(process, &folder, CHECK_FOLDER)
+        let parent = scratch.join("library");
+        remove_tree(&parent).and_then(|()| std::fs::create_dir(&parent)).cannot("create", &parent)?;
+        let folder = library_folder(&setting).with("sources", self.sources(process)?).write(&parent)?;
+        mount(process, folder, CHECK_FOLDER)
     }
 
     /// The table that `source_rank` searches: the hash of each path in `/src` and `/in`, and its rank.
@@ -121,9 +120,8 @@ pub fn set_zone(process: &mut Process, scratch: &Path, start: i64, ahead: bool) 
         &kind(if ahead { SHIFT } else { 0 }),
         b"UTC\0\nUTC0\n",
     ];
-    let host = scratch.join("zone");
-    write(&host, &zone.concat()).cannot("write", &host)?;
-    process.mounts.push(Mount { host, at: ZONE_FILE.to_owned() });
+    Confined::open(scratch)?.write("zone", zone.concat(), 0o755)?;
+    process.mounts.push(Mount { host: scratch.join("zone"), at: ZONE_FILE.to_owned() });
     process.env.insert("TZ".to_owned(), ZONE_FILE.to_owned());
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::mounts::{self, resolve};
-use crate::base::{IoContext, Result};
+use crate::base::{IoContext, Result, entries, remove_tree};
 use crate::model::contract::{SOURCE_DIR, TEMPORARY_DIRS};
 use crate::model::definition::MOUNT_POINTS;
 use crate::store::create_parent;
@@ -67,6 +67,22 @@ impl Frame {
         }
         frame.parts.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(frame)
+    }
+
+    /// Removes all but `/src` and the temporary folders from the `top` that an earlier process left.
+    pub fn clear(&self, top: &Path) -> Result<()> {
+        let temporary = self.temporary.iter().map(|(folder, _)| folder);
+        let mut kept = Vec::from_iter(temporary.chain(&self.above).map(|folder| top.join(folder)));
+        kept.push(top.join(&SOURCE_DIR[1..]));
+        for folder in self.above.iter().map(|folder| top.join(folder)).filter(|folder| folder.exists()) {
+            mounts::make_folder(&folder, 0o755)?;
+            // The process may have put a symlink in a folder's place.
+            let is_kept = |path: &PathBuf| kept.contains(path) && !path.is_symlink() && path.is_dir();
+            for old in entries(&folder).into_iter().filter(|path| !is_kept(path)) {
+                remove_tree(&old).cannot("remove", &old)?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes the temporary folders in `top`, and the mount points and links in `below`, which is a lower

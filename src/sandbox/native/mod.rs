@@ -31,6 +31,7 @@ mod rootfs;
 mod seccomp;
 mod source;
 mod terminal;
+mod tokens;
 mod variation;
 
 use std::fs::File;
@@ -43,7 +44,7 @@ use std::time::Duration;
 
 pub use failure::Failure;
 pub use monitor::reenter;
-pub use plan::{SourceMode, View, source_mode};
+pub use plan::{FOLDER, SourceMode, View, source_mode};
 
 use parking_lot::Mutex;
 
@@ -145,7 +146,8 @@ fn launch(
         Streams::Terminal => vec![stdin.as_fd(), stderr.as_fd()],
     };
     process.write_preload_list()?;
-    let plan = Plan::new(process, streams)?;
+    let supply = tokens::Supply::start(process);
+    let plan = Plan::new(process, supply.as_ref().map(|supply| &supply.mount), streams)?;
 
     let cgroups = Cgroups::new(process.limits, init::TASKS)?;
     let mut monitor = spare.map_or_else(Monitor::start, Ok)?;
@@ -190,7 +192,10 @@ fn launch(
     for hint in symptoms.hints(exit, plan.root(), matches!(view, View::Overlay { .. })) {
         cx.events.notice(hint);
     }
-    Ok((Finished { exit, workspace: workspace(&plan, &view, source), copied: view.is_copy() }, view))
+    Ok((
+        Finished { exit, workspace: workspace(&plan, &view, source), copied: view.is_copy(), rest: None },
+        view,
+    ))
 }
 
 /// An overlay outlives its mount namespace for as long as a folder in it is open.

@@ -11,6 +11,9 @@ use crate::model::Env;
 use crate::sandbox::terminal::Streams;
 use crate::sandbox::{Mount, Process, Variation};
 
+/// The part of `Process::scratch` that this runtime uses.
+pub const FOLDER: &str = "native";
+
 /// Host paths are absolute, and `OsString` because they need not be UTF-8.
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
@@ -85,9 +88,11 @@ pub enum Report {
 }
 
 impl Plan {
-    pub fn new(process: &Process, streams: Streams) -> Result<Self> {
+    pub fn new(process: &Process, jobserver: Option<&Mount>, streams: Streams) -> Result<Self> {
         let gpus = process.gpus.as_ref();
-        let mut mounts = binds(process.mounts.iter().chain(gpus.into_iter().flat_map(|gpus| &gpus.mounts)))?;
+        let mut mounts = binds(
+            process.mounts.iter().chain(jobserver).chain(gpus.into_iter().flat_map(|gpus| &gpus.mounts)),
+        )?;
         for cache in &process.caches {
             mounts.push(Bind { host: absolute(&cache.host)?, at: cache.at.clone(), writable: true });
         }
@@ -96,10 +101,10 @@ impl Plan {
             source: process.source.as_deref().map(absolute).transpose()?,
             epoch: process.epoch,
             outdated: process.outdated.iter().map(OsString::from).collect(),
-            scratch: absolute(&process.scratch.join("native"))?,
+            scratch: absolute(&process.scratch.join(FOLDER))?,
             draft: process.root.is_draft(),
             argv: process.argv.clone(),
-            env: process.full_env(),
+            env: process.full_env().into_iter().chain(process.secrets.clone()).collect(),
             source_mode: source_mode()?,
             mounts,
             devices: binds(gpus.into_iter().flat_map(|gpus| &gpus.devices))?,

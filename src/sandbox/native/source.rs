@@ -13,7 +13,7 @@ use super::frame::Frame;
 use super::mounts;
 use super::order::Sorter;
 use super::plan::{Plan, SourceMode, View};
-use crate::base::{Error, IoContext, Result, entries, remove_tree};
+use crate::base::{Error, IoContext, Result, remove_tree};
 use crate::model::contract::{self, SOURCE_DIR};
 
 /// In the scratch folder: the top of the root in copy mode, and the overlay's upper layer.
@@ -33,10 +33,7 @@ pub fn copy_in(scratch: &Path) -> PathBuf {
 pub fn mount(plan: &Plan, frame: &Frame, sorter: &Sorter, spare: &Path, at: &Path) -> Result<View> {
     let continued = copy_in(plan.scratch()).exists() || plan.scratch().join(UPPER).exists();
     for top in [COPY, UPPER].map(|name| plan.scratch().join(name)).iter().filter(|top| top.exists()) {
-        mounts::make_folder(top, 0o755)?;
-        for old in entries(top).into_iter().filter(|path| *path != source_in(top)) {
-            remove_tree(&old).cannot("remove", &old)?;
-        }
+        frame.clear(top)?;
     }
     let view = mount_view(plan, frame, sorter, spare, at)?;
     if !continued {

@@ -67,12 +67,14 @@ areas! {
     Cures = "nvcc", Some(Toolchains);
     /// The copies of each checkout that steps run on.
     Sources = "local/sources", Some(Sources);
-    /// `/src` as failed steps left it.
+    /// The files that failed steps left, in `/src` and the temporary folders.
     Failed = "local/failed", Some(Sources);
     /// The folders that steps keep with `caches`.
     StepCaches = "local/caches", Some(StepCaches);
     /// The digests of files that have not changed.
     Stamps = "local/stamps", Some(Notes);
+    /// For each result of a step with `secrets` and no network: slow hashes of the values that it had.
+    Secrets = "local/secrets", Some(Notes);
     /// The last builds of each checkout.
     History = "local/history", Some(Notes);
     /// The logs of steps that are running, or were interrupted.

@@ -35,6 +35,17 @@ impl Gate {
         eventually(&format!("{steps} steps wait at the gate"), || self.waiting().len() == steps);
     }
 
+    pub fn count(&self) -> usize {
+        self.waiting().len()
+    }
+
+    pub fn open_for_one(&self) {
+        self.waiting()
+            .into_iter()
+            .take(1)
+            .for_each(|pid| kill_process(pid, Signal::TERM).unwrap_or_default());
+    }
+
     /// Lets the steps that wait go on.
     pub fn open(&self) {
         self.waiting().into_iter().for_each(|pid| kill_process(pid, Signal::TERM).unwrap_or_default());

@@ -2,12 +2,15 @@
 
 mod caches;
 mod endings;
+mod failed;
 mod isolation;
+mod jobserver;
 mod leftovers;
 mod limits;
 mod ordinary;
 mod paths;
 mod runtimes;
+mod secrets;
 mod service;
 mod shell;
 mod view;

@@ -50,7 +50,7 @@ fn every_command_line_is_one_that_hermetic_takes() {
 
 #[apply(test!)]
 fn every_manifest_of_the_reference_plans() {
-    for page in ["README.md", "docs/manifest.md", "docs/sources.md"] {
+    for page in ["README.md", "docs/manifest.md", "docs/private-inputs.md", "docs/sources.md"] {
         for manifest in blocks(&std::fs::read_to_string(repository(page)).unwrap(), "toml") {
             Project::new(manifest).hermetic(&["plan"]).succeeds().prints(".lock");
         }

@@ -104,7 +104,11 @@ fn a_failed_steps_files_can_be_opened_again_in_the_mode_that_it_had() {
         run(build(&project).env("HERMETIC_SOURCE_MODE", mode)).exits(1);
         let look = "test ! -e lib/deep && ls -A /tmp && cat lib/k.c lib/b.c";
         let mut shell = project.command(&["shell", "--failed", "--", "sh", "-c", look]);
-        assert_eq!(run(shell.env("HERMETIC_SOURCE_MODE", later)).succeeds().stdout, "changed\nb.c", "{mode}");
+        assert_eq!(
+            run(shell.env("HERMETIC_SOURCE_MODE", later)).succeeds().stdout,
+            "left\nchanged\nb.c",
+            "{mode}"
+        );
     }
 }
 

@@ -19,7 +19,7 @@ fn independent_jobs_run_at_once_and_share_the_cores() {
     gate.holds(2);
     gate.open();
     both.finish().succeeds();
-    assert_eq!(jobs(), [cores.div_ceil(2); 2]);
+    assert_eq!(jobs(), [cores.div_ceil(2).max(2).min(cores); 2]);
 
     let mut in_turn = Started::new(&mut project.command(&["build", "-j", "1", "--no-cache"]));
     crate::conformance::eventually("both jobs have run", || {

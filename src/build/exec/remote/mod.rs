@@ -20,7 +20,7 @@ pub use worker::work;
 use self::protocol::ProgramFile;
 use self::request::{Inventory, Submission};
 use self::result::{ResultError, ResultReader};
-use super::{Attempt, Executor, Inputs, Outcome};
+use super::{Attempt, Executor, Inputs, Local, Outcome, Roots};
 use crate::base::{Blob, Cause, Error, Event, Result, Task};
 use crate::model::{Action, Lock, TreeId};
 use crate::net::reapi::{Client, Content, ExecutionStatus};
@@ -39,6 +39,8 @@ const RESUBMIT: RetryPolicy = RetryPolicy::without_pause(2);
 /// It connects on first use, so a cache hit contacts nothing.
 pub struct Remote {
     service: Service,
+    /// Runs the steps with secrets, since a service stores all that it is sent.
+    here: Local,
     ready: OnceLock<Result<(Client, Vec<ProgramFile>)>>,
     /// Held during an upload, so that jobs that start together do not each send what they share.
     uploaded: Mutex<Uploaded>,
@@ -65,7 +67,8 @@ struct RemoteJob<'a> {
 
 impl Remote {
     pub fn new(service: Service) -> Self {
-        Self { service, ready: OnceLock::new(), uploaded: Mutex::default() }
+        let here = Local::new(service.runtime, Roots::Cached);
+        Self { service, here, ready: OnceLock::new(), uploaded: Mutex::default() }
     }
 
     fn ready(&self, cx: &Context) -> Result<&(Client, Vec<ProgramFile>)> {
@@ -107,6 +110,17 @@ impl Executor for Remote {
         attempt: &Attempt<'_>,
     ) -> Result<Outcome> {
         assert!(attempt.adjust.is_none(), "only a local run can be adjusted");
+        if !action.secrets.is_empty() {
+            let job = attempt.job;
+            if action.gpu {
+                return Err(Error::input(format!(
+                    "`{job}` needs a GPU, and its secrets are sent to no executor"
+                ))
+                .hint("build without --executor, or move what needs them into a step of its own"));
+            }
+            cx.events.notice(format!("`{job}` has secrets, so it runs on this machine"));
+            return self.here.execute(cx, action, inputs, attempt);
+        }
         let (client, program) = self.ready(cx)?;
         let toolchain = &self.toolchain_blobs(cx, &inputs.lock)?;
         let submission =
