@@ -15,7 +15,13 @@ pub struct Outdated {
 
 /// `name` is as the manifest in `root` has it. With `update`, every lock in the project that has a definition file is
 /// outdated; one above the project is shared with others, and is left alone.
-pub fn find(root: &Path, name: &str, update: bool) -> Result<Option<Outdated>> {
+/// `has_changed_files` tells whether a local file that the lock pins has changed.
+pub fn find(
+    root: &Path,
+    name: &str,
+    update: bool,
+    has_changed_files: impl Fn(&Lock) -> bool,
+) -> Result<Option<Outdated>> {
     let Some(path) = project::find_lock(root, name, root) else {
         return Ok(project::unlocked_definition(root, name).map(|(from, lock)| Outdated { from, lock }));
     };
@@ -24,12 +30,12 @@ pub fn find(root: &Path, name: &str, update: bool) -> Result<Option<Outdated>> {
     let was_edited = Lock::parse(&path, &document).is_err();
     let outdated = |from: &Path| Ok(Some(Outdated { from: from.to_owned(), lock: path.clone() }));
     let Some(file) = definition_file::path_of(&lock)? else {
-        return if was_edited { outdated(&path) } else { Ok(None) };
+        return if was_edited || has_changed_files(&lock) { outdated(&path) } else { Ok(None) };
     };
     let has_own_definition = lock.content().origin.as_ref().is_some_and(|origin| origin.was.is_some());
     if definition_file::check_unchanged(&lock).is_ok() {
         let is_inside = path.canonicalize().is_ok_and(|path| path.starts_with(root));
-        return match was_edited || update && is_inside {
+        return match was_edited || update && is_inside || has_changed_files(&lock) {
             true => outdated(if has_own_definition { &path } else { &file }),
             false => Ok(None),
         };

@@ -32,6 +32,13 @@ pub fn check_unchanged(cx: &Context, lock: &Lock) -> Result<()> {
     .hint(format!("restore the file, or pin it as it is now with `hermetic lock {name}`")))
 }
 
+/// Whether its root file system or a source's file has changed.
+pub fn have_changed(cx: &Context, lock: &Lock) -> bool {
+    let (content, dir) = (lock.content(), lock.dir());
+    content.image.iter().any(|pin| changed_image(cx, pin, dir).is_some())
+        || content.source.values().any(|pin| changed_source(cx, pin, dir).is_some())
+}
+
 /// The pin's root file system, if it is there and has changed. Its path starts from `dir`.
 pub fn changed_image(cx: &Context, pin: &ImagePin, dir: &Path) -> Option<PathBuf> {
     let Reference::Rootfs(path) = &pin.reference else { return None };

@@ -106,6 +106,7 @@ impl Subject {
         let pin = lock.content().image.as_ref();
         crate::source::definition_file::check_unchanged(&lock)?;
         if !self.base {
+            crate::toolchain::local_files::check_unchanged(cx, &lock)?;
             let toolchain = assemble::prepare(cx, &lock, &RuntimeChoice::new(self.runtime))?;
             let platform = pin.map_or_else(this_platform, |pin| pin.platform.clone());
             return image::from_root(cx, &toolchain.dir, &toolchain.env, &platform);

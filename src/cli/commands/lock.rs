@@ -14,6 +14,7 @@ use crate::sandbox::{RuntimeChoice, RuntimeKind};
 use crate::source::outdated_lock::{self, Outdated};
 use crate::source::{Project, definition_file, project};
 use crate::store::Context;
+use crate::toolchain::local_files;
 use crate::toolchain::resolve::{self, Request};
 
 #[derive(clap::Args)]
@@ -62,7 +63,9 @@ fn lock_toolchains(cx: &Context, root: &Path, args: &Args) -> Result<bool> {
         plan.jobs.iter().filter_map(|job| job.lock.as_ref()).filter(|lock| lock.own || chosen.is_none());
     let mut has_locked = false;
     for name in BTreeSet::from_iter(named.map(|lock| &lock.name[..]).chain(chosen)) {
-        if let Some(Outdated { from, lock }) = outdated_lock::find(root, name, args.update)? {
+        if let Some(Outdated { from, lock }) =
+            outdated_lock::find(root, name, args.update, |lock| local_files::have_changed(cx, lock))?
+        {
             lock_toolchain(cx, from_here(&from), Some(from_here(&lock)), args)?;
             has_locked = true;
         }

@@ -160,7 +160,8 @@ fn a_changed_source_makes_the_lock_stale() {
     let project = with_word("one");
     assert_eq!(seen(&project, project.hermetic(&["build"])), "one");
     project.write("word", "two").hermetic(&["build"]).exits(3).says("t.lock is stale: word");
-    project.hermetic(LOCK).succeeds().says("~ source word");
+    project.hermetic(&["image", "export", "t.lock", "-o", "../i.tar"]).exits(3).says("t.lock is stale");
+    project.hermetic(&["lock"]).succeeds().says("~ source word");
     assert_eq!(seen(&project, project.hermetic(&["build"])), "two");
 
     project.write("other", "three").write("t.toml", project.read("t.toml").replace("'word'", "'other'"));
