@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::syntax::{self, Command};
 use crate::base::{Error, Result};
+use crate::model::cmake_syntax::{self, Command};
 use crate::recipes::checkout::{Checkout, Script, file_name, join, parent};
 use crate::recipes::conditions::{Branches, Truth, evaluate};
 use crate::recipes::description::Description;
@@ -93,7 +93,7 @@ impl Reader<'_> {
     fn file(&mut self, path: &str, folder: &str, reach: Truth, depth: usize) -> Result<()> {
         let is_new = depth < MAX_DEPTH && self.visited.insert(path.to_owned());
         let Some(script) = is_new.then(|| self.checkout.read(path)).flatten() else { return Ok(()) };
-        let commands = match syntax::commands(&script.text) {
+        let commands = match cmake_syntax::commands(&script.text) {
             Ok(commands) => commands,
             Err(_) if reach < Truth::Yes => return Ok(()),
             Err(offset) => {

@@ -1,7 +1,6 @@
 //! CMake, with Ninja.
 
 mod lists;
-mod syntax;
 
 pub use lists::{FILE, describe};
 
