@@ -66,6 +66,8 @@ fn wheels_are_pinned_kept_and_installed_the_same_each_time(lock: &str) {
     ask_for(&project, "'greeter'");
     project.hermetic(LOCK).succeeds();
     assert_eq!(pins(&project, "pypi"), ["greeter 1.0", "wording 1.0"]);
+    // Locking also leaves the root without the wheels.
+    unshare(&project, &["roots"]);
     probe(&project, "greeter; wording");
     assert_eq!(seen(&project, project.hermetic(&["build"])), "greeter 1.0\nwording 1.0\n");
     let installed = || listing(&crate::image::root(&project).join("opt/python"));
