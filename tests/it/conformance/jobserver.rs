@@ -42,14 +42,16 @@ fn grows_to_every_core(runner: &Runner, lock: &str, run: &str, prepare: impl Fn(
     other.holds(1);
     jobs.holds(cores().div_ceil(2));
     other.open();
-    // Ninja looks for tokens only when a job ends.
-    eventually("the last step has every core", || {
-        jobs.count() == cores() || {
+    if run.contains("Ninja") {
+        // It looks for tokens only when a job ends.
+        eventually("Ninja has every core", || {
             jobs.open_for_one();
-            std::thread::sleep(Duration::from_millis(500));
-            false
-        }
-    });
+            eventually("another job has started", || jobs.count() > 0);
+            std::thread::sleep(Duration::from_secs(1));
+            jobs.count() == cores()
+        });
+    }
+    jobs.holds(cores());
     finish(build, &[&jobs]);
 }
 
