@@ -19,8 +19,7 @@ pub(super) const INTERVAL: Duration = Duration::from_millis(50);
 
 /// A number of jobs that a command or a variable spells out.
 static LIMIT: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern =
-        r#"(?:-[a-zA-Z]*j|--jobs|--parallel|JOBS|PARALLEL_LEVEL|MAKEFLAGS=[a-zA-Z]*j)[= "']*([0-9]+)"#;
+    let pattern = r#"(?:(?:-[a-zA-Z]*j|--jobs|--parallel)[= "']*|(?:JOBS|PARALLEL_LEVEL)=["']*|MAKEFLAGS=[a-zA-Z]*j)([0-9]+)"#;
     Regex::new(pattern).expect("the pattern is valid")
 });
 

@@ -81,6 +81,7 @@ fn only_a_make_that_is_asked_for_the_default_joins() {
     let other = cores() + 7;
     let cases = [
         ("make -j$JOBS", true),
+        ("make -j$JOBS 2>&1", true),
         ("make -k --jobs $JOBS -f Makefile", true),
         ("make --jobs=$JOBS A=1", true),
         ("MAKEFLAGS=\"s -j$JOBS -- A=1\" make", true),
