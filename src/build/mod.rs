@@ -11,6 +11,7 @@
 
 mod ci_keys;
 pub mod exec;
+mod failure;
 pub mod history;
 mod job_result;
 pub mod lock_project;

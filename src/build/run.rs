@@ -7,7 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::exec::{Attempt, Executor, Made, Outcome};
-use super::job_result::{self, Done, Failed, JobResult, Kept};
+use super::failure::{self, Kept};
+use super::job_result::{Done, Failed, JobResult};
 use super::result_cache::Query;
 use super::scan::Scanned;
 use super::schedule::{Cores, Schedule};
@@ -216,9 +217,8 @@ impl Runner<'_> {
                         Some(_) => Kept::Files,
                         None => Kept::Nothing,
                     };
-                    let error =
-                        job_result::explain_failure(&cx.store, &inputs.lock, cause, log, kept, sources, id)
-                            .because(Cause::StepFailed);
+                    let error = failure::explain(&cx.store, &inputs.lock, cause, log, kept, sources, id)
+                        .because(Cause::StepFailed);
                     let hints =
                         dependencies::hints(self.build.project.pins.dependencies.keys(), &error.message);
                     let error = hints.into_iter().fold(error, Error::hint);
