@@ -109,7 +109,7 @@ pub fn explain(
 
 /// What to add to the toolchain, for what the log says is missing.
 fn package_hints(log: &str, lock: &Lock, sources: &Sources<'_>, id: JobId) -> Vec<String> {
-    let has_own_definition = lock.content().origin.as_ref().is_some_and(|origin| origin.was.is_some());
+    let has_own_definition = definition_file::has_own_definition(lock);
     let definition = definition_file::path_of(lock).ok().flatten().filter(|_| !has_own_definition);
     let file = from_here(definition.as_deref().unwrap_or(lock.path())).to_string_lossy();
     let files = LazyCell::new(|| sources.tree(id).map(|tree| tree.listing()).unwrap_or_default());

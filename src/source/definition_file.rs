@@ -9,18 +9,33 @@ use crate::model::definition::words;
 use crate::model::lock::Origin;
 use crate::model::{Definition, Lock};
 
-/// A definition file, with the hash of its definition as this lock would hold it.
-struct File {
-    path: PathBuf,
+/// A definition file.
+pub(super) struct File {
+    pub path: PathBuf,
+    /// As this lock would hold it, with its paths from the lock's folder.
+    pub definition: Definition,
     digest: Digest,
 }
 
-/// Fails if the definition file is there and no longer says what was locked.
+impl File {
+    /// Whether it says what it said when `lock` was made.
+    pub fn is_as_locked(&self, lock: &Lock) -> bool {
+        let was = lock.content().origin.as_ref().and_then(|origin| origin.was);
+        Some(self.digest) == was || self.digest == Digest::of_json(&lock.content().definition)
+    }
+}
+
+/// Whether the definition inside the lock was edited away from its file, and then locked.
+pub fn has_own_definition(lock: &Lock) -> bool {
+    lock.content().origin.as_ref().is_some_and(|origin| origin.was.is_some())
+}
+
+/// Fails if the definition file, or a file of its `requirements`, is there and no longer says what was locked.
 pub fn check_unchanged(lock: &Lock) -> Result<()> {
-    let Some(file) = origin_file(lock)? else { return Ok(()) };
-    let was = lock.content().origin.as_ref().and_then(|origin| origin.was);
-    if Some(file.digest) == was || file.digest == Digest::of_json(&lock.content().definition) {
-        return check_requirements(lock, &file.path);
+    let Some(file) = origin_file(lock)? else { return check_requirements(lock, lock.path()) };
+    if file.is_as_locked(lock) {
+        let definition = if has_own_definition(lock) { lock.path() } else { file.path.as_path() };
+        return check_requirements(lock, definition);
     }
     let [definition, lock] = [&*file.path, lock.path()].map(|path| from_here(path).display());
     Err(Error::input(format!("{lock} is stale: its definition {definition} has changed since it was locked"))
@@ -28,9 +43,14 @@ pub fn check_unchanged(lock: &Lock) -> Result<()> {
 }
 
 /// Fails if the files of the definition's `requirements` no longer ask for what was locked.
+/// `definition` is the file to lock again. If that is the lock, which works alone, those files may be absent.
 fn check_requirements(lock: &Lock, definition: &Path) -> Result<()> {
     let paths = requirements::paths(&lock.content().definition, &real_dir(lock));
-    if paths.is_empty() || Some(requirements::read_all(&paths)?.digest()) == lock.content().requirements {
+    let is_alone = definition == lock.path() && !paths.iter().any(|path| path.exists());
+    if paths.is_empty()
+        || is_alone
+        || Some(requirements::read_all(&paths)?.digest()) == lock.content().requirements
+    {
         return Ok(());
     }
     let files = words(&lock.content().definition.requirements).join(", ");
@@ -82,7 +102,7 @@ pub(super) fn usual_places(lock: &Path) -> impl Iterator<Item = PathBuf> + use<>
     images.into_iter().chain([dir.join(name)])
 }
 
-fn origin_file(lock: &Lock) -> Result<Option<File>> {
+pub(super) fn origin_file(lock: &Lock) -> Result<Option<File>> {
     let dir = real_dir(lock);
     let path = match &lock.content().origin {
         Some(origin) => {
@@ -103,5 +123,5 @@ fn origin_file(lock: &Lock) -> Result<Option<File>> {
         parsed => parsed.map_err(|error| error.hint(format!("it is the definition of {}", lock.name())))?,
     };
     definition.move_paths(path.parent().unwrap_or(&dir), &dir);
-    Ok(Some(File { digest: Digest::of_json(&definition), path }))
+    Ok(Some(File { digest: Digest::of_json(&definition), path, definition }))
 }

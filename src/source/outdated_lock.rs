@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::{definition_file, project};
 use crate::base::{Document, Error, Result, from_here};
+use crate::model::Lock;
 use crate::model::lock::Content;
-use crate::model::{Definition, Lock};
 
 pub struct Outdated {
     /// A definition; or the lock itself, if its own definition was edited.
@@ -29,31 +29,34 @@ pub fn find(
     let lock = Lock::new(&path, Content::parse(&document)?)?;
     let was_edited = Lock::parse(&path, &document).is_err();
     let outdated = |from: &Path| Ok(Some(Outdated { from: from.to_owned(), lock: path.clone() }));
-    let Some(file) = definition_file::path_of(&lock)? else {
-        return if was_edited || has_changed_files(&lock) { outdated(&path) } else { Ok(None) };
+    let is_stale =
+        || was_edited || definition_file::check_unchanged(&lock).is_err() || has_changed_files(&lock);
+    let Some(file) = definition_file::origin_file(&lock)? else {
+        return if is_stale() { outdated(&path) } else { Ok(None) };
     };
-    let has_own_definition = lock.content().origin.as_ref().is_some_and(|origin| origin.was.is_some());
-    if definition_file::check_unchanged(&lock).is_ok() {
+    let has_own_definition = definition_file::has_own_definition(&lock);
+    if file.is_as_locked(&lock) {
         let is_inside = path.canonicalize().is_ok_and(|path| path.starts_with(root));
-        return match was_edited || update && is_inside || has_changed_files(&lock) {
-            true => outdated(if has_own_definition { &path } else { &file }),
+        return match update && is_inside || is_stale() {
+            true => outdated(if has_own_definition { &path } else { &file.path }),
             false => Ok(None),
         };
     }
 
-    // The two definitions differ. The hash of the package lists shows which was edited, unless the edit was elsewhere.
-    let written = Definition::parse(&Document::read(&file)?)?;
-    let has_same_lists = written.request() == lock.content().request;
+    // The two definitions differ. One that the pins do not fit was edited; but not every edit shows in the pins.
+    let (written, locked) = (&file.definition, &lock.content().definition);
+    let mut from_file = lock.content().clone();
+    from_file.definition = written.clone();
+    let file_fits = Lock::parse(&path, &Document::new(&path.to_string_lossy(), &from_file.to_toml())).is_ok();
+    let has_same_rest =
+        (&written.env, &written.links, &written.check) == (&locked.env, &locked.links, &locked.check);
     let modified = |path: &Path| path.metadata().and_then(|found| found.modified()).ok();
-    let locked = &lock.content().definition;
-    let may_be_edited = has_same_lists
-        && modified(&path) > modified(&file)
-        && (&written.env, &written.links, &written.check) != (&locked.env, &locked.links, &locked.check);
-    match (was_edited, has_same_lists) {
-        (true, true) => outdated(&path),
-        (false, _) if !has_own_definition && !may_be_edited => outdated(&file),
+    let may_be_edited = file_fits && modified(&path) > modified(&file.path);
+    match (has_own_definition, was_edited) {
+        (false, true) if file_fits && has_same_rest => outdated(&path),
+        (false, false) if !may_be_edited => outdated(&file.path),
         _ => {
-            let [file, lock] = [&file, &path].map(|path| from_here(path).display());
+            let [file, lock] = [&file.path, &path].map(|path| from_here(path).display());
             Err(Error::input(format!(
                 "the definition in {lock} differs from {file}, and either may hold an edit"
             ))

@@ -36,10 +36,14 @@ fn a_requirements_file_keeps_its_hashes_and_an_edit_makes_the_lock_stale() {
     project.hermetic(&["build"]).exits(2).says("t.lock is stale").says("my needs.txt");
     project.hermetic(LOCK).exits(3).says("more.txt:2:1");
     project.write("more.txt", format!("wording==2.0 --hash={new}\n"));
-    project.hermetic(LOCK).succeeds();
+    project.hermetic(&["lock"]).succeeds();
     assert_eq!(pins(&project, "pypi"), ["greeter 1.0", "wording 2.0"]);
 
-    project.sh("rm t.toml *.txt");
+    project.write("more.txt", format!("wording==1.0 --hash={old}\n")).sh("rm t.toml");
+    project.hermetic(&["build"]).exits(2).says("t.lock is stale");
+    project.write("more.txt", format!("wording==2.0 --hash={new}\n"));
+
+    project.sh("rm *.txt");
     project.hermetic(&["lock", "t.lock"]).succeeds().says("up to date");
     fs::remove_file(stored(&project, &new)).unwrap();
     unshare(&project, &["roots", "wheels"]);

@@ -172,6 +172,26 @@ fn a_changed_source_makes_the_lock_stale() {
 }
 
 #[apply(test!)]
+fn lock_with_no_argument_loses_no_edit_of_a_script() {
+    let project = with_word("one");
+    let edit = |file: &str, from: &str, to: &str| {
+        project.write(file, project.read(file).replace(from, to));
+    };
+    edit("t.toml", "cp word", "echo two >");
+    project.hermetic(&["lock"]).succeeds();
+    assert_eq!(seen(&project, project.hermetic(&["build"])), "two\n");
+
+    let lock = project.read("t.lock");
+    project.write("t.lock", lock.split_once("\n[[run]]").unwrap().0);
+    edit("t.toml", "echo two", "echo three");
+    project.hermetic(&["lock"]).exits(2).says("either may hold an edit");
+
+    edit("t.toml", "echo three", "echo two");
+    project.write("t.lock", lock.replace("echo two", "echo four")).hermetic(&["lock"]).succeeds();
+    assert_eq!(seen(&project, project.hermetic(&["build"])), "four\n");
+}
+
+#[apply(test!)]
 fn a_script_that_is_not_reproducible_is_not_locked() {
     for command in ["date", "head -c8 /dev/urandom", "echo $JOBS", "echo $$"] {
         let project = project(&format!("[[run]]\nscript = 'echo 1 >/etc/same; {command} >/etc/stamp'"));
