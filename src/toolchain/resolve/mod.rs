@@ -59,8 +59,12 @@ pub fn toolchain(cx: &Context, runtime: &RuntimeChoice, request: Request<'_>) ->
         cx.events.notice("the image is not in the cache, so the lock records that its check has not run");
         return resolver.lock(content);
     }
+    // Scripts add `/usr/local` to the variables. In an edited lock, only the pins show whether it had any.
+    let has_none = definition.run.is_empty();
     content.activation = match same_files {
-        Some(old) if old.definition.run.is_empty() == definition.run.is_empty() => old.activation.clone(),
+        Some(old) if old.run.is_empty() == has_none && old.definition.run.is_empty() == has_none => {
+            old.activation.clone()
+        }
         _ => activation::capture(&resolver, &content)?,
     };
     if previous.is_some_and(|old| old.activation.contains_key("CFLAGS")) && same_files.is_none() {

@@ -112,6 +112,15 @@ fn a_library_that_is_built_by_hand_is_found_with_no_flag() {
 }
 
 #[apply(test!)]
+fn a_first_script_that_is_added_inside_a_lock_opens_usr_local_too() {
+    let project = from_shipped("gcc7");
+    project.hermetic(LOCK).succeeds();
+    project.write("t.lock", project.read("t.lock") + "\n[[definition.run]]\nscript = ': >/made'\n");
+    project.hermetic(&["lock", "t.lock"]).succeeds();
+    assert!(project.read("t.lock").contains("/usr/local/lib/pkgconfig"));
+}
+
+#[apply(test!)]
 fn a_script_changes_no_other_toolchain_in_the_cache() {
     let project = project("");
     probe(&project, "cat /etc/motd; stat -c %a /etc/obsolete");
