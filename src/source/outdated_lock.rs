@@ -26,7 +26,18 @@ pub fn find(
         return Ok(project::unlocked_definition(root, name).map(|(from, lock)| Outdated { from, lock }));
     };
     let document = Document::read(&path)?;
-    let lock = Lock::new(&path, Content::parse(&document)?)?;
+    let content = match Content::parse(&document) {
+        Ok(content) => content,
+        // As after a merge conflict.
+        Err(error) => {
+            return match definition_file::usual_places(&path).find(|file| file.is_file()) {
+                Some(from) if update => Ok(Some(Outdated { from, lock: path })),
+                Some(_) => Err(error.hint("`hermetic lock --update` replaces a damaged lock")),
+                None => Err(error),
+            };
+        }
+    };
+    let lock = Lock::new(&path, content)?;
     let was_edited = Lock::parse(&path, &document).is_err();
     let outdated = |from: &Path| Ok(Some(Outdated { from: from.to_owned(), lock: path.clone() }));
     let is_stale =

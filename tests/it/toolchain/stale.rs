@@ -85,3 +85,13 @@ fn lock_with_no_argument_loses_no_edit_inside_a_lock() {
     project.write("t.lock", &edited).hermetic(&["lock"]).exits(2).says("either may hold an edit");
     assert_eq!(project.read("t.lock"), edited);
 }
+
+#[apply(test!)]
+fn lock_with_no_argument_replaces_a_damaged_lock_only_on_request() {
+    let project = with_definition("t.toml", "t.lock", &[]);
+    let whole = project.read("t.lock");
+    project.write("t.lock", format!("<<<<<<< ours\n{whole}"));
+    project.hermetic(&["lock"]).exits(2).says("t.lock:1").says("--update");
+    project.hermetic(&["lock", "--update"]).succeeds();
+    assert_eq!(project.read("t.lock"), whole);
+}
