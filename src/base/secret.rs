@@ -128,9 +128,12 @@ impl Secrets {
         self.add_forms("the proxy's login", forms);
     }
 
-    /// Adds the value of the variable `name`, which has at least `SHORTEST` bytes besides space at its ends.
+    /// Adds the value of the variable `name`, if it has at least `SHORTEST` bytes besides space at its ends.
     pub fn add_variable(&mut self, name: &str, value: &str) {
         let trimmed = value.trim();
+        if trimmed.len() < SHORTEST {
+            return;
+        }
         let mut forms = vec![trimmed.to_owned(), Vec::from_iter(value.split_whitespace()).join(" ")];
         forms.extend(escaped(trimmed));
         let mut encoded = Vec::from_iter([value, trimmed].into_iter().flat_map(in_base64));
@@ -368,6 +371,11 @@ mod tests {
             "***\n***\r\n> ***\r\n> ***\r\n> ***",
         );
         assert!(secrets.find(b"-----BEGIN KEY-----").is_none() && secrets.find(b"c2Vjb25kIGxpbmU").is_some());
+    }
+
+    #[test]
+    fn a_value_that_is_blank_or_too_short_is_not_sought() {
+        assert!(variable(" \n").is_empty() && variable("abc").is_empty());
     }
 
     #[test]

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use super::exec::{Attempt, Local, Roots};
-use super::history;
+use super::exec::{Attempt, Local, Roots, remove_secrets};
 use super::scan::scan;
 use super::settings::{Reuse, Settings};
 use super::stage::Staged;
+use super::{history, secrets};
+use crate::base::secret::Secrets;
 use crate::base::{Error, Result};
 use crate::model::{Action, JobId, Versions};
 use crate::sandbox::{Console, Exit, RuntimeKind, Wanted};
@@ -81,12 +82,15 @@ impl Shell<'_> {
         let files = history::failed_folder(store, self.project, name, action.id());
         // Each runtime keeps them in its own way.
         let local = &Local::new(Some(RuntimeKind::that_used(&files)), Roots::Cached);
-        Shell { local, command: self.command.clone(), ..*self }.enter(
-            &build.stage_from(copies),
-            id,
-            &action,
-            &files,
-        )
+        let shell = Shell { local, command: self.command.clone(), ..*self };
+        let status = shell.enter(&build.stage_from(copies), id, &action, &files);
+        // What the shell wrote is kept too.
+        let mut given = Secrets::default();
+        secrets::values(&action).iter().for_each(|(name, value)| given.add_variable(name, value));
+        if !given.is_empty() {
+            remove_secrets(self.cx, &given, &files)?;
+        }
+        status
     }
 
     fn enter(&self, staged: &Staged<'_>, id: JobId, action: &Action, scratch: &Path) -> Result<i32> {

@@ -59,8 +59,17 @@ fn search<'a>(
     Ok(found)
 }
 
+/// The cache may be archived, so no file with one of `secrets` stays among those of a failed step, in `top`.
+pub fn remove_secrets(cx: &Context, secrets: &Secrets, top: &Path) -> Result<()> {
+    if let Some(name) = remove_from(&cx.store, secrets, top)?.into_iter().min() {
+        cx.events
+            .notice(format!("files that hold a secret, such as `{name}`, are not kept for `shell --failed`"));
+    }
+    Ok(())
+}
+
 /// Removes all under `top` that has a secret in its name, target or content, and gives the file names.
-pub fn remove_from(store: &Store, secrets: &Secrets, top: &Path) -> Result<Vec<String>> {
+fn remove_from(store: &Store, secrets: &Secrets, top: &Path) -> Result<Vec<String>> {
     let (mut folders, mut removed) = (vec![top.to_owned()], Vec::new());
     while let Some(folder) = folders.pop() {
         allow(&folder, 0o500).cannot("search", &folder)?;

@@ -275,12 +275,9 @@ fn check_is_past(epoch: u64) -> Result<()> {
     .hint("a date means its midnight in UTC; give `epoch` an earlier one, or set the clock"))
 }
 
-/// The cache may be archived, so no file with one of `secrets` stays in it.
 fn keep_failed(cx: &Context, state: &Path, at: &Path, secrets: Option<&Secrets>) -> Result<()> {
-    let removed = secrets.map(|secrets| leaks::remove_from(&cx.store, secrets, state)).transpose()?;
-    if let Some(name) = removed.iter().flatten().min() {
-        cx.events
-            .notice(format!("files that hold a secret, such as `{name}`, are not kept for `shell --failed`"));
+    if let Some(secrets) = secrets {
+        leaks::remove_secrets(cx, secrets, state)?;
     }
     store::create_parent(at)?;
     remove_tree(at).and_then(|()| std::fs::rename(state, at)).cannot("keep the failed step's files in", at)

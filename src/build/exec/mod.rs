@@ -12,6 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use leaks::remove_secrets;
 pub use local::{Local, Roots};
 pub use remote::{Remote, Service, work};
 

@@ -62,5 +62,9 @@ fn a_failed_step_leaves_no_file_with_a_value(runner: &Runner) {
         run(Command::new("grep").args(["-rqF", TOKEN]).arg(project.outside(""))).exits(1);
         let left = runner.hermetic(&project, &["shell", "--failed", "--", "ls", "-A"]).succeeds();
         assert_eq!(left.stdout, "harmless\n");
+
+        let again = ["shell", "--failed", "--", "sh", "-c", "echo $TOKEN > ~/.netrc"];
+        run(runner.command(&project, &again).env("TOKEN", TOKEN)).succeeds().says("are not kept");
+        run(Command::new("grep").args(["-rqF", TOKEN]).arg(project.outside(""))).exits(1);
     }
 }
