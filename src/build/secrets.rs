@@ -70,15 +70,27 @@ pub fn remember(store: &Store, action: &Action, key: ResultKey, outputs: TreeId)
     store.write(&store.entry(Area::Secrets, key.0), &json::compact(&note))
 }
 
+impl Note {
+    fn read(store: &Store, key: ResultKey) -> Option<Self> {
+        let path = store.entry(Area::Secrets, key.0);
+        let bytes = store.mark_used(&path).then(|| std::fs::read(&path))?.ok()?;
+        serde_json::from_slice::<Self>(&bytes).ok().filter(|note| note.version == 1)
+    }
+
+    fn changed(&self, action: &Action, key: ResultKey) -> Vec<String> {
+        let mut now = hashes(action, key);
+        now.retain(|name, hash| self.hashes.get(name) != Some(&*hash));
+        now.into_keys().collect()
+    }
+}
+
+/// The secrets that the caller has set to other values than the result under `key` had, as far as that matters.
+pub fn changed(store: &Store, action: &Action, key: ResultKey) -> Vec<String> {
+    Note::read(store, key).map(|note| note.changed(action, key)).unwrap_or_default()
+}
+
 /// Whether a cached result was made with each value that the caller has set, as far as that matters.
 pub fn allow(store: &Store, action: &Action, key: ResultKey, outputs: TreeId) -> bool {
-    let read = || {
-        let path = store.entry(Area::Secrets, key.0);
-        serde_json::from_slice::<Note>(&store.mark_used(&path).then(|| std::fs::read(&path))?.ok()?).ok()
-    };
-    let fits = |note: Note| {
-        (note.version, note.outputs) == (1, outputs)
-            && hashes(action, key).iter().all(|(name, hash)| note.hashes.get(name) == Some(hash))
-    };
-    !may_shape(action) || read().is_some_and(fits)
+    let fits = |note: Note| note.outputs == outputs && note.changed(action, key).is_empty();
+    !may_shape(action) || Note::read(store, key).is_some_and(fits)
 }

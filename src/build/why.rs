@@ -1,9 +1,12 @@
 //! Why a job will be rebuilt, or last was.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::history::{self, History, State};
 use super::scan::Scanned;
+use super::secrets;
 use crate::base::{RelPath, Result};
 use crate::model::explain::{self, Reason, Side};
 use crate::model::{Action, JobId};
@@ -73,6 +76,13 @@ fn answer(build: &Scanned<'_>, history: &History, id: JobId) -> Result<Answer> {
         let before =
             entry.before.as_ref().and_then(|before| Some(since(before, &before.action(store).ok()?)));
         return answer(Status::UpToDate, before.unwrap_or_default());
+    }
+    let changed =
+        [false, true].map(|copied| secrets::changed(store, &action, build.key(id, &action, copied)));
+    let changed = BTreeSet::from_iter(changed.concat());
+    if !changed.is_empty() && !entry.failed {
+        let reason = |name: String| Reason { kind: "variable", name, change: "has another value".to_owned() };
+        return answer(Status::Changed, changed.into_iter().map(reason).collect());
     }
     for need in job.needs.iter().filter(|need| build.done(need.job).is_none()) {
         reasons.push(Reason {

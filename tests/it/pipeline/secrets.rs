@@ -52,6 +52,7 @@ fn without_a_pin_a_result_serves_only_the_same_value_and_this_machine() {
     let shared = ["--remote-cache", &shared, "--push", "a"];
     assert_eq!(build(TOKEN, &project, &shared), "a:built");
     assert_eq!([TOKEN, ""].map(|token| build(token, &project, &["a"])), ["a:cached"; 2]);
+    with("another", &project, &["why", "a"]).succeeds().prints("`TOKEN` has another value");
     assert_eq!(build("another", &project, &["a"]), "a:built");
     assert_eq!(project.read("hermetic-out/a/size"), "7\n");
     with(TOKEN, &project, &["build", "b"]).succeeds().says("removed the outputs of `a`");
