@@ -65,14 +65,16 @@ impl Downloads {
         TEMPORARY.into_iter().try_for_each(|name| self.keep(&self.fetch(cx, name)?, name).map(drop))
     }
 
-    /// For a run of which only `PART` has come back, from the folder `gathered` of `/src`. The volume lasts
-    /// until the result is called or dropped.
-    pub fn rest(self, lease: Lease, gathered: String) -> FetchRest {
+    /// For a run of which only `/src` has come back, or only its folder `gathered`. The volume lasts until the
+    /// result is called or dropped.
+    pub fn rest(self, lease: Lease, gathered: Option<String>) -> FetchRest {
         let held = Held(Some(lease));
         Box::new(move |cx| {
             let _held = held;
-            let twice = self.keep(&self.fetch(cx, "src")?, WHOLE)?.join(gathered);
-            remove_tree(&twice).cannot("remove", &twice)?;
+            if let Some(gathered) = gathered {
+                let twice = self.keep(&self.fetch(cx, "src")?, WHOLE)?.join(gathered);
+                remove_tree(&twice).cannot("remove", &twice)?;
+            }
             self.keep_temporary(cx)
         })
     }

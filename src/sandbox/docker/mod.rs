@@ -29,6 +29,9 @@ use crate::base::search::StreamSearch;
 use crate::base::{Digest, Error, Result};
 use crate::store::Context;
 
+/// The arguments of `Downloads::rest`, but for the lease.
+type Rest = (Downloads, Option<String>);
+
 impl Engine {
     fn ran_out_of_memory(&self, id: &str) -> bool {
         let found = self.call("inspect a container", self.api.inspect_container(id, None));
@@ -43,7 +46,7 @@ impl Engine {
         toolchain: Option<String>,
         process: &Process,
         console: Console<'_>,
-    ) -> Result<(Finished, Option<(Downloads, String)>)> {
+    ) -> Result<(Finished, Option<Rest>)> {
         let image = toolchain.map_or_else(|| self.draft_image(cx, lease, process.root.dir()), Ok)?;
         let volume = Volume::new(self, cx, lease, container::base(process, &image), process)?;
         let streams = Streams::of(&console);
@@ -68,8 +71,9 @@ impl Engine {
             );
         }
         let bring_back = || volume.bring_back(exit, || self.ran_out_of_memory(&id));
-        let gather = volume.gather.as_ref().filter(|_| process.keeps_files && exit == Exit::Code(0));
-        let rest = gather.map(|gather| (volume.downloads.clone(), gather.folder.clone()));
+        let gathered = volume.gather.as_ref().map(|gather| gather.folder.clone());
+        let rest =
+            (process.keeps_files && exit == Exit::Code(0)).then(|| (volume.downloads.clone(), gathered));
         let path = match &process.root {
             Root::Draft { dir } => {
                 bring_back().and_then(|path| self.apply_draft(cx, &id, dir).map(|()| path))?

@@ -227,8 +227,7 @@ impl<'a> Volume<'a> {
             remove_tree(&old).cannot("remove", &old)?;
         }
         let kept = self.downloads.keep(&fetched, name)?;
-        if name == WHOLE
-            && (self.process.keeps_files || self.continues)
+        if (self.continues || self.process.keeps_files && exit != Exit::Code(0))
             && let Err(error) = self.downloads.keep_temporary(self.cx)
         {
             self.cx.cancel.check()?;

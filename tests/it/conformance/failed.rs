@@ -15,6 +15,7 @@ fn every_folder_is_kept_however_the_step_failed(runner: &Runner) {
     for (ending, keys, message) in [
         ("exit 1", "", "exit code 1"),
         ("true", "outputs = ['dist', 'missing']", "made no file"),
+        ("true", "outputs = ['**/missing']", "made no file"),
         ("sleep 900", "timeout = 5", "timed out"),
     ] {
         let project = project(&format!("[step.a]\nrun = '''{WRITE}; {ending}'''\n{keys}"));
