@@ -218,6 +218,10 @@ fn downloads(cx: &Context, release: &Release, thin: bool) -> Result<Vec<Blob>> {
                 job.name
             ));
         } else if job.unpublished_blobs().all(|blob| cx.store.has(blob)) {
+            cx.events.notice(format!(
+                "the bundle holds the unpublished outputs of `{}`, for the offline rebuild; --thin leaves them out",
+                job.name
+            ));
             blobs.extend(job.unpublished_blobs());
         } else {
             let message = format!("the cache does not have the unpublished outputs of `{}`", job.name);

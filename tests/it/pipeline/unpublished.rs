@@ -71,7 +71,7 @@ fn a_bundle_holds_a_download_unless_it_took_a_secret() {
         (["bundle", "-o", "../all.tar"], ["verify", "--bundle", "../all.tar", "--rebuild"]);
     project.hermetic(&["lock"]).succeeds();
     build(&project, &[]);
-    project.hermetic(&bundle).succeeds();
+    project.hermetic(&bundle).succeeds().says("holds the unpublished outputs of `deps`");
     project.sh("grep -q private42 ../all.tar; ! tar tf ../all.tar | grep out/deps");
     project.hermetic(&rebuild).succeeds();
 
