@@ -10,7 +10,7 @@ use super::scope::Scope;
 use crate::base::{Blob, Cause, Digest, Error, RelPath, Result, secret};
 use crate::model::dependencies::Package;
 use crate::model::plan::Source;
-use crate::model::project_lock::{self, Request, Submodules};
+use crate::model::project_lock::{self, Request, Submodules, is_commit};
 use crate::model::{Leaf, Tree, TreeId};
 use crate::net::fetch::{self, Fetcher};
 use crate::source::pinned;
@@ -48,11 +48,10 @@ pub fn stored_tree(store: &Store, id: TreeId) -> Option<Arc<Tree>> {
 
 /// Whether an address is a file or a folder of this machine.
 pub fn is_local(address: &str) -> bool {
-    address.starts_with("file:") || !address.split('/').next().is_some_and(|first| first.contains(':'))
-}
-
-fn is_commit(text: &str) -> bool {
-    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+    // A download also takes `FILE:`, and passes over spaces before it.
+    Url::parse(address).is_ok_and(|url| url.scheme() == "file")
+        || address.starts_with("file:")
+        || !address.split('/').next().is_some_and(|first| first.contains(':'))
 }
 
 fn commit_key(package: &Package) -> Digest {
@@ -216,5 +215,20 @@ impl Scope<'_> {
         let pin = Package { commit: found.commit, tree: Some(found.tree), ..asked.clone() };
         known_trees::add(&self.cx.store, commit_key(&pin), found.tree)?;
         Ok(pin)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_local;
+
+    #[test]
+    fn every_spelling_of_a_file_address_is_local() {
+        for address in ["/srv/a", "../a", "file:///srv/a", "FILE:///srv/a", " file:///srv/a"] {
+            assert!(is_local(address), "{address}");
+        }
+        for address in ["https://example.org/a", "git@example.org:a.git"] {
+            assert!(!is_local(address), "{address}");
+        }
     }
 }

@@ -11,6 +11,7 @@
 //! ```
 
 mod calls;
+mod host_path;
 mod request;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -261,10 +262,8 @@ impl Search<'_> {
         }
         // A dependency's code must not be able to read this machine's files.
         let job = &scope.project.plan.jobs[job];
-        let own = || self.locking.request.other.iter().chain(job.env.values()).chain([&job.run]);
-        let is_own =
-            |folder: &str| folder.contains(char::is_alphanumeric) && own().any(|text| text.contains(folder));
-        let is_allowed = |path: &str| !path.contains("..") && !path.contains('%') && is_own(parent(path));
+        let step = Vec::from_iter(job.env.values().chain([&job.run]).cloned());
+        let is_allowed = |path: &str| host_path::is_named(path, &self.locking.request.other, &step);
         let is_refused =
             |address: &&str| is_local(address) && !is_allowed(address.trim_start_matches("file://"));
         if let Some(address) = addresses_of(&asked).find(is_refused) {
