@@ -29,6 +29,9 @@ pub struct Content {
     /// A hash of what the files of the definition's `requirements` asked for then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requirements: Option<Digest>,
+    /// Those files said where to fetch, so a wheel may differ from the default index's of that version.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub indexes: bool,
     /// The toolchain has been assembled and started, and its `check` passed.
     pub checked: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,6 +77,7 @@ impl Content {
             version: VERSION,
             request: definition.request(),
             requirements: None,
+            indexes: false,
             checked: false,
             origin: None,
             definition,

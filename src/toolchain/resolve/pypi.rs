@@ -66,6 +66,7 @@ pub fn resolve(resolver: &Resolver<'_>, content: &mut Content, is_from_lock: boo
     let mut named = Requirements::default();
     if is_from_lock && same_lists.is_some() && !paths.iter().any(|path| path.exists()) {
         content.requirements = same_lists.and_then(|old| old.requirements);
+        content.indexes = same_lists.is_some_and(|old| old.indexes);
     } else {
         for (path, text) in paths.iter().zip(&content.definition.requirements) {
             requirements::read(&requirements::from_disk, path, &mut named).map_err(|error| {
@@ -73,6 +74,7 @@ pub fn resolve(resolver: &Resolver<'_>, content: &mut Content, is_from_lock: boo
             })?;
         }
         content.requirements = (!paths.is_empty()).then(|| named.digest());
+        content.indexes = named.names_indexes() || !named.graphs.is_empty();
     }
     content.pypi = match same_lists.filter(|old| old.requirements == content.requirements) {
         Some(old) => old.pypi.clone(),
@@ -253,10 +255,11 @@ impl<'a> Choice<'a> {
         wheel_rank(pin.file_name(), &self.pip.tags).is_some() && self.resolver.cx.store.has(pin.blob())
     }
 
-    /// Where edited files name their own indexes, those must be asked again.
+    /// Where edited files name their own indexes, or did so before, the indexes must be asked again.
     fn can_reuse(&self, pin: &WheelPin) -> bool {
         let is_same = self.resolver.previous.is_some_and(|old| old.requirements == self.content.requirements);
-        (is_same || !self.named.names_indexes()) && self.is_at_hand(pin)
+        let had_indexes = self.resolver.previous.is_some_and(|old| old.indexes);
+        (is_same || !(had_indexes || self.named.names_indexes())) && self.is_at_hand(pin)
     }
 
     /// pip has checked only the hashes of `self.hashed`.

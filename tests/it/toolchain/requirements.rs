@@ -75,3 +75,19 @@ fn another_tool_s_lock_gives_the_files_that_it_names() {
     unshare(&project, &["roots", "wheels"]);
     assert_eq!(seen(&project, project.hermetic(&["build"])), "greeter 1.0\nwording 1.0\n");
 }
+
+#[apply(test!)]
+fn a_wheel_of_an_index_that_is_no_longer_named_is_not_kept() {
+    let project = with_requirements("needs.txt");
+    let hash = |more| digest(&fs::read(publish(&project, "wording", "1.0", more)).unwrap());
+    let private = hash("Summary: private\n");
+    project.sh("mv ../index ../private");
+    let usual = hash("");
+    configure(&project, &format!("pypi.mirrors = ['file://{}']", project.outside("index").display()));
+    let own_index = format!("-i file://{}\n", project.outside("private").display());
+    for (index, expected) in [(own_index, private), (String::new(), usual)] {
+        project.write("needs.txt", format!("{index}wording\n"));
+        project.hermetic(LOCK).succeeds();
+        assert!(project.read("t.lock").contains(&expected[7..]), "{index}");
+    }
+}
