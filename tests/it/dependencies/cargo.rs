@@ -131,3 +131,14 @@ fn a_crate_of_the_default_registry_is_pinned_with_no_address() {
     assert!(!project.read("hermetic.lock").contains("://"));
     assert_eq!(built(&project), "42");
 }
+
+#[apply(test!)]
+fn a_cargo_lock_that_appears_beside_the_named_manifest_is_followed() {
+    let project = app("Cargo.toml", "word = '1'", "word::WORD");
+    let _server = mirror(&project);
+    publish(&project, "1.0.0");
+    hermetic(&project, &["lock"]).succeeds();
+    project.write("Cargo.lock", lock_file(4, "1.1.0", &publish(&project, "1.1.0")));
+    hermetic(&project, &["lock"]).succeeds();
+    assert_eq!(built(&project), "1.1.0");
+}

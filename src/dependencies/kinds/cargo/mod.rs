@@ -18,7 +18,7 @@ use toml::Table;
 use self::config::{Config, Replacement};
 use self::origin::{DEFAULT_NAME, Origin};
 use crate::base::{Document, Error, Result, secret};
-use crate::dependencies::files::{file_name, parent};
+use crate::dependencies::files::{file_name, join, parent};
 use crate::dependencies::kind::{Kind, Locking, Request, Setup, Trial, bin_folder, stand_in};
 use crate::dependencies::scope::Scope;
 use crate::model::dependencies::{DependencyPins, Details, Package};
@@ -81,7 +81,7 @@ impl Kind for Cargo {
         for (path, _) in
             scope.documents()?.iter().filter(|(path, _)| file_name(path.as_str()) == manifest::FILE)
         {
-            if locking.is_unchanged {
+            if locking.is_unchanged && !has_lock_with_more(scope, path.as_str(), locking.previous)? {
                 let is_locked =
                     |pin: &&Package| locking.request.packages.iter().any(|asked| is_same_crate(pin, asked));
                 asked.extend(locking.previous.iter().filter(|pin| !is_locked(pin)).cloned());
@@ -157,6 +157,15 @@ impl Kind for Cargo {
 
 fn is_same_crate(a: &Package, b: &Package) -> bool {
     (&a.name, &a.version, &a.url) == (&b.name, &b.version, &b.url)
+}
+
+/// Whether a Cargo.lock beside the manifest at `path` has a crate that `pins` lack. It is no part of the request,
+/// since git may ignore it, but cargo follows it in a step that has it.
+fn has_lock_with_more(scope: &Scope<'_>, path: &str, pins: &[Package]) -> Result<bool> {
+    let lock = scope.files.read(&join(parent(path), LOCK_FILE).unwrap_or_default())?;
+    let Some(lock) = lock.filter(|_| !scope.cx.offline) else { return Ok(false) };
+    let asked = wanted(&lock, &Config::of_project(scope.files, parent(path))?, &mut Details::new())?;
+    Ok(asked.iter().any(|asked| !pins.iter().any(|pin| pin.answers(asked))))
 }
 
 /// The crates of a Cargo.lock that the project does not vendor itself.
