@@ -263,7 +263,7 @@ impl<'a> Sources<'a> {
                 Some(local) => local.histories(self.cx, pin)?,
                 None => History::split(
                     history,
-                    &*pinned::packs(self.cx, self.project, source)?.unwrap_or_else(Tree::empty),
+                    &pinned::packs(self.cx, self.project, source)?.unwrap_or_else(Tree::empty),
                 )?,
             };
             of_submodules.extend(all.drain(1..));

@@ -29,5 +29,5 @@ mod scope;
 pub use kind::{Steps, Trial, TrialResult};
 pub use kinds::{hints, purl};
 pub use lock::pin;
-pub use packages::{is_local, settled_name};
+pub use packages::settled_name;
 pub use pinned::{Dependencies, entries_by_kind};

@@ -46,14 +46,6 @@ pub fn stored_tree(store: &Store, id: TreeId) -> Option<Arc<Tree>> {
     (blobs.into_iter().all(|blob| store.has(blob)) && store.put_tree(&tree).is_ok()).then_some(tree)
 }
 
-/// Whether an address is a file or a folder of this machine.
-pub fn is_local(address: &str) -> bool {
-    // A download also takes `FILE:`, and passes over spaces before it.
-    Url::parse(address).is_ok_and(|url| url.scheme() == "file")
-        || address.starts_with("file:")
-        || !address.split('/').next().is_some_and(|first| first.contains(':'))
-}
-
 fn commit_key(package: &Package) -> Digest {
     let rev = package.rev.as_ref().filter(|rev| is_commit(rev));
     Digest::of_json(&(
@@ -215,20 +207,5 @@ impl Scope<'_> {
         let pin = Package { commit: found.commit, tree: Some(found.tree), ..asked.clone() };
         known_trees::add(&self.cx.store, commit_key(&pin), found.tree)?;
         Ok(pin)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_local;
-
-    #[test]
-    fn every_spelling_of_a_file_address_is_local() {
-        for address in ["/srv/a", "../a", "file:///srv/a", "FILE:///srv/a", " file:///srv/a"] {
-            assert!(is_local(address), "{address}");
-        }
-        for address in ["https://example.org/a", "git@example.org:a.git"] {
-            assert!(!is_local(address), "{address}");
-        }
     }
 }

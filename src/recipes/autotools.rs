@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::checkout::{Checkout, Script, file_name};
+use super::checkout::{Checkout, Script, file_name, pattern};
 use super::make::makefile::{Makefiles, may_link_to_absolute_path};
 use super::packages::Name;
 use super::recipe::{Recipe, USUAL_PATHS, arguments};
@@ -23,10 +23,6 @@ const ONLY_TO_GENERATE: [&str; 5] =
 const BORROWED: [&str; 8] = ["gl_", "gt_", "AM_", "AC_LIB_", "AC_PROG_", "LT_", "PKG_", "AX_"];
 /// The rest of a longer call is not read.
 const MAX_CALL: usize = 16 << 10;
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("it is valid")
-}
 
 static MACRO: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)(?:\bdnl\b|^\s*#).*|\b[A-Za-z]\w*_[A-Z]\w*"));
 static DEFINITION: LazyLock<Regex> = LazyLock::new(|| pattern(r"AC_DEFUN\(\[?(\w+)"));
@@ -159,7 +155,7 @@ fn ask_for_macros(recipe: &mut Recipe, checkout: &Checkout, input: &Script, is_g
         let Some(package) = name.package().and_then(|package| package.conda.first()) else { continue };
         let is_at_hand = is_generated || *package == "autoconf-archive" && defined.contains(found.as_str());
         let is_plain = starts_line(input, found.start())
-            && !call(input, found.end()).get(2).is_some_and(|other| !other.is_empty());
+            && call(input, found.end()).get(2).is_none_or(|other| other.is_empty());
         if !(is_at_hand && ONLY_TO_GENERATE.contains(package)) && (is_plain || !package.starts_with("python"))
         {
             recipe.ask(name, is_plain, input.origin(found.start()));

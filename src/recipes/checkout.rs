@@ -3,6 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use regex::Regex;
+
 use crate::base::{Document, Result, printable, read_at_most};
 
 /// A larger file is no build script, and is passed over.
@@ -163,6 +165,11 @@ impl Checkout {
     pub fn document(&self, file: &str) -> Result<Document> {
         Document::read(&self.root.join(self.path(file)))
     }
+}
+
+/// One of our own expressions, for searching a project's scripts.
+pub fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("it is valid")
 }
 
 /// `name`, or else the first of `name-2`, `name-3` and so on that is not taken.

@@ -9,7 +9,7 @@ use super::archive::{MAX_MEMBERS, Writer};
 use super::{BLOBS, FORMAT, GIT, HISTORY, INDEX, Index, LOCKS, MODES, OUT, PINNED, SOURCE, TREES, VERSION};
 use crate::audit::verify::{Inputs, Release};
 use crate::base::{Blob, Document, Error, IoContext, RelPath, Result, json, printable};
-use crate::dependencies::{Dependencies, is_local};
+use crate::dependencies::Dependencies;
 use crate::model::dependencies::Package;
 use crate::model::{
     Leaf, Listing, Lock, Node, Reference, Tree, explain, manifest, output_names, project_lock,
@@ -102,7 +102,7 @@ impl Contents {
                 trees = trees.graft(&format!("{HISTORY}/{}", source.name), Node::Folder(packs));
             }
         }
-        let is_carried = |package: &Package| !thin || package.url.as_deref().is_some_and(is_local);
+        let is_carried = |package: &Package| !thin || package.url.as_deref().is_some_and(pinned::is_local);
         if project.pins.dependencies.values().flat_map(|pins| pins.given()).any(is_carried) {
             let packages = Dependencies::new(cx, &project, None, None).fetch_packages()?;
             for package in packages.into_iter().filter(|package| is_carried(package)) {

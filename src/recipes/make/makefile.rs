@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::recipes::checkout::{Checkout, Script, file_name};
+use crate::recipes::checkout::{Checkout, Script, file_name, pattern};
 use crate::recipes::packages::Name;
 use crate::recipes::recipe::Recipe;
 
@@ -28,10 +28,6 @@ const CHORES: [&str; 14] = [
     "uninstall",
     "tarball",
 ];
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("it is valid")
-}
 
 static ASSIGNMENT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^ *(?:export +|override +)?([\w.-]+)\s*([:?+!]*)=\s*([^#]*)"));

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use crate::base::{Error, Result};
-use crate::recipes::checkout::{Checkout, Script, join};
+use crate::recipes::checkout::{Checkout, Script, join, pattern};
 use crate::recipes::conditions::{Branches, Truth, evaluate};
 use crate::recipes::description::Description;
 use crate::recipes::packages::Name;
@@ -15,10 +15,6 @@ use crate::recipes::switches::{self, Switches};
 pub const FILE: &str = "meson.build";
 /// Folders that lie deeper are not read.
 const MAX_DEPTH: usize = 32;
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("it is valid")
-}
 
 static WORD: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"'''(?s:.*?)'''|'(?:[^'\\\n]|\\.)*'|#.*|\\\n|\n|\w+|[=!+]=|\S"));

@@ -126,8 +126,9 @@ fn recipe(checkout: &Checkout, settings: &Settings) -> Result<Recipe> {
 
 /// A back end may ask for Cython only once it runs, if a module's C file was not shipped.
 fn needs_cython(checkout: &Checkout, settings: &Settings) -> bool {
-    let is_translated =
-        |stem: &str| [".c", ".cpp"].iter().any(|ending| checkout.has(&format!("{stem}{ending}")));
+    let is_translated = |stem: &str| {
+        [".c", ".cc", ".cpp", ".cxx"].iter().any(|ending| checkout.has(&format!("{stem}{ending}")))
+    };
     let mut modules = checkout.own_files().filter_map(|path| path.strip_suffix(".pyx")).peekable();
     !settings.requires_any(&["cython"])
         && modules.peek().is_some()

@@ -9,7 +9,7 @@ use toml::{Table, Value};
 
 use crate::base::Result;
 use crate::model::definition::{Text, check_pypi, pypi_name};
-use crate::recipes::checkout::Checkout;
+use crate::recipes::checkout::{Checkout, pattern};
 use crate::recipes::packages::python_project;
 
 pub const FILE: &str = "pyproject.toml";
@@ -32,10 +32,6 @@ const BUILD_MODULES: [&str; 14] = [
     "pythran",
     "six",
 ];
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("it is valid")
-}
 
 static IMPORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^\s*(?:import|from) (\w+)"));
 static STRING: LazyLock<Regex> = LazyLock::new(|| pattern(r#""([^"\n]*)"|'([^'\n]*)'"#));

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use url::Url;
 
 pub use archive::{LONE_FILE, unpack};
+pub use remote::is_local;
 
 use super::lfs;
 use super::project::Project;

@@ -29,8 +29,11 @@ pub fn is_path(address: &str) -> bool {
     !address.split('/').next().is_some_and(|first| first.contains(':'))
 }
 
-fn is_local(address: &str) -> bool {
-    is_path(address) || address.starts_with("file:")
+/// Whether an address is a file or a folder of this machine.
+pub fn is_local(address: &str) -> bool {
+    // A download also takes `FILE:`, and passes over spaces before it.
+    let is_file_url = url::Url::parse(address).is_ok_and(|url| url.scheme() == "file");
+    is_file_url || is_path(address) || address.starts_with("file:")
 }
 
 /// This address did not give the commit, though another address or a later try might.
@@ -201,4 +204,19 @@ pub fn absolute(parent: &str, address: &str) -> Result<String> {
         rest = after;
     }
     Ok(base + rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_local;
+
+    #[test]
+    fn every_spelling_of_a_file_address_is_local() {
+        for address in ["/srv/a", "../a", "file:///srv/a", "FILE:///srv/a", " file:///srv/a"] {
+            assert!(is_local(address), "{address}");
+        }
+        for address in ["https://example.org/a", "git@example.org:a.git"] {
+            assert!(!is_local(address), "{address}");
+        }
+    }
 }

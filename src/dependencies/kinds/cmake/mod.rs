@@ -20,10 +20,11 @@ use std::sync::Arc;
 use crate::base::{Cause, Error, Result, printable};
 use crate::dependencies::files::parent;
 use crate::dependencies::kind::{Kind, Locking, Request, Setup, Trial, TrialResult, bin_folder, stand_in};
-use crate::dependencies::packages::{addresses_of, is_local, stored_tree, wrong_pin};
+use crate::dependencies::packages::{addresses_of, stored_tree, wrong_pin};
 use crate::dependencies::scope::Scope;
 use crate::model::dependencies::{DependencyPins, Package};
 use crate::model::{Env, JobId, Leaf, Node, Tree, contract};
+use crate::source::pinned::is_local;
 use crate::store::Context;
 
 /// A project that makes up a new address each time would never end.

@@ -11,11 +11,11 @@ use self::wrap::{PLACE, Wrap, is_name};
 use crate::base::{Cause, Digest, Document, Error, Result, printable};
 use crate::dependencies::files::{file_name, join, node_at, parent, read_stored};
 use crate::dependencies::kind::{Kind, Locking, Request, Setup};
-use crate::dependencies::packages::{addresses_of, is_local, wrong_pin};
+use crate::dependencies::packages::{addresses_of, wrong_pin};
 use crate::dependencies::scope::Scope;
 use crate::model::dependencies::{DependencyPins, Package};
 use crate::model::{Env, Leaf, Node, Tree, project_lock};
-use crate::source::pinned;
+use crate::source::pinned::{self, is_local};
 use crate::store::Context;
 
 /// Meson leaves it in each subproject that it has downloaded. It holds the hash of the wrap.
