@@ -1,5 +1,6 @@
 //! The project's files, as a detector reads them. None of them is ever run.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +10,9 @@ use crate::base::{Document, Result, printable, read_at_most};
 
 /// A larger file is no build script, and is passed over.
 const MAX_BYTES: u64 = 16 << 20;
+
+/// Further ones are not looked for.
+const MAX_EMPTY_FOLDERS: usize = 100;
 
 /// Folders whose content is not the project's product.
 const AUXILIARY: [&str; 21] = [
@@ -141,6 +145,33 @@ impl Checkout {
 
     pub fn has_ending(&self, endings: &[&str]) -> bool {
         self.own_files().any(|path| endings.iter().any(|ending| path.ends_with(ending)))
+    }
+
+    /// The folders that hold nothing, beside the product's files or their folders. An archive can have them, and a build may count on them.
+    pub fn empty_folders(&self) -> Vec<String> {
+        let folders = self.product_files().flat_map(|path| {
+            std::iter::successors(Some(parent(path)), |folder| (!folder.is_empty()).then(|| parent(folder)))
+        });
+        let mut waiting = Vec::from_iter(BTreeSet::from_iter(folders).into_iter().map(str::to_owned));
+        let mut empty = BTreeSet::new();
+        // A folder with no source in it is entered only while it holds nothing but folders.
+        while let Some(folder) = waiting.pop().filter(|_| empty.len() < MAX_EMPTY_FOLDERS) {
+            let entries =
+                Vec::from_iter(self.root.join(self.path(&folder)).read_dir().into_iter().flatten().flatten());
+            let inner = entries.iter().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            let names = inner.filter_map(|entry| entry.file_name().into_string().ok());
+            let paths = Vec::from_iter(
+                names.filter(|name| !name.starts_with('.')).filter_map(|name| join(&folder, &name)),
+            );
+            let has_source =
+                |folder: &str| folder.is_empty() || !self.under(&format!("{folder}/")).is_empty();
+            if entries.is_empty() {
+                empty.insert(folder);
+            } else if has_source(&folder) || paths.len() == entries.len() {
+                waiting.extend(paths.into_iter().filter(|path| !has_source(path)));
+            }
+        }
+        Vec::from_iter(empty)
     }
 
     /// A folder for outputs in the project's root, where the project has nothing.

@@ -33,9 +33,10 @@ type Detect = fn(&Checkout) -> Result<Option<Recipe>>;
 
 /// Each gives a recipe if it recognises the project, and the first that does wins. A release's own `configure` comes
 /// before the other build systems that it may carry, which are often partial.
-const BUILD_SYSTEMS: [Detect; 9] = [
+const BUILD_SYSTEMS: [Detect; 10] = [
     python::detect,
     autotools::detect_release,
+    make::detect_configured,
     cargo_unless_driven,
     go::detect,
     cmake::detect,
@@ -83,6 +84,12 @@ fn detect_in(checkout: &Checkout) -> Result<Option<Recipe>> {
         return Ok(None);
     };
     leave_out_own_libraries(&mut recipe, checkout);
+    let empty = checkout.empty_folders();
+    if !empty.is_empty() {
+        let command =
+            format!("mkdir -p{}", recipe::arguments(empty.iter().map(|folder| format!("./{folder}"))));
+        recipe.run.splice(0..0, ["# A step's source has no empty folders.".to_owned(), command]);
+    }
     let is_used = |word: &str| {
         let program = word.to_ascii_lowercase();
         recipe.what.contains(word)

@@ -148,10 +148,12 @@ impl Makefiles {
         let made = BTreeSet::from_iter(
             names.filter_map(|name| name.strip_prefix("lib")?.split_once('.')).map(|(name, _)| name),
         );
+        let lists = self.variables.iter().filter(|(name, _)| name.ends_with("_PROGRAMS"));
+        let programs = BTreeSet::from_iter(lists.flat_map(|(_, list)| list.split_whitespace()));
         for (name, required, origin) in &self.named {
             let is_own = match name {
                 Name::Library(name) => made.contains(&name[..]),
-                Name::Program(name) => self.rules.contains_key(name),
+                Name::Program(name) => self.rules.contains_key(name) || programs.contains(&name[..]),
                 _ => false,
             };
             if !is_own {

@@ -37,6 +37,11 @@ static UNATTENDED: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"(?mi)^\s*(--?\w[\w-]*)\s+[:-]?\s.*(?:{says})")).expect("it is valid")
 });
 
+/// Recognises a `configure` that was written by hand, and that makes the makefile.
+pub fn detect_configured(checkout: &Checkout) -> Result<Option<Recipe>> {
+    if checkout.has("configure") && checkout.has("Makefile.in") { detect(checkout) } else { Ok(None) }
+}
+
 pub fn detect(checkout: &Checkout) -> Result<Option<Recipe>> {
     let (file, script) = (checkout.first_of(&FILES), checkout.first_of(&SCRIPTS));
     if file.is_none() && script.is_none() {

@@ -48,6 +48,13 @@ fn a_makefile_with_no_destdir_is_installed_without_the_sandboxs_paths() {
 }
 
 #[apply(test!)]
+fn a_build_has_the_empty_folders_that_came_with_the_project() {
+    let project = folder(&[("Makefile", "obj/deep/app:\n\techo >$@\n")]);
+    project.sh("mkdir -p obj/deep");
+    assert_eq!(artifacts(&project), "made/obj/deep/app");
+}
+
+#[apply(test!)]
 fn cuda_sources_get_nvcc() {
     let project = folder(&[("add.cu", KERNEL), ("more/a b.cu", "")]);
     assert_eq!(artifacts(&project), "add.cu.o more/a b.cu.o");

@@ -143,6 +143,8 @@ fn make() {
         &["`make generic`"],
         &[],
     );
+    let configured = [("configure", "#!/bin/sh\n"), ("Makefile.in", "app:\n"), ("CMakeLists.txt", "")];
+    check(&configured, &["guessed: configure is not autoconf's", "not by CMakeLists.txt"], &[]);
     check(&[("my src/Makefile", "app:\n")], &["cd './my src'", "only my src is built"], &[]);
 }
 
