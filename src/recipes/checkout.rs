@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
+use super::packages::Name;
 use crate::base::{Document, Result, printable, read_at_most};
 
 /// A larger file is no build script, and is passed over.
@@ -76,6 +77,12 @@ impl Script {
         format!("{}:{}", self.name, self.line_ends.partition_point(|&end| end < offset) + 1)
     }
 
+    /// The program that its first line names.
+    pub fn interpreter(&self) -> Option<Name> {
+        let words = self.text.lines().next()?.strip_prefix("#!")?.split([' ', '/']);
+        words.map(|word| Name::Program(word.to_owned())).find(|name| name.package().is_some())
+    }
+
     /// Each line that is not a `#` comment, with its offset. A line that ends in a backslash takes in the next.
     pub fn lines(&self) -> impl Iterator<Item = (usize, String)> {
         let (mut parts, mut offset) = (self.text.split_inclusive('\n'), 0);
@@ -141,6 +148,16 @@ impl Checkout {
     /// Those of `product_files` that are not another project's.
     pub fn own_files(&self) -> impl Iterator<Item = &str> {
         self.product_files().filter(|path| !is_in(path, &VENDORED))
+    }
+
+    /// The folders right inside `folder` that have a `file` and belong to the product.
+    pub fn folders_with(&self, folder: &str, file: &str) -> Vec<String> {
+        let start = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        let files =
+            self.under(&start).iter().filter(|path| file_name(path) == file && !is_in(path, &AUXILIARY));
+        let folders =
+            files.map(|path| parent(path)).filter(|inner| *inner != folder && parent(inner) == folder);
+        folders.map(str::to_owned).collect()
     }
 
     pub fn has_ending(&self, endings: &[&str]) -> bool {

@@ -123,7 +123,12 @@ impl Reader<'_> {
                     }
                     self.assign(&command.name, &words, branches.reach());
                     self.note(command, &words, branches.reach(), &script);
-                    if let Some((file, inner)) = self.entered(&command.name, &words, folder) {
+                    // The name is in a variable, as in a loop.
+                    if command.name == "add_subdirectory" && words.first() == Some(&UNKNOWN) {
+                        for inner in self.checkout.folders_with(folder, FILE) {
+                            self.file(&format!("{inner}/{FILE}"), &inner, Truth::Maybe, depth + 1)?;
+                        }
+                    } else if let Some((file, inner)) = self.entered(&command.name, &words, folder) {
                         self.file(&file, &inner, branches.reach(), depth + 1)?;
                     }
                 }

@@ -11,6 +11,8 @@ use crate::recipes::recipe::Recipe;
 
 /// Further makefiles are not read.
 const MAX_FILES: usize = 2_000;
+/// A longer shell script, such as a `configure`, names many programs that it can do without.
+const MAX_HELPER_BYTES: usize = 4 << 10;
 /// Rules that are no part of a build or an installation.
 const CHORES: [&str; 14] = [
     "clean",
@@ -58,6 +60,8 @@ pub struct Makefiles {
     /// Every line but the comments.
     pub text: String,
     named: Vec<(Name, bool, String)>,
+    /// The names of the files that commands may run by a path.
+    called: BTreeSet<String>,
     asks_git: Option<String>,
 }
 
@@ -73,7 +77,30 @@ impl Makefiles {
                 all.add(&script, path == first || is_included);
             }
         }
+        let called = std::mem::take(&mut all.called);
+        let scripts = checkout
+            .own_files()
+            .filter(|path| called.contains(file_name(path)) && checkout.is_executable(path));
+        scripts
+            .take(MAX_FILES)
+            .filter_map(|path| checkout.read(path))
+            .for_each(|script| all.add_called(&script));
         all
+    }
+
+    /// Notes what a script of the project's own needs in order to run.
+    fn add_called(&mut self, script: &Script) {
+        match script.interpreter().filter(|name| name.text() != "bash") {
+            Some(name) => self.named.push((name, false, script.origin(0))),
+            None if script.text.len() < MAX_HELPER_BYTES => {
+                for (offset, line) in script.lines() {
+                    let programs =
+                        COMMAND.captures_iter(&line).map(|found| Name::Program(found[1].to_owned()));
+                    self.named.extend(programs.map(|name| (name, false, script.origin(offset))));
+                }
+            }
+            None => {}
+        }
     }
 
     fn add(&mut self, script: &Script, is_top: bool) {
@@ -137,6 +164,8 @@ impl Makefiles {
         for found in COMMAND.captures_iter(text) {
             self.named.push((Name::Program(found[1].to_owned()), false, origin()));
         }
+        let paths = text.split_whitespace().filter(|word| word.contains('/'));
+        self.called.extend(paths.map(|path| file_name(path).to_owned()));
         if text.contains("git describe") {
             self.asks_git.get_or_insert_with(origin);
         }

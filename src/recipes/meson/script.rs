@@ -186,10 +186,16 @@ impl Reader<'_> {
             for call in Call::all(words).iter().filter(|_| reach != Truth::No) {
                 match call.strings().next().and_then(|inner| join(folder, inner)) {
                     Some(inner) if call.name == "subdir" => self.folder(&inner, reach, depth + 1)?,
+                    // The name is in a variable, as in a loop.
+                    None if call.name == "subdir" => {
+                        for inner in self.checkout.folders_with(folder, FILE) {
+                            self.folder(&inner, Truth::Maybe, depth + 1)?;
+                        }
+                    }
                     _ => self.note(call, reach, folder, &script, *offset),
                 }
             }
-            if reach == Truth::Yes && matches!(words[..], [name, "=", ..] if insisted_on.contains(name)) {
+            if matches!(words[..], [name, "=", ..] if insisted_on.contains(name)) {
                 self.found.requests[asked_before..].iter_mut().for_each(|request| request.required = true);
             }
         }
@@ -258,7 +264,7 @@ impl Reader<'_> {
             "has_header" | "check_header" => found.ask_for_one_of(names(Name::Header), false, &origin),
             "find_program" => match join(folder, first).and_then(|path| self.checkout.read(&path)) {
                 Some(own) => found.ask_for_one_of(
-                    interpreter(&own.text).into_iter().collect(),
+                    own.interpreter().into_iter().collect(),
                     reach == Truth::Yes,
                     &origin,
                 ),
@@ -288,10 +294,4 @@ fn insisted_on<'a>(statements: &[Statement<'a>]) -> HashSet<&'a str> {
         tests.map(|pair| &pair[0].0).filter(|words| words.first() == Some(&"if") && !words.contains(&"and"));
     let parts = tests.flat_map(|words| words.windows(4));
     parts.filter(|part| matches!(part, ["not", _, ".", "found"])).map(|part| part[1]).collect()
-}
-
-/// The program that a script's first line names.
-fn interpreter(text: &str) -> Option<Name> {
-    let words = text.lines().next()?.strip_prefix("#!")?.split([' ', '/']);
-    words.map(|word| Name::Program(word.to_owned())).find(|name| name.package().is_some())
 }

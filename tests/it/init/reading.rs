@@ -111,6 +111,27 @@ executable('app', 'app.c', install: true)
 }
 
 #[apply(test!)]
+fn a_loop_over_folders_is_followed() {
+    let cmake = "foreach(part lib)\n  add_subdirectory(${part})\nendforeach()\n";
+    let meson = "foreach part : ['lib']\n  subdir(part)\nendforeach\n";
+    for (top, inner) in [
+        (("CMakeLists.txt", cmake), ("lib/CMakeLists.txt", "find_package(ZLIB)\ninstall(TARGETS a)\n")),
+        (("meson.build", meson), ("lib/meson.build", "dependency('zlib')\nlibrary('a', install: true)\n")),
+    ] {
+        check(&[top, inner], &["\"zlib\"", "outputs = [\"root\"]"], &[]);
+    }
+}
+
+#[apply(test!)]
+fn a_script_that_make_runs_gets_its_programs() {
+    let makefile = "app:\n\t./tools/table\n\t$(srcdir)/mend\n";
+    let scripts = [("tools/table", "#!/usr/bin/env perl\n"), ("mend", "ed a\n"), ("unused", "bc\n")];
+    let project = folder(&[&[("Makefile", makefile)], &scripts[..]].concat());
+    project.sh("chmod +x tools/table mend unused");
+    project.hermetic(&["init"]).succeeds().says("adds to `gcc12`: ed, perl\n");
+}
+
+#[apply(test!)]
 fn autotools() {
     let input = "AC_INIT([app], [1])\nAM_INIT_AUTOMAKE\nLT_INIT\nPKG_CHECK_MODULES([E], [expat >= 2])\n\
         dnl AC_CHECK_LIB([ssl], [SSL_new])\nAC_CHECK_LIB([gmp], [f], [], [AC_MSG_ERROR([no gmp])])\n";
