@@ -204,7 +204,7 @@ mod tests {
     fn each_kind_of_name_finds_its_package() {
         for (name, expected) in [
             (Name::Header("zlib.h".into()), Some("zlib")),
-            (Name::Header("openssl/evp.h".into()), Some("openssl")),
+            (Name::Header("openssl/evp.h".into()), Some("openssl=3")),
             (Name::Header("X11/Xft/Xft.h".into()), Some("xorg-libxft")),
             (Name::Library("boost_regex".into()), Some("libboost-devel")),
             (Name::Library("zz".into()), None),

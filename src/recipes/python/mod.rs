@@ -25,6 +25,13 @@ const WITH_GIT: [&str; 6] = [
     "setuptools-git-versioning",
     "poetry-dynamic-versioning",
 ];
+/// Keys under `[tool.scikit-build]`, each with the first release that refuses it.
+const RENAMED_IN_SCIKIT_BUILD: [(&str, &str); 4] = [
+    ("cmake.minimum-version", "0.8"),
+    ("ninja.minimum-version", "0.8"),
+    ("cmake.targets", "0.10"),
+    ("cmake.verbose", "0.10"),
+];
 /// The newest whose wheels on PyPI are built with the toolchain's CUDA.
 const TORCH_FOR_CUDA: &str = "torch==2.6.*";
 
@@ -61,6 +68,10 @@ fn recipe(checkout: &Checkout, settings: &Settings) -> Result<Recipe> {
     if needs_cython(checkout, settings) {
         recipe.pypi.push("cython".to_owned());
         recipe.guess("the build needs Cython for its .pyx files, though it does not declare it");
+    }
+    if let Some((limit, why)) = scikit_build_limit(checkout, settings) {
+        recipe.pypi.push(format!("scikit-build-core<{limit}"));
+        recipe.guess(format!("scikit-build-core is kept below {limit}, since {why}"));
     }
     if let Some((series, why)) = &settings.python {
         recipe.versions.push((format!("python={series}"), why.clone()));
@@ -122,6 +133,23 @@ fn recipe(checkout: &Checkout, settings: &Settings) -> Result<Recipe> {
     ));
     recipe.outputs.push("dist/*.whl".to_owned());
     Ok(recipe)
+}
+
+/// The first scikit-build-core that may refuse the project's settings, and the sign of that.
+fn scikit_build_limit(checkout: &Checkout, settings: &Settings) -> Option<(&'static str, String)> {
+    let has = |key: &str| {
+        settings.setting(&Vec::from_iter(["scikit-build"].into_iter().chain(key.split('.')))).is_some()
+    };
+    // With `minimum-version`, later releases behave as that one did.
+    if !settings.requires_any(&["scikit-build-core"]) || has("minimum-version") {
+        return None;
+    }
+    let renamed = RENAMED_IN_SCIKIT_BUILD.into_iter().find(|(key, _)| has(key));
+    let was_packed_early = || checkout.text("PKG-INFO").starts_with("Metadata-Version: 2.1\n");
+    match renamed {
+        Some((key, limit)) => Some((limit, format!("that release renamed `{key}`"))),
+        None => was_packed_early().then(|| ("0.11", "an earlier one packed this project".to_owned())),
+    }
 }
 
 /// A back end may ask for Cython only once it runs, if a module's C file was not shipped.

@@ -134,10 +134,15 @@ impl Settings {
         self.requires.iter().any(|requirement| names.contains(&&pypi_name(requirement)[..]))
     }
 
-    /// The text at `path` under `[tool]`.
-    pub fn tool(&self, path: &[&str]) -> Option<&str> {
+    /// The value at `path` under `[tool]`.
+    pub fn setting(&self, path: &[&str]) -> Option<&Value> {
         let (first, rest) = path.split_first()?;
-        rest.iter().try_fold(self.tool.get(*first)?, |value, key| value.get(key))?.as_str()
+        rest.iter().try_fold(self.tool.get(*first)?, |value, key| value.get(key))
+    }
+
+    /// The same, if it is text.
+    pub fn tool(&self, path: &[&str]) -> Option<&str> {
+        self.setting(path)?.as_str()
     }
 }
 

@@ -174,7 +174,11 @@ fn cargo_and_go() {
     let manifest = "[package]\nname = 'app'\n[dependencies]\nopenssl-sys = '0.9'\n";
     let lock = "[[package]]\nname = 'openssl-sys'\nversion = '0.9.0'\nsource = 'registry+x'\n";
     let files = [("Cargo.toml", manifest), ("src/main.rs", ""), ("Cargo.lock", lock)];
-    check(&files, &["dependencies = [\"Cargo.lock\"]", "\"openssl\"", "cargo build --release"], &["guessed"]);
+    check(
+        &files,
+        &["dependencies = [\"Cargo.lock\"]", "\"openssl=3\"", "cargo build --release"],
+        &["guessed"],
+    );
     check(&files[..2], &["dependencies = [\"Cargo.toml\"]", "guessed: there is no Cargo.lock"], &[]);
 
     let main = "package main\n";
@@ -205,6 +209,9 @@ fn python_back_ends() {
         let common = ["a Python package", &format!("pypi = [\"{requires}\"]"), "dist/*.whl"];
         check(&[("pyproject.toml", &settings(requires)), (file, text)], &[present, &common].concat(), &[]);
     }
+    let old = settings("scikit-build-core") + "[tool.scikit-build]\ncmake.verbose = true\n";
+    check(&[("pyproject.toml", &old)], &["\"scikit-build-core<0.10\"", "renamed `cmake.verbose`"], &[]);
+    check(&[("pyproject.toml", &(old + "minimum-version = '0.9'\n"))], &[], &["scikit-build-core<"]);
     check(&[("setup.py", "import numpy\n")], &["pypi = [\"numpy\"]", "guessed: setup.py imports"], &[]);
 }
 
