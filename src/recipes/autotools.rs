@@ -71,8 +71,8 @@ fn recipe(checkout: &Checkout, is_generated: bool) -> Result<Recipe> {
     );
     sources.ask_for_tools(&mut recipe);
     cargo::add_if_called(&mut recipe, checkout)?;
-    let has = |ending: &str| checkout.files().any(|path| path.ends_with(ending));
-    if (has(".texi") || has(".texinfo")) && !(is_generated && has(".info")) {
+    // A manual that was shipped is made again if `configure` writes one of its parts.
+    if checkout.files().any(|path| path.ends_with(".texi") || path.ends_with(".texinfo")) {
         recipe.needs_program("makeinfo", "the manual");
     }
 
