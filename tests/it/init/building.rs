@@ -65,8 +65,8 @@ fn the_line_that_a_failure_names_cures_it() {
     let project = folder(&[("Makefile", "app: app.c\n"), ("app.c", MAIN)]);
     artifacts(&project);
     let before = project.read("lockfiles/gcc12.lock");
-    project.write("app.c", "#include <bzlib.h>\nint main(void) { return BZ_OK; }\n");
-    let failed = project.hermetic(&["build"]).exits(1).says("the header `bzlib.h` is in the package `bzip2`");
+    project.write("app.c", "#include <yaml.h>\nint main(void) { return YAML_NO_ERROR; }\n");
+    let failed = project.hermetic(&["build"]).exits(1).says("the header `yaml.h` is in the package `yaml`");
     let hint = Regex::new(r"add `(.*)` to `base` under \[conda\] in (\S+),").unwrap();
     let (_, [line, file]) = hint.captures(&failed.stderr).unwrap().extract();
     project.write(file, project.read(file).replace("base = [", &format!("base = [{line}")));
