@@ -8,7 +8,7 @@ use regex::Regex;
 use super::checkout::{Checkout, Script, file_name, pattern};
 use super::make::makefile::{Makefiles, may_link_to_absolute_path};
 use super::packages::Name;
-use super::recipe::{Recipe, USUAL_PATHS, arguments};
+use super::recipe::{Recipe, arguments};
 use super::sources::{Sources, ask_for_languages};
 use super::switches::{self, Facts, Switches};
 use super::{cargo, cuda};
@@ -57,9 +57,8 @@ fn recipe(checkout: &Checkout, is_generated: bool) -> Result<Recipe> {
     if sources.has_kernels && help.to_ascii_lowercase().contains("nvcc") {
         cuda::add(&mut recipe, None);
         cuda::add_home(&mut recipe, &help);
-    } else {
-        recipe.line(USUAL_PATHS);
     }
+    recipe.prefer_usual_paths();
     if let Some(script) = &input {
         ask_for_macros(&mut recipe, checkout, script, is_generated);
     }

@@ -14,6 +14,7 @@ const LINKS: [(&str, &str); 5] = [
     ("/usr/local/cuda/nvvm", "/opt/base/nvvm"),
     ("/usr/local/cuda/targets", "/opt/base/targets"),
 ];
+pub const NVCC: &str = "/opt/base/bin/nvcc";
 const HOME_VARIABLES: [&str; 5] = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_DIR", "CUDAHOME"];
 /// Machine code for Volta, Ampere and Hopper, and PTX for what came later.
 pub const CMAKE_ARCHITECTURES: &str = "70-real;80-real;90";

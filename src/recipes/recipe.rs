@@ -38,9 +38,6 @@ pub struct Request {
     pub origin: String,
 }
 
-/// The programs of a toolchain are there too, and a script that is installed must name them by a path that users have.
-pub const USUAL_PATHS: &str = "PATH=/usr/bin:$PATH";
-
 impl Recipe {
     /// `programs` are those that its commands call.
     pub fn new(what: &str, lock: &'static str, programs: &[&str]) -> Self {
@@ -61,6 +58,14 @@ impl Recipe {
 
     pub fn line(&mut self, line: impl Into<String>) {
         self.run.push(line.into());
+    }
+
+    /// A toolchain's programs are in `/usr/bin` too, and a script that is installed must name them by a path that users have.
+    /// nvcc does not run from there.
+    pub fn prefer_usual_paths(&mut self) {
+        if !self.cuda {
+            self.line("PATH=/usr/bin:$PATH");
+        }
     }
 
     pub fn guess(&mut self, guess: impl AsRef<str>) {

@@ -7,6 +7,7 @@ pub use lists::{FILE, describe};
 use super::checkout::Checkout;
 use super::cuda;
 use super::description::{Description, publish_linked, tell_switches};
+use super::packages::Name;
 use super::recipe::{Recipe, arguments};
 use super::sources::Sources;
 use super::switches::Switches;
@@ -56,6 +57,10 @@ pub fn add_requests(
     let mut options = Vec::from_iter(
         chosen.iter().map(|(name, &on)| format!("-D{name}={}", if on { "ON" } else { "OFF" })),
     );
+    // CMake's old module would call nvcc through a symlink, and nvcc then cannot find its own parts.
+    if recipe.cuda && recipe.requests.iter().any(|request| request.name == Name::CMake("CUDA".to_owned())) {
+        options.push(format!("-DCUDA_NVCC_EXECUTABLE={}", cuda::NVCC));
+    }
     if recipe.cuda && described.asks_for_own_gpu {
         options.push(format!("-DCMAKE_CUDA_ARCHITECTURES={}", cuda::CMAKE_ARCHITECTURES));
         recipe.guess(format!(

@@ -8,7 +8,7 @@ use makefile::{Makefiles, may_link_to_absolute_path, prints_only};
 use regex::Regex;
 
 use super::checkout::Checkout;
-use super::recipe::{Recipe, USUAL_PATHS, arguments};
+use super::recipe::{Recipe, arguments};
 use super::sources::{Sources, ask_for_languages};
 use super::{cargo, cuda, go};
 use crate::base::Result;
@@ -68,9 +68,7 @@ pub fn detect(checkout: &Checkout) -> Result<Option<Recipe>> {
     cargo::add_if_called(&mut recipe, checkout)?;
     go::add_if_called(&mut recipe, checkout);
 
-    if !recipe.cuda {
-        recipe.line(USUAL_PATHS);
-    }
+    recipe.prefer_usual_paths();
     recipe.line(
         "# Every file has one date, so make would keep a program that an earlier build left in the tree.",
     );

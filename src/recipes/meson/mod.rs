@@ -6,7 +6,7 @@ pub use script::{FILE, describe};
 
 use super::checkout::Checkout;
 use super::description::{Description, publish_linked, tell_switches};
-use super::recipe::{Recipe, USUAL_PATHS, arguments};
+use super::recipe::{Recipe, arguments};
 use super::sources::Sources;
 use super::switches::Switches;
 use super::{cargo, cuda};
@@ -27,7 +27,7 @@ pub fn detect(checkout: &Checkout) -> Result<Option<Recipe>> {
     sources.ask_for_tools(&mut recipe);
     cargo::add_if_called(&mut recipe, checkout)?;
 
-    recipe.line(USUAL_PATHS);
+    recipe.prefer_usual_paths();
     recipe.line(format!("meson setup /tmp/build --buildtype release --libdir lib{}", arguments(options)));
     recipe.line(r#"ninja -C /tmp/build -j "$JOBS""#);
     if described.installs {

@@ -90,6 +90,11 @@ fn cmake_publishes_what_is_installed_or_else_what_is_linked() {
     let lists = format!("{head}enable_language(CUDA)\nadd_executable(add src/add.cu)\n");
     let project = folder(&[("CMakeLists.txt", &lists), ("app.c", MAIN), ("src/add.cu", KERNEL)]);
     assert_eq!(artifacts(&project), "made/add made/app");
+
+    let lists =
+        format!("{head}enable_language(CXX)\nfind_package(CUDA REQUIRED)\ncuda_add_executable(add add.cu)\n");
+    let project = folder(&[("CMakeLists.txt", &lists), ("app.c", MAIN), ("add.cu", KERNEL)]);
+    assert_eq!(artifacts(&project), "made/add made/app");
 }
 
 #[apply(test!)]
