@@ -90,6 +90,13 @@ impl Package {
 }
 
 impl DependencyPins {
+    /// A package that `old` gave to steps, and that these pins leave out.
+    pub fn dropped_since(&self, old: &Self) -> Option<&Package> {
+        let was_given =
+            |new: &&Package| old.given().any(|old| (&old.name, &old.url) == (&new.name, &new.url));
+        self.packages.iter().filter(|package| package.left_out).find(was_given)
+    }
+
     /// The packages that steps get.
     pub fn given(&self) -> impl Iterator<Item = &Package> {
         self.packages.iter().filter(|package| !package.left_out)

@@ -171,6 +171,14 @@ fn lock_project(cx: &Context, root: &Path, args: &Args, has_locked: bool) -> Res
     crate::build::lock_project::pin(cx, &mut project, *runtime)?;
 
     let (path, new) = (root.join(project_lock::FILE), &project.pins);
+    let dropped = new
+        .dependencies
+        .iter()
+        .find_map(|(kind, pins)| pins.dropped_since(old.as_ref().ok()?.dependencies.get(kind)?));
+    if let Some(label) = dropped.map(|package| package.label()) {
+        return Err(Error::machine(format!("cannot fetch `{label}`, which was pinned before"))
+            .hint(format!("{} is unchanged; try again once its server answers", project_lock::FILE)));
+    }
     if old.is_ok_and(|old| old == *new) {
         match path.exists() {
             true => say(format_args!("{} is up to date", project_lock::FILE)),

@@ -86,6 +86,9 @@ fn a_wrap_that_cannot_be_fetched_stops_only_a_build_that_uses_it() {
     // What has been pinned is not dropped because its server is away.
     project.sh("rm ../served/*");
     project.hermetic(&["lock", "--cache-dir", "../other"]).exits(4).says("cannot fetch `lib 1`");
+    let pins = project.read("hermetic.lock");
+    project.hermetic(&["lock", "--update", "--cache-dir", "../other"]).exits(4).says("cannot fetch `lib 1`");
+    assert_eq!(project.read("hermetic.lock"), pins);
 }
 
 #[apply(test!)]
