@@ -117,10 +117,11 @@ static void join_make(const char *path, char **argv, const char *flags) {
         for (variables = flags; *variables;) variables++;
     if (!parse(argv, "bmBdeikLnpqrRsStvw", &command) || variables - flags >= PATH_LIMIT) return;
     const char *jobs = command.jobs ?: jobs_in(flags, variables);
-    if (!jobs || !is_default(jobs) || !has_fifo() || !knows("jobserver-fds")) return;
+    if (!jobs || !is_default(jobs) || !has_fifo()) return;
 
     /* The FIFO is from 4.4. Before 4.2 the option has another name, and a number after -j leaves the jobserver. */
     int has_fifos = knows("jobserver-style"), has_number = has_fifos || knows("jobserver-auth");
+    if (!has_number && !knows("jobserver-fds")) return;
     if (!has_fifos && !open_as_pipe(numbers)) return;
     const char *option = has_fifos ? " --jobserver-auth=fifo:" FIFO : has_number ? " --jobserver-auth=" : " --jobserver-fds=";
     join(options, variables - flags + 1, (const char *[]){flags, NULL});
