@@ -83,6 +83,11 @@ pub fn read(store: &Store, project: &Project) -> History {
     stored.filter(|history| history.version == VERSION).unwrap_or_default()
 }
 
+fn change_time(path: &std::path::Path) -> Option<(i64, i64)> {
+    use std::os::unix::fs::MetadataExt;
+    path.metadata().ok().map(|found| (found.ctime(), found.ctime_nsec()))
+}
+
 pub(super) fn record(build: &Scanned<'_>) -> Result<()> {
     let (store, project) = (&build.cx.store, build.project);
     let _turn = store.file_lock(&format!("history-{}", project.id().hex()), "this checkout's history")?;
@@ -118,7 +123,11 @@ pub(super) fn record(build: &Scanned<'_>) -> Result<()> {
         };
         let before = old.and_then(|old| if same { old.before.clone() } else { Some(old.last.clone()) });
         if let Some(old) = old.filter(|old| old.failed && !(failed && old.last.action == last.action)) {
-            drop(remove_tree(&failed_folder(store, project, name, old.last.action)));
+            let folder = failed_folder(store, project, name, old.last.action);
+            // Files that are newer than the history belong to a build that has yet to record its failure.
+            if !failed || change_time(&folder) <= change_time(&path(store, project)) {
+                drop(remove_tree(&folder));
+            }
         }
         let entry = Entry { last, before, logs: logs.clone(), cached, failed };
         changed |= old != Some(&entry);
