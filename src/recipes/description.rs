@@ -78,6 +78,11 @@ impl Description {
         self.ask(Name::Program(compiler.to_owned()), reach == Truth::Yes, origin);
     }
 
+    /// Whether what it links must be gathered from the build folder.
+    pub fn leaves_product_uninstalled(&self) -> bool {
+        !self.installs_targets && (self.has_programs || !self.installs)
+    }
+
     pub fn uses_cuda(&self, sources: &Sources) -> bool {
         sources.has_kernels || self.cuda == Truth::Yes || self.cuda == Truth::Maybe && sources.use_cuda()
     }

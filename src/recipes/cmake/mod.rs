@@ -26,7 +26,7 @@ pub fn detect(checkout: &Checkout) -> Result<Option<Recipe>> {
     let mut options = add_requests(&mut recipe, checkout, &mut described, &chosen);
     sources.ask_for_tools(&mut recipe);
 
-    let gathers = !described.installs_targets && (described.has_programs || !described.installs);
+    let gathers = described.leaves_product_uninstalled();
     options.extend(gathers.then(|| "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON".to_owned()));
     recipe
         .line(format!("cmake -S . -B /tmp/build -G Ninja -DCMAKE_BUILD_TYPE=Release{}", arguments(options)));

@@ -37,7 +37,7 @@ pub fn detect(checkout: &Checkout) -> Result<Option<Recipe>> {
             recipe.make_links_relative(&root);
         }
     }
-    if !described.installs_targets && (described.has_programs || !described.installs) {
+    if described.leaves_product_uninstalled() {
         publish_linked(&mut recipe, checkout, "/tmp/build");
     }
     Ok(Some(recipe))
