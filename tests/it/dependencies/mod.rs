@@ -13,12 +13,14 @@ use crate::image::server::{Reply, Server};
 
 /// A project whose one step runs `script`, which writes the file `out`. The lock is shipped, or beside this file.
 fn project(lock: &str, entry: &str, script: &str) -> Project {
-    let project = Project::new(&format!(
-        "lock = '{lock}'\ndependencies = ['{entry}']\n[step.a]\nrun = '''\n{script}\n'''\noutputs = ['out']\n"
-    ));
+    let step = format!("lock = '{lock}'\n[step.a]\nrun = '''\n{script}\n'''\noutputs = ['out']\n");
+    let project = Project::new(&step);
     if let Ok(text) = fs::read(repository("tests/it/dependencies").join(lock)) {
         project.write(lock, text);
     }
+    // The builds are offline, and `lock` fetches only the dependencies.
+    project.hermetic(&["fetch"]).succeeds();
+    project.write("hermetic.toml", format!("dependencies = ['{entry}']\n{step}"));
     project
 }
 
