@@ -1,5 +1,7 @@
 //! Text from outside, made safe to show on a terminal.
 
+use std::fmt;
+
 /// Spells out the characters that would steer a terminal or turn the text around.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -21,6 +23,21 @@ pub fn message(text: &str) -> String {
         shown += &Vec::from_iter(line.split('\t').map(printable)).join("\t");
     }
     shown
+}
+
+/// Escapes text for HTML. Everything but our own markup must go through it.
+pub struct Html<'a>(pub &'a str);
+
+impl fmt::Display for Html<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        printable(self.0).chars().try_for_each(|c| match c {
+            '&' => f.write_str("&amp;"),
+            '<' => f.write_str("&lt;"),
+            '>' => f.write_str("&gt;"),
+            '"' => f.write_str("&quot;"),
+            _ => fmt::Write::write_char(f, c),
+        })
+    }
 }
 
 #[cfg(test)]

@@ -117,7 +117,9 @@ fn package_hints(log: &str, lock: &Lock, sources: &Sources<'_>, id: JobId) -> Ve
         files.keys().any(|path| Path::new(path.as_str()).ends_with(name))
             || RelPath::new(name).is_ok_and(|path| sources.leaves_out(id, &path))
     };
-    missing::hints(log, &Target { lock: lock.content(), file: &file, is_lock: definition.is_none() }, is_own)
+    let job = sources.job(id);
+    let wheel_step = job.has_wheel_lock().then_some(&job.step[..]);
+    missing::hints(log, &Target { lock: lock.content(), file: &file, is_lock: definition.is_none(), wheel_step }, is_own)
 }
 
 /// For each variable that the log speaks of and that the user did not set: who did.

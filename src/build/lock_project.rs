@@ -1,6 +1,7 @@
 //! Working out a project's `hermetic.lock`.
 
 use super::exec::{Local, Roots};
+use super::lock_wheels::Locker;
 use super::network;
 use super::scan::scan;
 use super::settings::{Reuse, Settings};
@@ -9,14 +10,21 @@ use crate::base::{Cause, Error, Result, parallel};
 use crate::dependencies;
 use crate::model::plan::Source;
 use crate::model::project_lock::JobPin;
-use crate::model::{JobId, ProjectLock};
+use crate::model::{JobId, Lock, ProjectLock};
 use crate::sandbox::RuntimeKind;
 use crate::source::Project;
 use crate::source::pinned::{self, PARALLEL_FETCHES};
 use crate::store::Context;
 
 /// Replaces `project.pins` with pins that fit the manifest. Those that still fit are kept.
-pub fn pin(cx: &Context, project: &mut Project, runtime: Option<RuntimeKind>) -> Result<()> {
+/// The locks of `[wheels]` keep theirs unless `update` is set, and `write` gets each that changes.
+pub fn pin(
+    cx: &Context,
+    project: &mut Project,
+    runtime: Option<RuntimeKind>,
+    update: bool,
+    write: &dyn Fn(&Lock) -> Result<()>,
+) -> Result<()> {
     let old = std::mem::replace(&mut project.pins, ProjectLock::empty());
     let plan = &project.plan;
     let pin_source = |source: &Source| {
@@ -39,10 +47,14 @@ pub fn pin(cx: &Context, project: &mut Project, runtime: Option<RuntimeKind>) ->
         }
     })?;
 
+    let local = Local::new(runtime, Roots::Cached);
+    project.pins.wheels = old.wheels;
+    Locker { cx, runtime, local: &local, update, write }.pin(project)?;
+
+    let plan = &project.plan;
     let online: Vec<JobId> = (0..plan.jobs.len()).filter(|&id| plan.jobs[id].network).collect();
     let names = online.iter().map(|&id| &plan.jobs[id].name);
     project.pins.job = names.filter_map(|name| Some((name.clone(), *old.job.get(name)?))).collect();
-    let local = Local::new(runtime, Roots::Cached);
     let trials = Trials { cx, project, runtime, local: &local };
     project.pins.dependencies = dependencies::pin(cx, project, local.choice(), &old.dependencies, &trials)?;
 

@@ -15,6 +15,7 @@ mod failure;
 pub mod history;
 mod job_result;
 pub mod lock_project;
+mod lock_wheels;
 mod network;
 pub mod output;
 mod publish;

@@ -21,6 +21,8 @@ use crate::model::JobId;
 use crate::store::results::Pulled;
 
 const PUSHES_AT_ONCE: usize = 4;
+/// Of packed packages: about a compiler's.
+const LARGE_TOOLCHAIN_BYTES: u64 = 100 << 20;
 
 /// A build in which no more jobs can start.
 pub struct Ran<'a> {
@@ -92,10 +94,13 @@ impl Ran<'_> {
     }
 }
 
-/// Gets the toolchains of the jobs that can start now, if there are several.
+/// Gets the toolchains of the jobs that can start now, if there are several. It also gets the large ones of later
+/// jobs, since a root that is assembled while a step runs cannot share its files with other roots.
 fn prepare_toolchains(build: &Scanned<'_>, executor: &dyn Executor) {
     let mut seen = HashSet::new();
-    let locks = build.ready().filter_map(|id| build.project.lock(id).ok());
+    let lock = |id| build.project.lock(id).ok();
+    let later = build.pending().filter_map(lock).filter(|lock| lock.content().package_bytes() >= LARGE_TOOLCHAIN_BYTES);
+    let locks = build.ready().filter_map(lock).chain(later);
     let locks: Vec<_> = locks.filter(|lock| seen.insert(lock.id())).collect();
     if locks.len() > 1 {
         executor.prepare(build.cx, &locks);

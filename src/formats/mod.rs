@@ -6,3 +6,4 @@ pub mod diff;
 pub mod layer_writer;
 pub mod normalize;
 pub mod signing;
+pub mod wheel;

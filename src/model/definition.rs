@@ -18,6 +18,8 @@ use crate::base::{Digest, Document, Error, RelPath, Result};
 pub type Text = Spanned<String>;
 
 const DEFAULT_CHANNEL: &str = "conda-forge";
+const NATIVE_SUBDIR: &str = "linux-64";
+const FOREIGN_SUBDIRS: [&str; 2] = ["linux-aarch64", "win-64"];
 /// Packages reserve 255 bytes for their prefix, and the oldest ones 32.
 const MAX_PREFIX_KEY: usize = 24;
 /// The folders that a runtime mounts over.
@@ -56,6 +58,10 @@ pub struct Definition {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub requirements: Vec<Text>,
+    /// Python packages that come only from an index of their own, each with that index's address.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub index: BTreeMap<Text, Text>,
     /// The names of conda channels, the most preferred first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>", extend("default" = [DEFAULT_CHANNEL]))]
@@ -68,6 +74,10 @@ pub struct Definition {
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     #[schemars(with = "IndexMap<String, Vec<String>>")]
     pub conda: IndexMap<Text, Vec<Text>>,
+    /// The prefixes that hold packages for another platform, `linux-aarch64` or `win-64`, to cross-compile against.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub foreign: BTreeMap<Text, Text>,
     /// The versions of `cuda`, `glibc` and `linux` that the conda solver may assume.
     #[serde(rename = "virtual", skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, String>")]
@@ -80,6 +90,10 @@ pub struct Definition {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, String>")]
     pub links: BTreeMap<Text, Text>,
+    /// Small files: an absolute path, and its text. One that starts with `#!` is executable.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub files: BTreeMap<Text, Text>,
     /// Repositories and downloads, which the scripts of `[[run]]` find in their working folder.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     #[schemars(with = "IndexMap<String, manifest::Source>")]
@@ -114,7 +128,19 @@ impl Definition {
     pub fn request(&self) -> Digest {
         let request = (&self.apt, &self.pypi, self.channels(), &self.conda, &self.virtual_packages);
         let request = Digest::of(serde_json::to_vec(&request).expect("the keys are strings"));
-        if self.requirements.is_empty() { request } else { Digest::of_json(&(request, &self.requirements)) }
+        let request = if self.requirements.is_empty() { request } else { Digest::of_json(&(request, &self.requirements)) };
+        let has_no_more = self.index.is_empty() && self.foreign.is_empty();
+        if has_no_more { request } else { Digest::of_json(&(request, &self.index, &self.foreign)) }
+    }
+
+    /// conda's name for the platform of the prefix `key`.
+    pub fn subdir(&self, key: &str) -> &str {
+        self.foreign.get(key).map_or(NATIVE_SUBDIR, |subdir| subdir.get_ref())
+    }
+
+    /// The address of the index that `project` alone comes from.
+    pub fn index_of(&self, project: &str) -> Option<&Text> {
+        self.index.iter().find(|(name, _)| pypi_name(name.get_ref()) == project).map(|(_, address)| address)
     }
 
     /// Makes the paths of its image, requirements and sources, which start from the folder `from`, start from `to`.
@@ -177,6 +203,16 @@ impl Definition {
                 at(spec, conda_spec(spec.get_ref()).map(drop))?;
             }
         }
+        for (key, subdir) in &self.foreign {
+            at(key, require(self.conda.contains_key(key), format!("[conda] has no prefix `{key}`")))?;
+            let is_known = FOREIGN_SUBDIRS.contains(&&subdir.get_ref()[..]);
+            at(subdir, require(is_known, format!("the other platforms are {}", FOREIGN_SUBDIRS.join(" and "))))?;
+        }
+        for (project, address) in &self.index {
+            check_no_login(project.get_ref(), address.get_ref())?;
+            at(project, require(is_word(project.get_ref(), "-_."), "this is not a package's name"))?;
+            at(address, check_index(address.get_ref()))?;
+        }
         for (name, version) in &self.virtual_packages {
             at(name, check_virtual(name.get_ref()))?;
             let parsed = version.get_ref().parse::<Version>();
@@ -186,7 +222,12 @@ impl Definition {
             at(name, check_variable(name.get_ref(), value.get_ref()))?;
         }
         for (path, target) in &self.links {
-            at(path, self.check_link(path.get_ref(), target.get_ref()))?;
+            at(path, self.check_place("link", path.get_ref()))?;
+            let target = target.get_ref();
+            at(path, require(!target.is_empty() && !target.contains('\0'), "the link's target is not a path"))?;
+        }
+        for path in self.files.keys() {
+            at(path, self.check_place("file", path.get_ref()))?;
         }
         for Run { script } in &self.run {
             at(script, require(!script.get_ref().trim().is_empty(), "the script is empty"))?;
@@ -195,20 +236,21 @@ impl Definition {
         Ok(())
     }
 
-    fn check_link(&self, path: &str, target: &str) -> Result<()> {
+    /// `what` is a link or a file.
+    fn check_place(&self, what: &str, path: &str) -> Result<()> {
         let path = Path::new("/").join(link_path(path)?);
         let prefixes: Vec<String> = self.conda.keys().map(|key| prefix(key.get_ref())).collect();
         let mut taken =
             MOUNT_POINTS.into_iter().chain(SYSTEM_FILES).chain(prefixes.iter().map(String::as_str));
         if let Some(taken) = taken.find(|taken| Path::new(taken).starts_with(&path)) {
-            return Err(Error::input(format!("a link at {} would replace {taken}", path.display())));
+            return Err(Error::input(format!("a {what} at {} would replace {taken}", path.display())));
         }
         if let Some(hidden) = MOUNT_POINTS.iter().find(|folder| path.starts_with(folder)) {
             return Err(Error::input(format!(
-                "a step would not see this link: {hidden} is the sandbox's own"
+                "a step would not see this {what}: {hidden} is the sandbox's own"
             )));
         }
-        require(!target.is_empty() && !target.contains('\0'), "the link's target is not a path")
+        Ok(())
     }
 }
 
@@ -222,10 +264,10 @@ pub fn prefix(key: &str) -> String {
     format!("/opt/{key}")
 }
 
-/// A key of `[links]`, as a path relative to the root.
+/// A key of `[links]` or `[files]`, as a path relative to the root.
 pub fn link_path(path: &str) -> Result<RelPath> {
     let relative = path.strip_prefix('/').ok_or_else(|| {
-        Error::input(format!("the link `{path}` is not an absolute path")).hint(format!("write \"/{path}\""))
+        Error::input(format!("`{path}` is not an absolute path")).hint(format!("write \"/{path}\""))
     })?;
     RelPath::new(relative).map_err(|cause| Error::input(cause.to_string()))
 }
@@ -272,6 +314,19 @@ pub fn check_pypi(requirement: &str) -> Result<()> {
     let hint = "write it like `numpy` or `numpy==1.19.5`; options, paths and URLs cannot be pinned";
     require(is_valid, format!("`{requirement}` is not a requirement that an index can serve"))
         .map_err(|error| error.hint(hint))
+}
+
+pub fn check_index(address: &str) -> Result<()> {
+    let has_scheme = ["https://", "http://", "file://"].iter().any(|scheme| address.starts_with(scheme));
+    require(has_scheme && !address.contains(char::is_whitespace), "this is not an https://, http:// or file:// address")
+}
+
+/// The error points at no line, since that would show the login.
+pub fn check_no_login(project: &str, index: &str) -> Result<()> {
+    let variables = regex::Regex::new(r"\$\{\w+\}(:\$\{\w+\})?@").expect("it is valid");
+    let message = format!("the index of `{project}` holds a login, which the lock would publish");
+    require(!crate::base::secret::has_login(&variables.replace(index, "")), message)
+        .map_err(|error| error.hint("write `https://${LOGIN}@HOST/simple`, and set that variable"))
 }
 
 pub fn check_channel(channel: &str) -> Result<()> {

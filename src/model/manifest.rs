@@ -16,6 +16,7 @@ use toml::{Spanned, Value};
 
 use super::contract::EPOCHS;
 use super::stabilize::Stabilize;
+use super::wheels::Wheels;
 use crate::base::{Digest, Document, Result};
 
 pub const FILE: &str = "hermetic.toml";
@@ -27,7 +28,7 @@ pub type Name = Spanned<String>;
 pub type Table<T> = IndexMap<Name, T>;
 pub type List = Vec<Spanned<String>>;
 /// A `Table`, as schemars is told of it.
-type Map<T> = IndexMap<String, T>;
+pub(super) type Map<T> = IndexMap<String, T>;
 
 pub struct Manifest {
     pub document: Document,
@@ -71,6 +72,9 @@ pub struct Body {
     /// The steps, by name. Each is published in `hermetic-out/NAME`.
     #[schemars(with = "Map<Step>")]
     pub step: Table<Step>,
+    /// A Python project's wheels. It stands for the steps and toolchains that build, repair and test them.
+    #[schemars(with = "Option<Wheels>")]
+    pub wheels: Option<Spanned<Wheels>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -195,6 +199,13 @@ pub struct Step {
     /// Give the step a small `.git`, with the commit, its tag and its files.
     #[serde(default)]
     pub git: bool,
+}
+
+impl Step {
+    /// With every other key at its default.
+    pub fn new(run: Spanned<String>) -> Self {
+        Self { run, ..toml::from_str("run = ''").expect("a step needs no other key") }
+    }
 }
 
 pub(super) fn is_zero(number: &usize) -> bool {

@@ -18,6 +18,7 @@ pub mod receipt;
 pub mod shipped_locks;
 mod stabilize;
 pub mod tree;
+pub mod wheels;
 
 pub use action::{Action, HostFacts};
 pub use contract::{Env, Versions};

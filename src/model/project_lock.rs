@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dependencies::DependencyPins;
 use super::ids::{ActionId, TreeId};
+use super::wheels::WheelsPin;
 use crate::base::{Blob, Digest, Document, Error, RelPath, Result};
 
 pub const FILE: &str = "hermetic.lock";
@@ -25,6 +26,7 @@ pub struct ProjectLock {
     /// The jobs with `network = true`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub job: BTreeMap<RelPath, JobPin>,
+    pub wheels: Option<WheelsPin>,
 }
 
 /// What the manifest asks for. Mirrors and the place in the tree may change without a new pin.
@@ -201,6 +203,7 @@ impl ProjectLock {
             source: BTreeMap::new(),
             dependencies: BTreeMap::new(),
             job: BTreeMap::new(),
+            wheels: None,
         }
     }
 

@@ -29,8 +29,24 @@ pub fn page(index: &Url, project: &str) -> Url {
 
 /// The address of the file `name`, if `page` links to it.
 pub fn find(http: &Client, page: &Url, name: &str) -> Result<Option<Url>> {
+    let in_folder = page.to_file_path().ok().filter(|_| page.scheme() == "file").map(|folder| folder.join(name));
+    match in_folder.filter(|file| file.is_file()) {
+        Some(file) => Ok(Url::from_file_path(file).ok()),
+        None => Ok(links(http, page)?.into_iter().find(|url| file_name(url) == name)),
+    }
+}
+
+/// The names of the files that `page` links to.
+pub fn list(http: &Client, page: &Url) -> Result<Vec<String>> {
+    Ok(links(http, page)?.iter().map(file_name).collect())
+}
+
+fn file_name(url: &Url) -> String {
+    percent_decode_str(last_name(url).unwrap_or_default()).decode_utf8_lossy().into_owned()
+}
+
+fn links(http: &Client, page: &Url) -> Result<Vec<Url>> {
     let read = match page.to_file_path().ok().filter(|_| page.scheme() == "file") {
-        Some(folder) if folder.join(name).is_file() => return Ok(Url::from_file_path(folder.join(name)).ok()),
         Some(path) => {
             let path = if path.is_dir() { path.join("index.html") } else { path };
             let bytes = path.exists().then(|| read_at_most(&path, MAX_PAGE_BYTES as u64)).transpose()?;
@@ -38,7 +54,7 @@ pub fn find(http: &Client, page: &Url, name: &str) -> Result<Option<Url>> {
         }
         None => download(http, page).map_err(|error| error.within(redacted(page)))?,
     };
-    Ok(read.and_then(|(base, bytes)| link_to(name, &String::from_utf8_lossy(&bytes), base, page)))
+    Ok(read.map(|(base, bytes)| links_in(&String::from_utf8_lossy(&bytes), base, page)).unwrap_or_default())
 }
 
 /// The address that the page came from, and its content.
@@ -54,22 +70,20 @@ fn download(http: &Client, page: &Url) -> Result<Option<(Url, Vec<u8>)>> {
 }
 
 /// A link to the server of `page` gets that page's login. A server cannot link to a file of this machine.
-fn link_to(name: &str, html: &str, mut base: Url, page: &Url) -> Option<Url> {
-    for found in LINK.captures_iter(html) {
+fn links_in(html: &str, mut base: Url, page: &Url) -> Vec<Url> {
+    let link = |found: regex::Captures<'_>| {
         let target =
             found.iter().skip(2).flatten().next()?.as_str().replace("&amp;", "&").replace("&#43;", "+");
-        let Ok(mut url) = base.join(&target) else { continue };
+        let mut url = base.join(&target).ok()?;
         if found[1].eq_ignore_ascii_case("base") {
             base = url;
-        } else if last_name(&url).is_some_and(|last| percent_decode_str(last).eq(name.bytes()))
-            && (url.scheme() != "file" || page.scheme() == "file")
-        {
-            url.set_fragment(None);
-            if url.origin() == page.origin() {
-                url.set_username(page.username()).and_then(|()| url.set_password(page.password())).ok()?;
-            }
-            return Some(url);
+            return None;
         }
-    }
-    None
+        url.set_fragment(None);
+        if url.origin() == page.origin() {
+            url.set_username(page.username()).and_then(|()| url.set_password(page.password())).ok()?;
+        }
+        Some(url).filter(|url| url.scheme() != "file" || page.scheme() == "file")
+    };
+    LINK.captures_iter(html).filter_map(link).collect()
 }

@@ -6,8 +6,8 @@ use super::sources::Sources;
 use crate::base::Result;
 
 /// Where NVIDIA's installer puts the toolkit, and where conda-forge's packages put its parts.
-const HOME: &str = "/usr/local/cuda";
-const LINKS: [(&str, &str); 5] = [
+pub const HOME: &str = "/usr/local/cuda";
+pub const LINKS: [(&str, &str); 5] = [
     ("/usr/local/cuda/bin", "/opt/base/bin"),
     ("/usr/local/cuda/include", "/opt/base/targets/x86_64-linux/include"),
     ("/usr/local/cuda/lib64", "/opt/base/targets/x86_64-linux/lib"),

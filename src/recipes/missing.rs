@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::checkout::file_name;
-use super::packages::{Name, python_project, spec_name};
+use super::packages::{Added, Name, python_project, spec_name};
 use crate::model::definition::pypi_name;
 use crate::model::lock::Content;
+use crate::model::wheels;
 
 const MOST_HINTS: usize = 3;
 
@@ -138,6 +139,8 @@ pub struct Target<'a> {
     /// The definition's file; or the lock's, if `is_lock`.
     pub file: &'a str,
     pub is_lock: bool,
+    /// The step's name, if `[wheels]` made the lock.
+    pub wheel_step: Option<&'a str>,
 }
 
 /// A hint for each of the last things that the log complains of. `is_own` says whether the project has a file of that name.
@@ -174,8 +177,33 @@ enum Addition {
 }
 
 impl Target<'_> {
+    fn addition_to_wheels(&self, name: &Name, is_test: bool) -> Option<Addition> {
+        let line = |spec: &str, key: &str| {
+            Addition::Line(format!("`{}`", spec_name(spec)), format!("add `\"{spec}\"` to `{key}` under [wheels]"))
+        };
+        if let Name::PythonModule(module) = name {
+            let requirement = python_project(module);
+            let is_pinned = self.lock.pypi.iter().any(|pin| pin.name == pypi_name(&requirement));
+            return (!is_pinned).then(|| line(&requirement, if is_test { "test-requires" } else { "pypi" }));
+        }
+        let key = if matches!(name, Name::Program(_) | Name::Macro(_)) { "tools" } else { "libraries" };
+        let has = |spec: &str| self.lock.conda.values().flatten().any(|pin| pin.name == spec_name(spec));
+        match name.package().and_then(|package| package.conda.first().map(|spec| (package, spec))) {
+            _ if is_test => None,
+            Some((_, spec)) if has(spec) => None,
+            Some((package, _)) if package.added == Added::WithCuda && !has("cuda-nvcc") => {
+                Some(Addition::Elsewhere("add a version to `cuda` under [wheels], such as \"12.8\"".to_owned()))
+            }
+            Some((_, spec)) => Some(line(spec, key)),
+            None => Some(Addition::Elsewhere(format!("a search of conda-forge names its package, which goes into `{key}` under [wheels]"))),
+        }
+    }
+
     /// `None` if the toolchain has the package already.
     fn addition(&self, name: &Name) -> Option<Addition> {
+        if let Some(step) = self.wheel_step {
+            return self.addition_to_wheels(name, step == wheels::TEST);
+        }
         let definition = &self.lock.definition;
         let prefix = definition.conda.keys().next().map(|key| key.get_ref());
         let uses_apt = definition.image.is_some() && (prefix.is_none() || !definition.apt.is_empty());
@@ -248,7 +276,7 @@ mod tests {
 
     fn hints_for(definition: &str, log: &str) -> Vec<String> {
         let lock = Content::new(Definition::parse(&Document::new("t.toml", definition)).unwrap());
-        hints(log, &Target { lock: &lock, file: "t.toml", is_lock: false }, |name| name == "own.h")
+        hints(log, &Target { lock: &lock, file: "t.toml", is_lock: false, wheel_step: None }, |name| name == "own.h")
     }
 
     #[test]

@@ -19,11 +19,13 @@ mod recipe;
 mod sources;
 mod switches;
 mod toolchain;
+pub mod wheels;
 
 use std::collections::BTreeSet;
 
 pub use checkout::{Checkout, free_name};
 use packages::Name;
+pub use python::choose_for_step;
 pub use recipe::Recipe;
 pub use toolchain::Toolchain;
 

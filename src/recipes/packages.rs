@@ -158,6 +158,12 @@ impl fmt::Display for Name {
     }
 }
 
+/// Whether a build links against the package of this conda spec, and does not run it.
+pub fn is_library(spec: &str) -> bool {
+    let row = TABLE.iter().find(|row| row.conda.iter().any(|own| spec_name(own) == spec_name(spec)));
+    row.is_some_and(|row| !["bin:", "m4:", "perl:"].iter().any(|kind| row.names[0].starts_with(kind)))
+}
+
 /// The package with the longest name that fits.
 fn look_up(key: &str) -> Option<&'static Package> {
     let fits = |name: &str| match name.strip_suffix('*') {

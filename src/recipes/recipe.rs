@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rattler_conda_types::{ParseStrictness, VersionSpec};
+
 use super::checkout::Checkout;
 use super::packages::Name;
 use crate::base::printable;
@@ -28,6 +30,35 @@ pub struct Recipe {
     pub links: Vec<(&'static str, &'static str)>,
     /// Each is a choice that the project's files did not settle.
     pub guesses: Vec<String>,
+    /// Set for a Python package.
+    pub package: Option<Package>,
+}
+
+/// What `[wheels]` needs to know of a Python package.
+#[derive(Default)]
+pub struct Package {
+    /// From the project's root.
+    pub folder: String,
+    /// The Python that suits it best.
+    pub python: &'static str,
+    /// Its `requires-python`.
+    pub pythons: Option<String>,
+    /// Its own settings make an abi3 wheel.
+    pub is_abi3: bool,
+    /// It has kernels, and neither torch nor CMake compiles them.
+    pub calls_nvcc: bool,
+    pub cmake_options: Vec<String>,
+    /// For the back end, each as `NAME=VALUE`.
+    pub settings: Vec<String>,
+}
+
+impl Package {
+    /// Whether `requires-python` allows the late releases of a Python such as `3.12`.
+    pub fn allows(&self, series: &str) -> bool {
+        let parse = |range: &String| VersionSpec::from_str(&range.replace(' ', ""), ParseStrictness::Lenient).ok();
+        let late = format!("{series}.99").parse().expect("it is a version");
+        self.pythons.as_ref().and_then(parse).is_none_or(|spec| spec.matches(&late))
+    }
 }
 
 pub struct Request {
@@ -78,6 +109,10 @@ impl Recipe {
 
     pub fn needs_program(&mut self, program: &str, origin: &str) {
         self.ask(Name::Program(program.to_owned()), true, origin);
+    }
+
+    pub fn needs(&self, program: &str) -> bool {
+        self.requests.iter().any(|request| request.required && request.name == Name::Program(program.to_owned()))
     }
 
     /// Publishes a new folder, and gives its path in the sandbox.

@@ -113,6 +113,10 @@ impl Toolchain {
         self.is_shipped = false;
     }
 
+    pub fn into_definition(self) -> Definition {
+        self.definition
+    }
+
     /// The packages that the shipped lock lacks.
     pub fn added(&self) -> BTreeSet<String> {
         let conda = self.reasons.keys().filter(|spec| *spec != NEWER_LIBC).cloned();
@@ -144,7 +148,7 @@ impl Toolchain {
     }
 }
 
-fn text(text: &str) -> Text {
+pub fn text(text: &str) -> Text {
     Spanned::new(0..0, text.to_owned())
 }
 

@@ -10,9 +10,11 @@ use super::work_tree::{Lookup, WorkTree};
 use crate::base::{Digest, Document, Error, IoContext, Pattern, Patterns, RelPath, Result, entries, secret};
 use crate::model::plan::Source;
 use crate::model::project_lock::{self, Request};
+use crate::model::wheels::WheelsPin;
 use crate::model::{
-    Action, Env, Epoch, GitInfo, JobId, Lock, Manifest, Plan, ProjectLock, Tree, TreeId, contract, manifest,
+    Action, Env, Epoch, GitInfo, Job, JobId, Lock, Manifest, Plan, ProjectLock, Tree, TreeId, contract, manifest,
 };
+use crate::recipes::{Checkout, wheels};
 
 pub const LOCKS_FOLDER: &str = "lockfiles";
 const GIT_VARIABLES: [&str; 2] = ["GIT_COMMIT", "GIT_DESCRIBE"];
@@ -20,6 +22,7 @@ const GIT_VARIABLES: [&str; 2] = ["GIT_COMMIT", "GIT_DESCRIBE"];
 pub struct Project {
     /// The manifest's folder, with no symlink in it.
     pub root: PathBuf,
+    manifest: Manifest,
     pub plan: Plan,
     pub pins: ProjectLock,
     /// The values of `GIT_VARIABLES` for the project's own repository, found on first use.
@@ -65,6 +68,19 @@ pub fn find_root() -> Result<PathBuf> {
 
 pub fn read_manifest(root: &Path) -> Result<Manifest> {
     Manifest::parse(Document::read(&root.join(manifest::FILE))?)
+}
+
+/// The manifest, with the steps that its `[wheels]` stands for, and its jobs.
+pub fn plan(root: &Path, set: &[(String, String)], pin: Option<&WheelsPin>) -> Result<(Manifest, Plan)> {
+    let mut manifest = read_manifest(root)?;
+    wheels::steps::expand(&mut manifest, pin)?;
+    Plan::new(&manifest, set).map(|plan| (manifest, plan))
+}
+
+/// The project's files, for a recipe to read.
+pub fn checkout(root: &Path) -> Result<Checkout> {
+    let has_commit = WorkTree::owning(root)?.is_some_and(|(tree, ..)| tree.describe().is_ok());
+    Ok(Checkout::new(root, super::snapshot::paths(root)?, has_commit))
 }
 
 pub fn read_lock(path: &Path) -> Result<Lock> {
@@ -128,6 +144,15 @@ fn no_such_lock(root: &Path, name: &str) -> Error {
     }
 }
 
+fn named_locks(root: &Path, plan: &Plan) -> HashMap<String, NamedLock> {
+    let mut named = HashMap::new();
+    for lock in plan.jobs.iter().filter_map(|job| job.lock.as_ref()) {
+        let locate = || NamedLock { path: find_lock(root, &lock.name, root), lock: OnceLock::new() };
+        named.entry(lock.name.clone()).or_insert_with(locate);
+    }
+    named
+}
+
 impl Project {
     /// `set` holds the options that the user chose, and `chosen` replaces the default lock.
     pub fn open(root: &Path, set: &[(String, String)], chosen: Option<Lock>) -> Result<Self> {
@@ -142,14 +167,11 @@ impl Project {
         pins: ProjectLock,
     ) -> Result<Self> {
         let root = root.canonicalize().cannot_input("open", root)?;
-        let plan = Plan::new(&read_manifest(&root)?, set)?;
-        let mut named = HashMap::new();
-        for lock in plan.jobs.iter().filter_map(|job| job.lock.as_ref()) {
-            let locate = || NamedLock { path: find_lock(&root, &lock.name, &root), lock: OnceLock::new() };
-            named.entry(lock.name.clone()).or_insert_with(locate);
-        }
+        let (manifest, plan) = plan(&root, set, pins.wheels.as_ref())?;
+        let named = named_locks(&root, &plan);
         Ok(Self {
             root,
+            manifest,
             plan,
             pins,
             git: Mutex::default(),
@@ -165,6 +187,17 @@ impl Project {
             recalled: HashMap::new(),
             named,
         })
+    }
+
+    pub fn options(&self) -> Vec<(String, String)> {
+        Vec::from_iter(self.plan.options.clone())
+    }
+
+    /// Takes another pin for `[wheels]`, and reads the locks again.
+    pub fn replan(&mut self, pin: WheelsPin) -> Result<()> {
+        (self.manifest, self.plan) = plan(&self.root, &self.options(), Some(&pin))?;
+        (self.named, self.pins.wheels) = (named_locks(&self.root, &self.plan), Some(pin));
+        Ok(())
     }
 
     pub fn with_lookup(self, started: Lookup) -> Self {
@@ -338,9 +371,27 @@ impl Project {
             let lock = self.lock(id)?;
             if seen.insert(Arc::as_ptr(&lock)) {
                 super::definition_file::check_unchanged(&lock)?;
+                self.check_wheel_lock(&self.plan.jobs[id], &lock)?;
             }
         }
         Ok(())
+    }
+
+    /// Fails unless `lock` was made for the table and the build requirements as they are now.
+    fn check_wheel_lock(&self, job: &Job, lock: &Lock) -> Result<()> {
+        let Some((table, name)) = self.manifest.body.wheels.as_ref().zip(job.lock.as_ref()).filter(|_| job.has_wheel_lock())
+        else {
+            return Ok(());
+        };
+        let request = wheels::toolchains::request(&self.root, &self.manifest, table.get_ref())?;
+        let why = match &self.pins.wheels {
+            Some(pin) if pin.request != request => "[wheels] or the project's build requirements have changed".to_owned(),
+            Some(pin) if pin.toolchains.get(&name.name) == Some(&Digest::of_json(&lock.content().definition)) => {
+                return Ok(());
+            }
+            _ => format!("it was not made together with {}", name.name),
+        };
+        Err(project_lock::stale(why).at(name.place.clone()))
     }
 
     /// Fails if a source's address holds a login, which `hermetic.lock` and a bundle would publish.
@@ -397,8 +448,11 @@ impl Project {
             }
         };
         let NamedLock { path, lock } = &self.named[&name.name];
-        let path =
-            path.as_ref().ok_or_else(|| no_such_lock(&self.root, &name.name).at(name.place.clone()))?;
+        let missing = || match job.has_wheel_lock() {
+            true => Error::input(format!("the toolchain of `{}` is not locked yet", job.name)).hint("run `hermetic lock`"),
+            false => no_such_lock(&self.root, &name.name),
+        };
+        let path = path.as_ref().ok_or_else(|| missing().at(name.place.clone()))?;
         lock.get_or_init(|| read_lock(path).map(Arc::new)).clone()
     }
 

@@ -12,7 +12,7 @@ use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
 
 use super::cure::{self, Cure, Fix};
 use crate::base::{Document, Error, IoContext, Result, from_here};
-use crate::model::{Manifest, manifest, output_names};
+use crate::model::{Manifest, manifest, output_names, wheels};
 use crate::store::Scratch;
 
 const BOM: char = '\u{feff}';
@@ -87,7 +87,10 @@ fn edit(original: &str, fixes: &mut [Fix]) -> Result<String> {
     let cannot = |why: &dyn std::fmt::Display| Error::input(format!("cannot edit {}: {why}", manifest::FILE));
     let mut document: DocumentMut = body.replace("\r\n", "\n").parse().map_err(|cause| cannot(&cause))?;
     for fix in fixes {
-        let step = document.get_mut("step").and_then(|steps| steps.get_mut(&fix.step));
+        let step = match document.get("step").and_then(|steps| steps.get(&fix.step)) {
+            Some(_) => Some(&mut document["step"][&fix.step]),
+            None => document.get_mut("wheels").filter(|_| [wheels::BUILD, wheels::SDIST].contains(&&fix.step[..])),
+        };
         let step = step.and_then(Item::as_table_like_mut);
         let step = step.ok_or_else(|| cannot(&format_args!("it has no step `{}`", fix.step)))?;
         let mut facts = Vec::new();
@@ -105,6 +108,7 @@ fn edit(original: &str, fixes: &mut [Fix]) -> Result<String> {
         }
         if !facts.is_empty() {
             let mut list = step.get("stabilize").and_then(Item::as_array).cloned().unwrap_or_default();
+            facts.retain(|fact| list.iter().all(|old| old.as_str() != Some(fact)));
             facts.into_iter().for_each(|fact| push(&mut list, &fact));
             fix.wrote
                 .push(format!("stabilize = {}", Array::from_iter(list.iter().filter_map(Value::as_str))));

@@ -1,8 +1,10 @@
 //! The output folder: what in it is hermetic's, and replacing that with a new build's.
 
 mod commit;
+pub mod flat;
 mod listing;
 mod observations;
+pub mod pip_index;
 mod sources;
 
 pub use listing::FolderContents;
@@ -45,8 +47,8 @@ pub fn read_receipt(path: &Path) -> Result<Receipt> {
     Receipt::parse(&read_at_most(path, receipt::MAX_BYTES)?).map_err(|error| error.within(path.display()))
 }
 
-/// The absolute path of an output folder, which need not exist, with no symlink in it.
-pub fn locate(out: &Path, project: &Path) -> Result<PathBuf> {
+/// The absolute path of an output folder, which need not exist, with no symlink in it. `flag` names it.
+pub fn locate(out: &Path, project: &Path, flag: &str) -> Result<PathBuf> {
     let mut path = PathBuf::new();
     for part in std::path::absolute(out).cannot_input("find", out)?.components() {
         if part == std::path::Component::ParentDir {
@@ -61,7 +63,7 @@ pub fn locate(out: &Path, project: &Path) -> Result<PathBuf> {
             "the output folder {} would hold the project itself",
             path.display()
         ))
-        .hint("give --out a folder of its own"));
+        .hint(format!("give {flag} a folder of its own")));
     }
     if let Some(file) = path.ancestors().find(|part| part.exists() && !part.is_dir()) {
         return Err(Error::input(format!(

@@ -7,6 +7,8 @@ use serde::Serialize;
 
 use crate::base::{Digest, Error, Result, from_here, printable};
 use crate::build;
+use crate::build::output::flat::{self, FlatFolder};
+use crate::build::output::pip_index;
 use crate::build::shared_cache::Transfer;
 use crate::build::{JobResult, Reuse, Scanned, Settings, output};
 use crate::cli::flags::executor::{self, ExecutorFlags};
@@ -15,13 +17,14 @@ use crate::cli::flags::{JobFlags, RunFlags};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{self, print_json};
 use crate::cli::render::{folds, report, summary, table};
-use crate::model::{ActionId, Artifact, JobId, ResultKey, output_names};
+use crate::model::{ActionId, Artifact, JobId, Receipt, ResultKey, output_names};
 use crate::source::project;
 use crate::source::work_tree::Lookup;
+use crate::store::Context;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  hermetic build --lock cuda10.lock\n  hermetic build wheel --only python=36 --set build-type=Debug\n  hermetic build --remote-cache s3://builds/hermetic --push"
+    after_help = "Examples:\n  hermetic build --lock cuda10.lock\n  hermetic build wheel --only python=36 --set build-type=Debug\n  hermetic build --collect dist\n  hermetic build --remote-cache s3://builds/hermetic --push"
 )]
 pub struct Args {
     #[command(flatten)]
@@ -37,6 +40,12 @@ pub struct Args {
     /// The output folder [default: hermetic-out, beside the manifest]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Also put the published files in this flat folder
+    #[arg(long, value_name = "DIR")]
+    collect: Option<PathBuf>,
+    /// Write a static pip index of the collected wheels here, one for each local version
+    #[arg(long, value_name = "DIR", requires = "collect")]
+    index: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -84,7 +93,16 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let out = output::locate(
         &args.out.unwrap_or_else(|| project.root.join(output_names::DEFAULT_FOLDER)),
         &project.root,
+        "--out",
     )?;
+    let locate = |flag: &str, folder: &Option<PathBuf>| {
+        let folder = folder.as_ref().map(|folder| output::locate(folder, &project.root, flag)).transpose()?;
+        match folder.as_ref().is_some_and(|folder| folder.starts_with(&out)) {
+            true => Err(Error::input(format!("{flag} needs a folder outside the output folder"))),
+            false => Ok(folder),
+        }
+    };
+    let (flat, index) = (locate("--collect", &args.collect)?, locate("--index", &args.index)?);
     let reuse = if args.no_cache { Reuse::SourceOnly } else { Reuse::Results };
     let settings =
         Settings { keep_going: args.keep_going, out: Some(out.clone()), ..args.run.settings(reuse) };
@@ -97,11 +115,29 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
     let service = args.executor.service(&cx, &args.run, &mut settings)?;
 
     let executor = || executor::open(service.as_ref(), &args.run);
-    let (ran, errors) = build::build_and_publish(&cx, &project, &selected, &settings, &out, executor)?;
+    let (ran, mut errors) = build::build_and_publish(&cx, &project, &selected, &settings, &out, executor)?;
+    if let Some(flat) = flat.filter(|_| errors.is_empty()) {
+        errors.extend(collect(&cx, &ran.succeeded()?.receipt(), &flat, index.as_deref()).err());
+    }
     if let Some(file) = args.summary.as_ref().filter(|file| !file.is_empty()) {
         summarize(&ran.staged.build, &out, &errors, Path::new(file));
     }
     conclude(&ran.staged.build, &out, &errors, args.json)
+}
+
+fn collect(cx: &Context, receipt: &Receipt, folder: &Path, index: Option<&Path>) -> Result<()> {
+    let files = flat::flatten(receipt)?;
+    FlatFolder::open(cx, folder)?.add(&files)?;
+    let shown = |path: &Path| printable(&from_here(path).to_string_lossy());
+    let count = files.len();
+    cx.events.notice(format!("collected {count} {} in {}", if count == 1 { "file" } else { "files" }, shown(folder)));
+    let Some(index) = index else { return Ok(()) };
+    let held = FlatFolder::open(cx, index)?;
+    let pages = pip_index::pages(folder, index)?;
+    if pages.is_empty() {
+        return Err(Error::input(format!("{} has no wheel or sdist to index", shown(folder))));
+    }
+    held.add(&pages)
 }
 
 fn summarize(build: &Scanned<'_>, out: &Path, errors: &[Error], file: &Path) {

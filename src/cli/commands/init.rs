@@ -11,9 +11,9 @@ use crate::cli::render::streams::say;
 use crate::model::lock::Content;
 use crate::model::manifest::FILE as MANIFEST;
 use crate::model::shipped_locks;
-use crate::recipes::{self, Checkout, Toolchain, free_name};
-use crate::source::project::LOCKS_FOLDER;
-use crate::source::{WorkTree, snapshot};
+use crate::recipes::wheels::table::Table;
+use crate::recipes::{self, Recipe, Toolchain, free_name};
+use crate::source::project::{self, LOCKS_FOLDER};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  hermetic init\n  hermetic init --lock py36")]
@@ -36,22 +36,31 @@ pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let root = Path::new(".").canonicalize().cannot_input("open", "the current folder")?;
-    let has_commit = WorkTree::owning(&root)?.is_some_and(|(tree, ..)| tree.describe().is_ok());
-    let recipe = recipes::detect(&Checkout::new(&root, snapshot::paths(&root)?, has_commit))?;
+    let checkout = project::checkout(&root)?;
+    let mut recipe = recipes::detect(&checkout)?;
+    let today = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date();
+    let finish = |manifest: &str, recipe: &Recipe, guesses: &[String], next: &str| {
+        if !create(MANIFEST, manifest)? {
+            return Err(exists());
+        }
+        say(format_args!("wrote {MANIFEST}, for {}", recipe.what));
+        recipe.guesses.iter().chain(guesses).for_each(|guess| say(format_args!("guessed: {guess}")));
+        say(format_args!("next: {next}"));
+        Ok(ExitCode::SUCCESS)
+    };
+    if asked.is_none() && let Some(table) = Table::of(&recipe, &checkout)? {
+        let start = Content::parse(&Document::new(recipe.lock, shipped_locks::text(recipe.lock)?))?;
+        let guesses = [Toolchain::new(&recipe, &start, false).guesses, table.guesses.clone()].concat();
+        return finish(&table.manifest(today), &recipe, &guesses, "hermetic lock && hermetic build --collect dist");
+    }
+    recipes::choose_for_step(&mut recipe);
     let shipped = asked.unwrap_or(recipe.lock);
     let text = shipped_locks::text(shipped)?;
     let toolchain = Toolchain::new(&recipe, &Content::parse(&Document::new(shipped, text))?, asked.is_some());
 
     let (name, is_locked) = write_toolchain(&toolchain, shipped, text, asked.is_some())?;
-    let today = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date();
-    if !create(MANIFEST, &recipe.manifest(&name, today))? {
-        return Err(exists());
-    }
-    say(format_args!("wrote {MANIFEST}, for {}", recipe.what));
-    recipe.guesses.iter().chain(&toolchain.guesses).for_each(|guess| say(format_args!("guessed: {guess}")));
     let lock = if is_locked && recipe.dependencies.is_empty() { "" } else { "hermetic lock && " };
-    say(format_args!("next: {lock}hermetic build"));
-    Ok(ExitCode::SUCCESS)
+    finish(&recipe.manifest(&name, today), &recipe, &toolchain.guesses, &format!("{lock}hermetic build"))
 }
 
 /// Writes the definition, with the `shipped` lock if that is its lock. Gives its name, and whether it is locked.

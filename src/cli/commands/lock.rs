@@ -9,13 +9,13 @@ use crate::cli::global::Global;
 use crate::cli::render::streams::say;
 use crate::cli::save::save_bytes;
 use crate::model::lock::Content;
-use crate::model::{Definition, Lock, Plan, ProjectLock, project_lock};
+use crate::model::{Definition, Lock, ProjectLock, project_lock};
 use crate::sandbox::{RuntimeChoice, RuntimeKind};
 use crate::source::outdated_lock::{self, Outdated};
 use crate::source::{Project, definition_file, project};
 use crate::store::Context;
 use crate::toolchain::local_files;
-use crate::toolchain::resolve::{self, Request};
+use crate::toolchain::resolve::{self, Channels, Request};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -57,10 +57,10 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
 
 /// Locks those of the project's toolchains that are missing or stale. Says whether there were any.
 fn lock_toolchains(cx: &Context, root: &Path, args: &Args) -> Result<bool> {
-    let plan = Plan::new(&project::read_manifest(root)?, &args.project.set)?;
+    let (_, plan) = project::plan(root, &args.project.set, None)?;
     let chosen = args.project.lock.as_deref();
     let named =
-        plan.jobs.iter().filter_map(|job| job.lock.as_ref()).filter(|lock| lock.own || chosen.is_none());
+        plan.jobs.iter().filter(|job| !job.has_wheel_lock()).filter_map(|job| job.lock.as_ref()).filter(|lock| lock.own || chosen.is_none());
     let mut has_locked = false;
     for name in BTreeSet::from_iter(named.map(|lock| &lock.name[..]).chain(chosen)) {
         if let Some(Outdated { from, lock }) =
@@ -101,12 +101,18 @@ fn lock_toolchain(cx: &Context, path: &Path, output: Option<&Path>, args: &Args)
         output: &output,
         previous: own.as_ref().or(old.as_ref()).filter(|_| !args.update),
         recheck: is_lock,
+        channels: &Channels::default(),
     };
     let lock = resolve::toolchain(cx, &RuntimeChoice::new(args.runtime), request)?;
     let lock = match own {
         Some(own) => definition_file::remade_from(lock, &Lock::new(&source, own)?)?,
         None => definition_file::made_from(lock, &source),
     };
+    write_lock(&lock, old, &shown)
+}
+
+/// Writes `lock`, unless it is the `old` one, and says what changed.
+fn write_lock(lock: &Lock, old: Option<Content>, shown: &Path) -> Result<()> {
     let text = lock.content().to_toml();
     // What a channel or an image chose must pass as a lock before it is written as one.
     Content::parse(&Document::new(&shown.to_string_lossy(), &text))?;
@@ -115,9 +121,9 @@ fn lock_toolchain(cx: &Context, path: &Path, output: Option<&Path>, args: &Args)
         say(format_args!("{} is up to date", shown.display()));
         return Ok(());
     }
-    save_bytes(&output, &text)?;
+    save_bytes(lock.path(), &text)?;
     if let Some(old) = old {
-        changes(&Lock::new(&output, old)?, &lock).lines().for_each(say);
+        changes(&Lock::new(lock.path(), old)?, lock).lines().for_each(say);
     }
     say(format_args!("wrote {}", shown.display()));
     Ok(())
@@ -162,13 +168,20 @@ fn lock_project(cx: &Context, root: &Path, args: &Args, has_locked: bool) -> Res
     let chosen = flags.lock.as_ref().map(|name| project::chosen_lock(root, name)).transpose()?;
     let old = project::read_pins(root);
     let start = if *update {
-        ProjectLock::empty()
+        let mut start = ProjectLock::empty();
+        // It names the locks that may have to go.
+        start.wheels = old.as_ref().ok().and_then(|old| old.wheels.clone());
+        start
     } else {
         old.clone().map_err(|error| error.hint("--update replaces it"))?
     };
     let mut project = Project::with_pins(root, &flags.set, chosen, start)?;
     project.check_no_logins()?;
-    crate::build::lock_project::pin(cx, &mut project, *runtime)?;
+    let write = |lock: &Lock| {
+        let old = Document::read(lock.path()).and_then(|text| Content::parse(&text)).ok();
+        write_lock(lock, old, from_here(lock.path()))
+    };
+    crate::build::lock_project::pin(cx, &mut project, *runtime, *update, &write)?;
 
     let (path, new) = (root.join(project_lock::FILE), &project.pins);
     let dropped = new

@@ -98,7 +98,7 @@ impl ReceiptFlags {
         let Some(release) = release else {
             let project = Project::open(&checkout.root, &self.set, checkout.lock)?;
             let out = self.out.clone().unwrap_or_else(|| project.root.join(output_names::DEFAULT_FOLDER));
-            let out = output::locate(&out, &project.root)?;
+            let out = output::locate(&out, &project.root, "--out")?;
             return Ok((Inputs::current(cx, project, &out)?, out));
         };
         let inputs = Inputs::recall(cx, release, checkout)?;

@@ -6,7 +6,8 @@ use std::path::Path;
 use similar::{Algorithm, DiffTag};
 
 use super::difference::Difference;
-use crate::base::{IoContext, Result, printable};
+use crate::base::escape::Html;
+use crate::base::{IoContext, Result};
 use crate::formats::archive::container::Kind;
 
 pub struct Page<'a> {
@@ -75,16 +76,16 @@ impl<'a> Page<'a> {
 
     fn matrix(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str("<div class=\"scroll\"><table class=\"matrix\">\n<tr>")?;
-        self.columns.iter().try_for_each(|heading| write!(f, "<th scope=\"col\">{}</th>", Text(heading)))?;
+        self.columns.iter().try_for_each(|heading| write!(f, "<th scope=\"col\">{}</th>", Html(heading)))?;
         for (index, row) in self.rows.iter().enumerate() {
             f.write_str("</tr>\n<tr><th scope=\"row\">")?;
             if row.has_detail() {
-                write!(f, "<a href=\"#row-{index}\">{}</a></th>", Text(&row.name))?;
+                write!(f, "<a href=\"#row-{index}\">{}</a></th>", Html(&row.name))?;
             } else {
-                write!(f, "{}</th>", Text(&row.name))?;
+                write!(f, "{}</th>", Html(&row.name))?;
             }
             for (tone, text) in &row.cells {
-                write!(f, "<td><span class=\"tag {tone}\">{}</span></td>", Text(text))?;
+                write!(f, "<td><span class=\"tag {tone}\">{}</span></td>", Html(text))?;
             }
         }
         f.write_str("</tr>\n</table></div>\n")
@@ -95,11 +96,11 @@ impl<'a> Page<'a> {
         let (tone, label) =
             if *secondary { (Tone::Quiet, "also".into()) } else { (Tone::Bad, kind.to_string()) };
         write!(f, "<article class=\"{tone}\"><h3><span class=\"tag {tone}\">{label}</span> ")?;
-        at.iter().try_for_each(|name| write!(f, "<code>{}</code> <i>›</i> ", Text(name)))?;
+        at.iter().try_for_each(|name| write!(f, "<code>{}</code> <i>›</i> ", Html(name)))?;
         writeln!(f, "{}</h3>", Prose(what))?;
         if a.is_some() || b.is_some() {
             let [left, right] = marked(a.as_deref().unwrap_or_default(), b.as_deref().unwrap_or_default());
-            let [a, b] = self.sides.map(Text);
+            let [a, b] = self.sides.map(Html);
             writeln!(f, "<div class=\"sides\"><div class=\"a\"><b>{a}</b><pre>{left}</pre></div>")?;
             writeln!(f, "<div class=\"b\"><b>{b}</b><pre>{right}</pre></div></div>")?;
         }
@@ -115,7 +116,7 @@ impl Row<'_> {
 
 impl Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (command, tone, verdict) = (self.command, self.tone, Text(&self.verdict));
+        let (command, tone, verdict) = (self.command, self.tone, Html(&self.verdict));
         write!(
             f,
             "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
@@ -132,7 +133,7 @@ impl Display for Page<'_> {
             self.matrix(f)?;
         }
         for (index, row) in self.rows.iter().enumerate().filter(|(_, row)| row.has_detail()) {
-            writeln!(f, "<section id=\"row-{index}\"><h2>{}</h2>", Text(&row.name))?;
+            writeln!(f, "<section id=\"row-{index}\"><h2>{}</h2>", Html(&row.name))?;
             notes(f, &row.notes)?;
             row.differences.iter().try_for_each(|difference| self.difference(f, difference))?;
             f.write_str("</section>\n")?;
@@ -164,9 +165,9 @@ fn marked(a: &str, b: &str) -> [String; 2] {
         for (side, range) in [op.old_range(), op.new_range()].into_iter().enumerate() {
             let text = words[side][range].concat();
             let lines = text.split('\n').map(|line| match op.tag() {
-                DiffTag::Equal => Text(line).to_string(),
+                DiffTag::Equal => Html(line).to_string(),
                 _ if line.is_empty() => String::new(),
-                _ => format!("<mark>{}</mark>", Text(line)),
+                _ => format!("<mark>{}</mark>", Html(line)),
             });
             html[side] += &lines.collect::<Vec<_>>().join("<br>");
         }
@@ -194,24 +195,9 @@ impl Display for Prose<'_> {
         while let Some((words, quoted)) = rest.split_once('`')
             && let Some((code, after)) = quoted.split_once('`')
         {
-            write!(f, "{}<code>{}</code>", Text(words), Text(code))?;
+            write!(f, "{}<code>{}</code>", Html(words), Html(code))?;
             rest = after;
         }
-        Text(rest).fmt(f)
-    }
-}
-
-/// Escapes text for HTML. Everything but this file's own markup must go through it.
-struct Text<'a>(&'a str);
-
-impl Display for Text<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        printable(self.0).chars().try_for_each(|c| match c {
-            '&' => f.write_str("&amp;"),
-            '<' => f.write_str("&lt;"),
-            '>' => f.write_str("&gt;"),
-            '"' => f.write_str("&quot;"),
-            _ => fmt::Write::write_char(f, c),
-        })
+        Html(rest).fmt(f)
     }
 }

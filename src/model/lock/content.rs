@@ -114,6 +114,12 @@ impl Content {
         conda_spec(text.get_ref()).is_ok_and(|spec| pins.any(|pin| satisfies(pin, &spec)))
     }
 
+    /// The size of the conda packages and wheels together.
+    pub fn package_bytes(&self) -> u64 {
+        let sizes = self.conda.values().flatten().map(|pin| pin.size).chain(self.pypi.iter().map(|pin| pin.size));
+        sizes.fold(0, u64::saturating_add)
+    }
+
     /// The apt packages by layer, the lowest first.
     pub fn apt_layers(&self) -> Vec<Vec<AptPin>> {
         let mut layers = BTreeMap::<usize, Vec<AptPin>>::new();
@@ -129,8 +135,13 @@ impl Content {
         before
     }
 
-    /// Each conda prefix's key and packages, in the definition's order.
+    /// Those of `all_prefixes` whose programs and libraries are for this machine.
     pub fn prefixes(&self) -> impl Iterator<Item = (&str, &[CondaPin])> {
+        self.all_prefixes().filter(|(key, _)| !self.definition.foreign.contains_key(*key))
+    }
+
+    /// Each conda prefix's key and packages, in the definition's order.
+    pub fn all_prefixes(&self) -> impl Iterator<Item = (&str, &[CondaPin])> {
         let keys = self.definition.conda.keys();
         keys.filter_map(|key| self.conda.get_key_value(key.get_ref()))
             .map(|(key, pins)| (&key[..], &pins[..]))

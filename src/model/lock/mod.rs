@@ -149,8 +149,9 @@ fn files(content: &Content, show: fn(&Digest) -> String) -> Parts {
         parts.insert(name, format!("{} {}{layer}", pin.version, show(&pin.sha256)));
     }
     let mut order = Vec::new();
-    for (key, pins) in content.prefixes() {
+    for (key, pins) in content.all_prefixes() {
         order.push(key);
+        parts.extend(content.definition.foreign.get(key).map(|subdir| (format!("foreign {key}"), subdir.to_string())));
         for pin in pins {
             let value = format!("{} {} {}", pin.version, pin.build, show(&pin.sha256));
             parts.insert(format!("{key}/{}", pin.name), value);
@@ -167,6 +168,9 @@ fn files(content: &Content, show: fn(&Digest) -> String) -> Parts {
     }
     for (path, target) in &content.definition.links {
         parts.insert(format!("link {path}"), target.get_ref().clone());
+    }
+    for (path, text) in &content.definition.files {
+        parts.insert(format!("file {path}"), show(&Digest::of(text.get_ref())));
     }
     for (number, pin) in (1..).zip(&content.run) {
         parts.insert(format!("script {number} result"), show(&pin.sha256));

@@ -13,6 +13,7 @@ use crate::model::contract::{EPOCH, Env, HOME_DIR, SOURCE_DIR, Versions, base_en
 use crate::model::definition::MOUNT_POINTS;
 use crate::model::manifest::{Epoch, GitInfo, List, Manifest, Name, Step};
 use crate::model::stabilize::Stabilize;
+use crate::model::wheels;
 
 /// Linux refuses an argument or a variable of 128 KiB.
 const MAX_TEXT: usize = 120 << 10;
@@ -52,6 +53,13 @@ pub struct Job {
     pub retries: u8,
     /// Whether it is built when no step is named.
     pub default: bool,
+}
+
+impl Job {
+    /// Whether its toolchain is one that `hermetic lock` makes for `[wheels]`.
+    pub fn has_wheel_lock(&self) -> bool {
+        self.lock.as_ref().is_some_and(|lock| lock.name.starts_with(wheels::LOCKS_FOLDER))
+    }
 }
 
 pub struct LockName {

@@ -15,7 +15,9 @@ pub use entry::Entry;
 pub use job::{Job, JobId};
 pub use source::{Source, all as sources};
 
-use super::manifest::{GitInfo, Manifest};
+use toml::Spanned;
+
+use super::manifest::{GitInfo, Manifest, Name, Step};
 use crate::base::{Error, Result};
 
 pub struct Plan {
@@ -26,13 +28,18 @@ pub struct Plan {
     pub jobs: Vec<Job>,
 }
 
+/// The values of the step's first job.
+pub fn first_combination(manifest: &Manifest, name: &Name, step: &Step) -> Result<BTreeMap<String, String>> {
+    Ok(matrix::combinations(manifest, name, step, 0)?.swap_remove(0).values)
+}
+
 impl Plan {
     /// `set` holds the options that the user chose.
     pub fn new(manifest: &Manifest, set: &[(String, String)]) -> Result<Self> {
         if manifest.body.step.is_empty() {
             return Err(manifest
                 .error(0..0, "the manifest has no step")
-                .hint("add a table such as [step.build], with `run` and `outputs`"));
+                .hint("add a table such as [step.build], with `run` and `outputs`; or [wheels]"));
         }
         let options = scope::options(manifest, set)?;
         scope::check_variables(manifest)?;
@@ -48,6 +55,12 @@ impl Plan {
             wiring.add(name.get_ref(), first..jobs.len());
         }
         Ok(Self { options, sources: source::all(manifest)?, dependencies: entry::all(manifest)?, jobs })
+    }
+
+    /// The manifest's `text`, with its placeholders filled in for `job`.
+    pub fn expand(&self, manifest: &Manifest, job: &Job, text: &Spanned<String>) -> Result<String> {
+        let scope = scope::Scope { manifest, options: &self.options, matrix: &job.matrix };
+        scope.expand(text.get_ref(), &text.span(), scope::Target::Text)
     }
 
     /// Whether a step asks for the `git describe` of this source.

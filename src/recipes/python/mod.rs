@@ -2,16 +2,18 @@
 
 mod settings;
 
+pub use settings::FILE;
 use settings::Settings;
 
 use super::checkout::{Checkout, join};
 use super::description::Describe;
 use super::packages::Name;
-use super::recipe::{Recipe, arguments, quoted};
+use super::recipe::{Package, Recipe, arguments, quoted};
 use super::sources::{Sources, ask_for_languages};
 use super::switches::{self, Switches};
 use super::{cargo, cmake, cuda, meson};
 use crate::base::Result;
+use crate::model::definition::pypi_name;
 
 const WITH_CMAKE: [&str; 5] =
     ["scikit-build-core", "scikit-build", "py-build-cmake", "cmake", "cmake-build-extension"];
@@ -47,16 +49,52 @@ pub fn detect(checkout: &Checkout) -> Result<Option<Recipe>> {
             || settings.script.contains("cmake");
     let has_another = checkout.first_of(&[cmake::FILE, meson::FILE, "configure.ac"]).is_some();
     let is_product = (has_script || settings.has_build_system) && (drives_another || !has_another);
-    (is_product || checkout.has("PKG-INFO")).then(|| recipe(checkout, &settings)).transpose()
+    (is_product || checkout.has("PKG-INFO")).then(|| recipe(checkout, &settings, None)).transpose()
 }
 
 /// A weaker sign, since other projects also keep the settings of their Python tools in that file.
 pub fn detect_any(checkout: &Checkout) -> Result<Option<Recipe>> {
     let file = checkout.first_of(&["setup.py", settings::FILE]);
-    file.map(|_| recipe(checkout, &Settings::read(checkout)?)).transpose()
+    file.map(|_| recipe(checkout, &Settings::read(checkout)?, None)).transpose()
 }
 
-fn recipe(checkout: &Checkout, settings: &Settings) -> Result<Recipe> {
+/// For `[wheels]`, which decides on CUDA, and has `added` build requirements.
+pub fn for_wheels(checkout: &Checkout, has_cuda: bool, added: &[String]) -> Result<Recipe> {
+    let mut settings = Settings::read(checkout)?;
+    settings.requires.extend_from_slice(added);
+    if !settings.has_build_system {
+        settings.requires.push("setuptools".to_owned());
+    }
+    let mut recipe = recipe(checkout, &settings, Some(has_cuda))?;
+    // A lock that outlived the first commit would give that version to a release.
+    recipe.env.remove("SETUPTOOLS_SCM_PRETEND_VERSION");
+    if settings.requires_any(&WITH_MESON) {
+        recipe.needs_program("git", "");
+    }
+    Ok(recipe)
+}
+
+/// Adds what a step of one's own has to choose, and `[wheels]` says: the Python, and torch's version and GPUs.
+pub fn choose_for_step(recipe: &mut Recipe) {
+    let Some(series) = recipe.package.as_ref().map(|package| package.python) else { return };
+    recipe.guess(format!("the wheel is for Python {series}"));
+    if recipe.cuda && recipe.pypi.iter().any(|requirement| pypi_name(requirement) == "torch") {
+        recipe.pypi.iter_mut().filter(|text| *text == "torch").for_each(|text| TORCH_FOR_CUDA.clone_into(text));
+        recipe.env.insert("TORCH_CUDA_ARCH_LIST".to_owned(), cuda::TORCH_ARCHITECTURES.to_owned());
+        ask_for_torch_headers(recipe);
+        recipe.guess(format!("a step has no GPU to ask, so CUDA code is built for {}", cuda::TORCH_ARCHITECTURES));
+    }
+}
+
+/// torch's own headers and CMake files name these.
+fn ask_for_torch_headers(recipe: &mut Recipe) {
+    for header in ["cublas_v2.h", "cusparse.h", "cusolverDn.h"] {
+        recipe.ask(Name::Header(header.to_owned()), true, "torch");
+    }
+}
+
+/// Without `has_cuda`, the sources decide.
+fn recipe(checkout: &Checkout, settings: &Settings, has_cuda: Option<bool>) -> Result<Recipe> {
     let mut recipe = Recipe::new("a Python package", "py312", &["python"]);
     recipe.pypi.clone_from(&settings.requires);
     if !settings.imported.is_empty() {
@@ -76,14 +114,26 @@ fn recipe(checkout: &Checkout, settings: &Settings) -> Result<Recipe> {
     if let Some((series, why)) = &settings.python {
         recipe.versions.push((format!("python={series}"), why.clone()));
     }
-    let series = settings.python.as_ref().map_or("3.12", |(series, _)| series);
-    recipe.guess(format!("the wheel is for Python {series}"));
+    let mut package = Package {
+        folder: checkout.path("").trim_end_matches('/').to_owned(),
+        python: settings.python.as_ref().map_or("3.12", |(series, _)| series),
+        pythons: settings.range.clone(),
+        is_abi3: is_abi3(checkout, settings),
+        ..Package::default()
+    };
 
     let sources = Sources::read(checkout);
-    if (sources.has_kernels || sources.always_include_cuda())
-        && ["cuda", "nvcc"].iter().any(|word| builds_text(checkout, settings).contains(word))
-    {
+    let builds_kernels = || {
+        (sources.has_kernels || sources.always_include_cuda())
+            && ["cuda", "nvcc"].iter().any(|word| builds_text(checkout, settings).contains(word))
+    };
+    let has_torch = settings.requires_any(&["torch"]);
+    if has_cuda.unwrap_or_else(builds_kernels) {
         add_cuda(&mut recipe, settings);
+        package.calls_nvcc = !has_torch;
+    }
+    if has_torch {
+        recipe.needs_program("ninja", "torch");
     }
     let mut options = Vec::new();
     let cmake_folder =
@@ -97,11 +147,16 @@ fn recipe(checkout: &Checkout, settings: &Settings) -> Result<Recipe> {
         if !chosen.is_empty() {
             recipe.line(format!("export CMAKE_ARGS=\"$CMAKE_ARGS \"{}", quoted(&chosen.join(" "))));
         }
+        (package.cmake_options, package.calls_nvcc) = (chosen, false);
+        if has_torch && recipe.cuda {
+            ask_for_torch_headers(&mut recipe);
+        }
     } else if settings.requires_any(&WITH_MESON) {
         ["ninja", "patchelf", "pkg-config"].iter().for_each(|program| recipe.needs_program(program, ""));
         let (mut described, chosen) = describe(checkout, &recipe, meson::describe)?;
         let chosen = meson::add_requests(&mut recipe, checkout, &mut described, &chosen);
-        options.extend(chosen.iter().map(|option| format!("-Csetup-args={option}")));
+        package.settings.extend(chosen.iter().map(|option| format!("setup-args={option}")));
+        options.extend(package.settings.iter().map(|setting| format!("-C{setting}")));
         // By default its name is random, and reaches the library.
         options.push("-Cbuild-dir=/tmp/build".to_owned());
     } else {
@@ -132,7 +187,17 @@ fn recipe(checkout: &Checkout, settings: &Settings) -> Result<Recipe> {
         arguments(options)
     ));
     recipe.outputs.push("dist/*.whl".to_owned());
-    Ok(recipe)
+    Ok(Recipe { package: Some(package), ..recipe })
+}
+
+fn is_abi3(checkout: &Checkout, settings: &Settings) -> bool {
+    let features = settings.setting(&["maturin", "features"]).map(ToString::to_string).unwrap_or_default();
+    let manifest = settings.tool(&["maturin", "manifest-path"]).and_then(|path| join("", path));
+    let manifest = checkout.text(manifest.as_deref().unwrap_or(cargo::FILE));
+    features.contains("abi3")
+        || manifest.lines().any(|line| line.starts_with("pyo3") && line.contains("\"abi3"))
+        || settings.tool(&["scikit-build", "wheel", "py-api"]).is_some_and(|api| api.starts_with("cp"))
+        || settings.setting(&["meson-python", "limited-api"]).and_then(toml::Value::as_bool) == Some(true)
 }
 
 /// The first scikit-build-core that may refuse the project's settings, and the sign of that.
@@ -191,23 +256,6 @@ fn add_cuda(recipe: &mut Recipe, settings: &Settings) {
             recipe.env.insert(name.to_owned(), "1".to_owned());
             recipe.guess(format!("{name}=1 builds the CUDA sources"));
         }
-    }
-    if has_torch {
-        recipe
-            .pypi
-            .iter_mut()
-            .filter(|text| *text == "torch")
-            .for_each(|text| TORCH_FOR_CUDA.clone_into(text));
-        recipe.env.insert("TORCH_CUDA_ARCH_LIST".to_owned(), cuda::TORCH_ARCHITECTURES.to_owned());
-        recipe.needs_program("ninja", "torch");
-        // torch's own headers include these.
-        for header in ["cublas_v2.h", "cusparse.h", "cusolverDn.h"] {
-            recipe.ask(Name::Header(header.to_owned()), true, "torch");
-        }
-        recipe.guess(format!(
-            "a step has no GPU to ask, so CUDA code is built for {}",
-            cuda::TORCH_ARCHITECTURES
-        ));
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::LazyLock;
 
-use rattler_conda_types::{ParseStrictness, Version, VersionSpec};
 use regex::Regex;
 use serde::Deserialize;
 use toml::{Table, Value};
@@ -11,6 +10,7 @@ use crate::base::Result;
 use crate::model::definition::{Text, check_pypi, pypi_name};
 use crate::recipes::checkout::{Checkout, pattern};
 use crate::recipes::packages::python_project;
+use crate::recipes::recipe::Package;
 
 pub const FILE: &str = "pyproject.toml";
 /// In the order in which they are preferred.
@@ -68,6 +68,8 @@ pub struct Settings {
     tool: Table,
     /// The Python to build with, and why, unless the usual one will do.
     pub python: Option<(&'static str, String)>,
+    /// Its `requires-python`.
+    pub range: Option<String>,
 }
 
 impl Settings {
@@ -127,6 +129,7 @@ impl Settings {
             script,
             tool: file.tool,
             python,
+            range,
         })
     }
 
@@ -147,13 +150,9 @@ impl Settings {
 }
 
 fn choose_python(range: Option<&str>, is_old: bool) -> Option<(&'static str, String)> {
-    let spec =
-        range.and_then(|range| VersionSpec::from_str(&range.replace(' ', ""), ParseStrictness::Lenient).ok());
-    let fits = |series: &&str| {
-        let late: Version = format!("{series}.99").parse().expect("it is a version");
-        spec.as_ref().is_none_or(|spec| spec.matches(&late))
-            && !(is_old && late >= "3.12".parse().expect("it is a version"))
-    };
+    let package = Package { pythons: range.map(str::to_owned), ..Package::default() };
+    let is_new = |series: &str| series[2..].parse().is_ok_and(|minor: u32| minor >= 12);
+    let fits = |series: &&str| package.allows(series) && !(is_old && is_new(series));
     let series = PYTHONS.into_iter().find(fits).filter(|series| *series != PYTHONS[0])?;
     let why = if is_old {
         "the build script uses what Python 3.12 removed"

@@ -66,6 +66,17 @@ impl<'a> Sources<'a> {
         self.try_each(project, &file.name, fetch).map_err(|error| error.at(file.address.place.clone()))
     }
 
+    /// The names of the files of `project`: in its own index, or else in the first of the usual ones that has any.
+    pub fn files_of(&self, project: &str) -> Result<Vec<String>> {
+        let mut indexes = self.cx.config.pypi_mirrors();
+        indexes.extend(self.default_index.clone().filter(|_| indexes.is_empty()));
+        if let Some(own) = self.named.own_indexes.get(project) {
+            indexes = vec![own.folder_url()?];
+        }
+        let mut lists = indexes.iter().map(|index| package_index::list(&self.fetcher.http, &package_index::page(index, project)));
+        lists.find(|list| !list.as_ref().is_ok_and(Vec::is_empty)).unwrap_or(Ok(Vec::new()))
+    }
+
     /// Whether the stored `blob` has one of `hashes`. Those weaker than SHA-256 are not looked at.
     pub fn has_hash(&self, blob: Blob, hashes: &[String]) -> Result<bool> {
         let mut verdict = true;
@@ -101,7 +112,8 @@ impl<'a> Sources<'a> {
         let in_index = |index: Result<Url>| on_page(index.map(|index| package_index::page(&index, project)));
         let mirrors = self.cx.config.pypi_mirrors();
         let default_index = self.default_index.clone().filter(|_| mirrors.is_empty());
-        let addresses = (mirrors.into_iter().map(Ok).map(in_index))
+        let own_index = self.named.own_indexes.get(project).map(Address::folder_url);
+        let addresses = (own_index.into_iter().chain(mirrors.into_iter().map(Ok)).map(in_index))
             .chain(self.locked(file).map(|address| address.url().map(Some)))
             .chain(find_links.iter().map(Address::url).map(on_page))
             .chain(index.iter().chain(extra_indexes).map(Address::folder_url).map(in_index))

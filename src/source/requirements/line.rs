@@ -102,7 +102,7 @@ pub(super) fn not_from_an_index(what: &str) -> Error {
 }
 
 impl Address {
-    pub(super) fn new(text: &str, dir: &Path, place: Place) -> Self {
+    pub fn new(text: &str, dir: &Path, place: Place) -> Self {
         Self { text: text.to_owned(), dir: dir.to_owned(), place }
     }
 

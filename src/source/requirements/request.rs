@@ -1,12 +1,15 @@
 //! What the readers give: requirements, locked packages, and where to look for them.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Serialize;
 
 use super::graph::{Graph, Package};
 use super::line::{Address, Requirement};
-use crate::base::Digest;
+use crate::base::{Digest, Place};
+use crate::model::Definition;
+use crate::model::definition::{Text, pypi_name};
 
 #[derive(Default, Serialize)]
 pub struct Requirements {
@@ -22,6 +25,9 @@ pub struct Requirements {
     pub extra_indexes: Vec<Address>,
     pub find_links: Vec<Address>,
     pub no_index: bool,
+    /// The projects that come only from an index of their own. A definition names them, and no file.
+    #[serde(skip)]
+    pub own_indexes: BTreeMap<String, Address>,
     /// The other options that bear on pip's choice, each as one argument.
     pub options: Vec<String>,
 }
@@ -30,6 +36,14 @@ impl Requirements {
     /// Changes with what is asked for, and not with comments, layout or the project's location.
     pub fn digest(&self) -> Digest {
         Digest::of_json(self)
+    }
+
+    /// Takes the definition's `index`. `place` says where one of its texts stands.
+    pub fn add_own_indexes(&mut self, definition: &Definition, place: impl Fn(&Text) -> Place) {
+        for (project, address) in &definition.index {
+            let address = Address::new(address.get_ref(), "/".as_ref(), place(address));
+            self.own_indexes.insert(pypi_name(project.get_ref()), address);
+        }
     }
 
     /// Whether the files say where to look, in place of pip's own index or beside it.

@@ -3,6 +3,7 @@
 mod copies;
 mod materialize;
 mod own_folder;
+pub mod collected;
 mod walk;
 
 use std::collections::{BTreeSet, HashSet};

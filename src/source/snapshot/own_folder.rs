@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::collected;
 use crate::model::output_names::{CHECKSUMS, GITIGNORE, OWN_FILES, PENDING, RECEIPT, SHARED_GITIGNORE};
 use crate::model::receipt;
 use crate::store;
@@ -34,6 +35,10 @@ impl OwnFolder {
             || opens_with(".gitignore", GITIGNORE.as_bytes())
         {
             return Some(Self { written: HashSet::new(), is_current: false, is_dedicated: true });
+        }
+        if collected::LISTS.iter().any(|list| opens_with(list, collected::HEADING.as_bytes())) {
+            let written = collected::read(path).iter().map(|name| path.join(name)).collect();
+            return Some(Self { written, is_current: false, is_dedicated: false });
         }
         let is_shared = opens_with(".gitignore", SHARED_GITIGNORE.as_bytes())
             || has(CHECKSUMS) && opens_with(RECEIPT, receipt::OPENING);

@@ -4,6 +4,7 @@
 //! packages/KEY/files      a conda package, unpacked; roots hold hard links to its files
 //! layers/KEY/root         an image, with or without its apt packages; or a compiled locale
 //! wheels/KEY/root         a wheel, as one pip installs it; roots hold hard links to its files
+//! wheels/KEY/file         a large file of a wheel; the folders of all wheels that have it hold hard links to it
 //! roots/KEY/root          what a step or a script sees, with the image's variables beside it in env.json
 //! ```
 //!
@@ -253,7 +254,7 @@ fn obtain_layer(assembly: &Assembly<'_>, index: usize) -> Result<()> {
     )))
 }
 
-/// The order is: image, apt packages, conda packages, links, wheels.
+/// The order is: image, apt packages, conda packages, links, files, wheels.
 fn install(assembly: &Assembly<'_>, root: &Confined, mode: LinkMode) -> Result<Env> {
     let Assembly { cx, lock, .. } = *assembly;
     let content = lock.content();
@@ -270,6 +271,10 @@ fn install(assembly: &Assembly<'_>, root: &Confined, mode: LinkMode) -> Result<E
     packages.install(root, &linker)?;
     for (path, target) in &content.definition.links {
         root.symlink(link_path(path.get_ref())?, target.get_ref())?;
+    }
+    for (path, text) in &content.definition.files {
+        let mode = if text.get_ref().starts_with("#!") { 0o755 } else { 0o644 };
+        rootfs::write(root, link_path(path.get_ref())?, text.get_ref(), mode)?;
     }
     rootfs::add_system_files(root)?;
     standard_files::add(root)?;

@@ -7,8 +7,9 @@ use url::Url;
 
 use super::rootfs;
 use super::runner::{Command, Output, Runner};
-use crate::base::{Cause, Error, Result, parallel};
+use crate::base::{Cause, Document, Error, Result, parallel};
 use crate::formats::confined::Confined;
+use crate::model::definition::Text;
 use crate::model::{Lock, Pin, WheelPin};
 use crate::net::fetch::not_cached;
 use crate::sandbox::Mount;
@@ -119,13 +120,20 @@ pub(super) fn fetch(runner: &Runner<'_>, lock: &Lock, pins: &[&WheelPin]) -> Res
     }
 }
 
-/// A lock holds no address, but the files of its `requirements` may, where the project has them.
+/// A lock holds no address but those of `index`. The files of its `requirements` may, where the project has them.
 /// What they do not lead to is left for pip.
 fn fetch_as_named(cx: &Context, lock: &Lock, pins: &[&WheelPin]) -> Result<()> {
     let named = requirements::read_all(&requirements::paths(&lock.content().definition, lock.dir()));
-    let Some(named) = named.ok().filter(|named| named.names_indexes() || !named.graphs.is_empty()) else {
-        return Ok(());
+    let (mut named, definition) = (named.unwrap_or_default(), &lock.content().definition);
+    let place = |address: &Text| Document::new(&lock.name().to_string(), address.get_ref()).place(0..address.get_ref().len());
+    named.add_own_indexes(definition, place);
+    let is_named = |pin: &&WheelPin| {
+        named.names_indexes() || !named.graphs.is_empty() || named.own_indexes.contains_key(&pin.name)
     };
+    let pins = &Vec::from_iter(pins.iter().copied().filter(is_named));
+    if pins.is_empty() {
+        return Ok(());
+    }
     let sources = Sources::new(cx, &named, None);
     let get = |pin: &&WheelPin| match sources.get(&pin.name, pin.file_name(), pin.blob()) {
         Err(error) if error.cause == Cause::WrongHash => Err(error),

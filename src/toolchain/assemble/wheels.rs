@@ -4,6 +4,7 @@
 //! the root itself only read-only, so that root may hold hard links.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -12,7 +13,7 @@ use super::assembly::{Assembly, ROOT, key};
 use super::linker::{LinkMode, Linker, copy_tree};
 use super::runner::{Command, Output, Runner};
 use super::{pypi, rootfs};
-use crate::base::{Digest, Error, Result, walk_sorted};
+use crate::base::{Blob, Digest, Error, IoContext, Result, parallel, walk_sorted};
 use crate::formats::confined::Confined;
 use crate::model::definition::pypi_name;
 use crate::model::{Env, Pin, WheelPin};
@@ -20,6 +21,8 @@ use crate::store::Area;
 
 /// From this version, pip installs wheels that do not need each other in the reverse order of their names.
 const REVERSING_PIP: [u32; 2] = [20, 3];
+const SHARED_BYTES: u64 = 1 << 20;
+const SHARED_FILE: &str = "file";
 const REMOVED_FILE: &str = "removed.json";
 
 /// What `wheels.py` says of the root's Python.
@@ -70,7 +73,9 @@ fn folders<'a>(
     let content = assembly.lock.content();
     // These can hold settings for pip, or parts of it.
     let debs = Vec::from_iter(content.apt.iter().map(Pin::blob).map(|blob| blob.digest));
-    let system = (content.image.as_ref().map(|pin| pin.digest), debs, &content.definition.links);
+    let own = content.definition.links.iter().chain(&content.definition.files);
+    let own = Vec::from_iter(own.filter(|(path, _)| !path.get_ref().starts_with("/usr/local/")));
+    let system = (content.image.as_ref().map(|pin| pin.digest), debs, own);
     let key_of = |pin: &WheelPin| {
         key(
             "wheel",
@@ -90,10 +95,36 @@ fn folders<'a>(
         let made = output.files.resolve(pypi::requirement(pin))?;
         let made =
             made.ok_or_else(|| output.explain(Error::step(format!("pip did not install {}", pin.name))))?;
-        rootfs::change_in_place(&files, |_| false, || copy_tree(&output.files.path().join(made), &files, "/"))
+        keep_files(assembly, &output.files.path().join(made), &files)
     };
     let folder = |pin| Ok((pin, assembly.part(Area::Wheels, key_of(pin), |folder| keep(pin, folder))?));
     content.pypi.iter().map(folder).collect()
+}
+
+/// Moves an installed wheel's files into `to`. A large one is kept once, whichever wheels and Pythons have it.
+fn keep_files(assembly: &Assembly<'_>, from: &Path, to: &Confined) -> Result<()> {
+    let mut large = Vec::new();
+    walk_sorted(from, |name, found| {
+        large.extend((found.is_file() && found.len() >= SHARED_BYTES).then(|| (name.to_owned(), found.mode() & 0o777 | 0o400)));
+        Ok(())
+    })?;
+    let source = Confined::open(from)?;
+    let share = |(name, mode): &(PathBuf, u32)| {
+        let blob = Blob::read(&source.open_file(name)?).cannot("read", name.as_path())?;
+        let folder = assembly.part(Area::Wheels, key(&format!("file of mode {mode:o}"), blob.digest), |folder| {
+            let mut file = source.open_file(name)?;
+            let copy = |mut copy: &fs::File| std::io::copy(&mut file, &mut copy).map(drop);
+            rootfs::write_with(&Confined::open(folder)?, SHARED_FILE.as_ref(), *mode, copy)
+        })?;
+        source.remove(name).map(|()| folder)
+    };
+    let folders = parallel::map(&large, parallel::cores(), share)?;
+    rootfs::change_in_place(to, |_| false, || copy_tree(from, to, "/"))?;
+    let linker = Linker::new(&assembly.cx.store, LinkMode::HardLink)?;
+    large.iter().zip(folders).try_for_each(|((name, _), folder)| {
+        let found = folder.join(SHARED_FILE).metadata().cannot("read", &folder)?;
+        linker.link(&Confined::open(&folder)?, SHARED_FILE.as_ref(), &found, to, name)
+    })
 }
 
 /// `wheels.py`, to install `pins`; with none, to describe the Python.

@@ -1,9 +1,11 @@
 //! Choosing conda packages with rattler's solver.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rattler_conda_types::{GenericVirtualPackage, MatchSpec, PackageName, RepoDataRecord, Version};
 use rattler_repodata_gateway::sparse::{PackageFormatSelection, SparseRepoData};
 use rattler_solve::{SolveError, SolverImpl, SolverTask, resolvo};
@@ -19,7 +21,6 @@ use crate::net::fetch::{Fetcher, redacted};
 use crate::store::Context;
 use crate::toolchain::assemble::conda::{SYSROOT_PACKAGE, addresses, channel};
 
-const SUBDIRS: [&str; 2] = ["linux-64", "noarch"];
 const FORMATS: PackageFormatSelection = PackageFormatSelection::PreferConda;
 /// The largest real index has about 300 MB.
 const MAX_INDEX_BYTES: u64 = 4 << 30;
@@ -30,9 +31,26 @@ struct Index {
     data: SparseRepoData,
 }
 
-pub fn solve(resolver: &Resolver<'_>, content: &Content) -> Result<BTreeMap<String, Vec<CondaPin>>> {
+/// The channels' indexes that have been read, by channel and platform, for as many locks as one command makes.
+#[derive(Default)]
+pub struct Channels(Mutex<HashMap<(String, String), Arc<Index>>>);
+
+impl Channels {
+    fn load(&self, cx: &Context, definition: &Definition, subdir: &str) -> Result<Vec<Arc<Index>>> {
+        let names = definition.channels().into_iter();
+        let wanted = Vec::from_iter(names.flat_map(|name| [subdir, "noarch"].map(|dir| (name.to_owned(), dir.to_owned()))));
+        let load = |key: (String, String)| {
+            let known = self.0.lock().get(&key).cloned();
+            let index = known.map_or_else(|| load_index(cx, &key.0, &key.1).map(Arc::new), Ok)?;
+            self.0.lock().insert(key, index.clone());
+            Ok(index)
+        };
+        wanted.into_par_iter().map(load).collect()
+    }
+}
+
+pub fn solve(resolver: &Resolver<'_>, channels: &Channels, content: &Content) -> Result<BTreeMap<String, Vec<CondaPin>>> {
     let definition = &content.definition;
-    let mut indexes = None;
     let mut prefixes = BTreeMap::new();
     for (key, specs) in &definition.conda {
         let old_pins =
@@ -40,28 +58,20 @@ pub fn solve(resolver: &Resolver<'_>, content: &Content) -> Result<BTreeMap<Stri
         let same = |old: &Content| {
             old.definition.conda.get(key) == Some(specs)
                 && old.definition.channels() == definition.channels()
-                && virtual_packages(&old.definition).ok() == virtual_packages(definition).ok()
+                && old.definition.subdir(key.get_ref()) == definition.subdir(key.get_ref())
+                && virtual_packages(&old.definition, key).ok() == virtual_packages(definition, key).ok()
                 && specs.iter().all(|spec| old.satisfies(key.get_ref(), spec))
         };
         let pins = if resolver.unchanged(same).is_some() {
             old_pins.to_vec()
         } else {
             resolver.need_network("choose conda packages")?;
-            let indexes = match &indexes {
-                Some(indexes) => indexes,
-                None => indexes.insert(load(resolver.cx, definition)?),
-            };
-            solve_prefix(resolver, indexes, definition, key, old_pins)?
+            let indexes = channels.load(resolver.cx, definition, definition.subdir(key.get_ref()))?;
+            solve_prefix(resolver, &indexes, definition, key, old_pins)?
         };
         prefixes.insert(key.get_ref().clone(), pins);
     }
     Ok(prefixes)
-}
-
-fn load(cx: &Context, definition: &Definition) -> Result<Vec<Index>> {
-    let wanted: Vec<_> =
-        definition.channels().into_iter().flat_map(|name| SUBDIRS.map(|dir| (name, dir))).collect();
-    wanted.into_par_iter().map(|(name, subdir)| load_index(cx, name, subdir)).collect()
 }
 
 /// Reads the index from the first mirror that has it. With mirrors the public channel is never asked, so
@@ -99,7 +109,7 @@ fn load_index(cx: &Context, name: &str, subdir: &str) -> Result<Index> {
 
 fn solve_prefix(
     resolver: &Resolver<'_>,
-    indexes: &[Index],
+    indexes: &[Arc<Index>],
     definition: &Definition,
     key: &Text,
     old_pins: &[CondaPin],
@@ -121,7 +131,7 @@ fn solve_prefix(
     let task = SolverTask {
         specs,
         locked_packages: kept.collect(),
-        virtual_packages: virtual_packages(definition)?,
+        virtual_packages: virtual_packages(definition, key)?,
         timeout: Some(Duration::from_mins(5)),
         ..records.iter().collect()
     };
@@ -141,7 +151,7 @@ fn solve_prefix(
 }
 
 /// Refuses a name or a version that no channel has, in plainer words than the solver's.
-fn check_offered(spec: &MatchSpec, indexes: &[Index], records: &[Vec<RepoDataRecord>]) -> Result<()> {
+fn check_offered(spec: &MatchSpec, indexes: &[Arc<Index>], records: &[Vec<RepoDataRecord>]) -> Result<()> {
     let name = spec.name.as_exact().map_or("", PackageName::as_normalized);
     let named = records.iter().flatten().map(|record| &record.package_record);
     let mut versions: Vec<&Version> = named
@@ -169,7 +179,7 @@ fn check_offered(spec: &MatchSpec, indexes: &[Index], records: &[Vec<RepoDataRec
 }
 
 /// What the solver assumes of the machine. It comes from the definition alone, so every host agrees.
-fn virtual_packages(definition: &Definition) -> Result<Vec<GenericVirtualPackage>> {
+fn virtual_packages(definition: &Definition, key: &Text) -> Result<Vec<GenericVirtualPackage>> {
     let sysroot_version = |text: &Text| {
         let rest = text.get_ref().strip_prefix(SYSROOT_PACKAGE)?.trim_start_matches([' ', '=', '>']);
         let digits = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
@@ -182,6 +192,9 @@ fn virtual_packages(definition: &Definition) -> Result<Vec<GenericVirtualPackage
     let mut assumed = BTreeMap::from([("glibc", &glibc[..]), ("linux", "4.18"), ("unix", "0")]);
     for (name, version) in &definition.virtual_packages {
         assumed.insert(name.get_ref(), version.get_ref());
+    }
+    if definition.subdir(key.get_ref()) == "win-64" {
+        assumed = BTreeMap::from([("win", "10")]);
     }
     let package = |(name, version): (&str, &str)| {
         Ok(GenericVirtualPackage {

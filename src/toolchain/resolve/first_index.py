@@ -4,7 +4,8 @@ pip itself merges its indexes and takes the highest version, so anyone could rep
 publishing a later one under its name. This serves pip one index on loopback: for each project, the page of
 the first real index that has one. Files still come from that index itself.
 
-It runs on the toolchain's own Python, which may be 2.7. The indexes are in $HERMETIC_INDEXES.
+It runs on the toolchain's own Python, which may be 2.7. The indexes are in $HERMETIC_INDEXES, and those that
+alone serve a project in $HERMETIC_OWN_INDEXES, each as PROJECT=ADDRESS.
 """
 
 # ruff: noqa: UP024, UP032, UP036
@@ -30,6 +31,7 @@ else:
     from urlparse import urljoin, urlsplit
 
 INDEXES = os.environ["HERMETIC_INDEXES"].split()
+OWN_INDEXES = dict(entry.split("=", 1) for entry in os.environ["HERMETIC_OWN_INDEXES"].split())
 # A page can hold an index's login, and other users of the machine can reach loopback.
 PREFIX = "/" + binascii.hexlify(os.urandom(16)).decode() + "/"
 SILENCE_SECONDS = 60
@@ -99,7 +101,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def first_page(self, project):
         # type: (str) -> bytes | None
-        for index in INDEXES:
+        for index in [OWN_INDEXES[project]] if project in OWN_INDEXES else INDEXES:
             try:
                 found = read_page(index, project)
             except EnvironmentError as cause:

@@ -13,6 +13,8 @@ mod wheel;
 
 use std::path::Path;
 
+pub use conda::Channels;
+pub use pip::offered;
 use resolver::Resolver;
 
 use super::{image, local_files};
@@ -34,17 +36,25 @@ pub struct Request<'a> {
     pub previous: Option<&'a Content>,
     /// Run the check even if `previous` passed the same one.
     pub recheck: bool,
+    pub channels: &'a Channels,
+}
+
+/// Fails if the conda packages cannot be installed together. It downloads none of them.
+pub fn check_solvable(cx: &Context, runtime: &RuntimeChoice, request: &Request<'_>) -> Result<()> {
+    let Request { document, output, previous, channels, .. } = *request;
+    let resolver = Resolver { cx, runtime, document, output, previous };
+    conda::solve(&resolver, channels, &Content::new(request.definition.clone())).map(drop)
 }
 
 pub fn toolchain(cx: &Context, runtime: &RuntimeChoice, request: Request<'_>) -> Result<Lock> {
-    let Request { definition, document, dir, output, previous, recheck } = request;
+    let Request { definition, document, dir, output, previous, recheck, channels } = request;
     let resolver = Resolver { cx, runtime, document, output, previous };
     let mut moved = definition.clone();
     moved.move_paths(dir, output.parent().unwrap_or(dir));
     let mut content = Content::new(moved);
     content.source = scripts::pin_sources(&resolver, &definition, &content, dir)?;
     content.image = pin_image(&resolver, &definition, dir)?;
-    content.conda = conda::solve(&resolver, &content)?;
+    content.conda = conda::solve(&resolver, channels, &content)?;
     content.compilers = previous.map_or_else(|| compilers::table(&content), |old| old.compilers.clone());
     content.apt = apt::resolve(&resolver, &content)?;
     pypi::resolve(&resolver, &mut content, recheck)?;

@@ -7,10 +7,13 @@ use url::Url;
 
 use crate::base::{Error, Place, Result};
 use crate::formats::confined::Confined;
+use crate::model::Lock;
 use crate::model::definition::pypi_name;
+use crate::sandbox::RuntimeChoice;
 use crate::source::requirements::{Address, Graph, Package, Requirement, Requirements, Scope, Sources};
-use crate::toolchain::assemble::pypi;
+use crate::store::Context;
 use crate::toolchain::assemble::runner::{Command, Output, Runner};
+use crate::toolchain::assemble::{self, pypi};
 
 /// A Python that was installed without pip still has a copy of it, for its virtual environments.
 const FIND_PIP: &str = r#"
@@ -116,7 +119,7 @@ impl<'a> Pip<'a> {
     ///
     /// The user's mirrors stand in for pip's own index. pip merges that with the extra ones of the project.
     pub fn script(&self, script: &str) -> Result<(Command<'a>, Confined)> {
-        let Requirements { index, extra_indexes, find_links, no_index, options, .. } = self.named;
+        let Requirements { index, extra_indexes, find_links, no_index, options, own_indexes, .. } = self.named;
         let mut command =
             pypi::script(self.runner, &format!("{FIND_PIP}{FIRST_INDEX}{script}"))?.args(options);
         let files = command.input_dir()?;
@@ -136,8 +139,15 @@ impl<'a> Pip<'a> {
         let extra = extra.collect::<Result<Vec<_>>>()?.concat();
         let links =
             find_links.iter().map(|page| reach(page, page.url()?)).collect::<Result<Vec<_>>>()?.concat();
+        let own = own_indexes.iter().map(|(project, index)| Ok(format!("{project}={}", reach(index, index.folder_url()?)?[0])));
+        let own = own.collect::<Result<Vec<_>>>()?;
         first.iter().take(1).for_each(|index| command.env("PIP_INDEX_URL", index));
-        command.env("HERMETIC_INDEXES", &if first.len() > 1 { first.join(" ") } else { String::new() });
+        let usual = match &self.default_index {
+            Some(default) if first.is_empty() => default.to_string(),
+            _ => first.join(" "),
+        };
+        command.env("HERMETIC_INDEXES", if first.len() > 1 || !own.is_empty() { &usual } else { "" });
+        command.env("HERMETIC_OWN_INDEXES", &own.join(" "));
         if !first.is_empty() || !extra.is_empty() {
             command.env("PIP_EXTRA_INDEX_URL", &extra.join(" "));
         }
@@ -151,11 +161,29 @@ impl<'a> Pip<'a> {
     }
 }
 
+/// The names of the files of `project` in `index`, or else in the index that the pip of `lock` would ask.
+pub fn offered(
+    cx: &Context,
+    runtime: &RuntimeChoice,
+    lock: &Lock,
+    project: &str,
+    index: Option<(&str, Place)>,
+) -> Result<Vec<String>> {
+    let (project, mut named) = (pypi_name(project), Requirements::default());
+    if let Some((address, place)) = index {
+        named.own_indexes.insert(project.clone(), Address::new(address, lock.dir(), place));
+        return Sources::new(cx, &named, None).files_of(&project);
+    }
+    let toolchain = assemble::prepare(cx, lock, runtime)?;
+    let runner = Runner::read_only(cx, runtime, toolchain.id, toolchain.dir, toolchain.env);
+    Pip::new(&runner, &named)?.sources().files_of(&project)
+}
+
 /// Why pip chose nothing. `lines` has each project that was asked for, and where.
 pub fn failure(output: &Output, unmet: Error, lines: &[(String, Place)]) -> Error {
     if output.log.contains("cannot read the index ") {
         return Error::machine(
-            "one of `pypi.mirrors` cannot be read, and a later one may not stand in for it",
+            "one of `pypi.mirrors`, or a package's own index, cannot be read, and no other may stand in for it",
         );
     }
     let (error, subject) = match output.log.split_once("DO NOT MATCH THE HASHES") {

@@ -61,6 +61,7 @@ pub fn resolve(resolver: &Resolver<'_>, content: &mut Content, is_from_lock: boo
         base.pypi.clear();
         (&old.definition.pypi, &old.definition.requirements)
             == (&content.definition.pypi, &content.definition.requirements)
+            && old.definition.index == content.definition.index
             && base.files_id() == content.files_id()
     });
     let mut named = Requirements::default();
@@ -76,6 +77,11 @@ pub fn resolve(resolver: &Resolver<'_>, content: &mut Content, is_from_lock: boo
         content.requirements = (!paths.is_empty()).then(|| named.digest());
         content.indexes = named.names_indexes() || !named.graphs.is_empty();
     }
+    if let Some(address) = content.definition.index.values().next().filter(|_| content.indexes) {
+        let message = "`index` cannot be used with requirements files that say where to fetch";
+        return Err(Error::input(message).at(resolver.place(address)));
+    }
+    named.add_own_indexes(&content.definition, |text| resolver.place(text));
     content.pypi = match same_lists.filter(|old| old.requirements == content.requirements) {
         Some(old) => old.pypi.clone(),
         None => choose(resolver, content, &named)?.into_values().collect(),
@@ -244,7 +250,14 @@ impl<'a> Choice<'a> {
         let exact =
             Vec::from_iter(all.filter_map(|text| Some((pypi_name(text), text.split_once("==")?.1.trim()))));
         let is_free = |pin: &&WheelPin| {
-            !exact.iter().any(|(name, version)| *name == pin.name && *version != pin.version)
+            let fits = |version: &str| {
+                let public = pin.version.split('+').next().unwrap_or_default();
+                let series = version.strip_suffix('*');
+                version == pin.version || series.is_some_and(|start| format!("{public}.").starts_with(start))
+            };
+            let old_index = self.resolver.previous.and_then(|old| old.definition.index_of(&pin.name));
+            !exact.iter().any(|(name, version)| *name == pin.name && !fits(version))
+                && old_index == self.content.definition.index_of(&pin.name)
                 && !self.settled.contains_key(&pin.name)
                 && !self.hashed.iter().any(|requirement| requirement.name == pin.name)
         };

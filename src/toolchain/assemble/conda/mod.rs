@@ -91,7 +91,7 @@ impl Unpacked<'_> {
     /// Installs each prefix and, if there is no image, the base system that their programs need.
     pub fn install(&self, root: &Confined, linker: &Linker) -> Result<()> {
         let flags = DroppedFlags::new(&self.content.compilers)?;
-        for (key, pins) in self.content.prefixes() {
+        for (key, pins) in self.content.all_prefixes() {
             let prefix = definition::prefix(key);
             if root.resolve(&prefix)?.is_some() {
                 return Err(Error::input(format!("the image already has {prefix}"))

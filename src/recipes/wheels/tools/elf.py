@@ -1,0 +1,50 @@
+"""What a shared library or a program needs in order to run, and what manylinux_2_28 promises it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from job import files_in, output
+
+# The newest symbol version of each family, as PEP 600's policy has them.
+NEWEST = {"GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
+GCC_RUNTIME = ("libstdc++.so.6", "libgcc_s.so.1")
+SYSTEM_LIBRARY = re.compile(
+    r"(ld-linux.*|libpython3.*|lib(c|m|mvec|dl|rt|anl|util|pthread|resolv|gcc_s|stdc\+\+|atomic|z|expat"
+    r"|X11|Xext|Xrender|ICE|SM|GL|(gobject|gthread|glib)-2\.0)\.so\.\d+|libnsl\.so\.1)$"
+)
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", version))
+
+
+def is_promised(version: str) -> bool:
+    family = version.rpartition("_")[0]
+    return family not in NEWEST or version_numbers(version) <= NEWEST[family]
+
+
+def is_elf(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+class Elf:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        text = output("readelf", "--wide", "--dynamic", "--version-info", path)
+        self.needed: list[str] = re.findall(r"\(NEEDED\).*\[(.*)\]", text)
+        self.run_path = [part for found in re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", text) for part in found.split(":")]
+        self.has_rpath = "(RPATH)" in text
+        needs = re.split(r"File: (\S+)", text.partition("Version needs section")[2])
+        # The libraries of which it needs more than is promised.
+        self.too_new = [
+            library
+            for library, versions in zip(needs[1::2], needs[2::2])
+            if library in GCC_RUNTIME and not all(map(is_promised, re.findall(r"Name: (\S+)", versions)))
+        ]
+
+
+def elf_files(folder: Path) -> list[Elf]:
+    return [Elf(path) for path in files_in(folder) if is_elf(path)]

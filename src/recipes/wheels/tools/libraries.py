@@ -1,0 +1,79 @@
+"""Finds the shared libraries that a new wheel needs, while the build's folders are still there."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sysconfig
+import zipfile
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from compilers import real
+from elf import SYSTEM_LIBRARY, Elf, elf_files
+from job import ARM_SYSROOT, IS_ARM, IS_WINDOWS, SOURCE, TARGET, WORK, fail, files_in, output, run
+
+# The stubs stand in for the driver's libraries, which are always left out, in a test with no GPU.
+NATIVE_FOLDERS = ["/opt/base/lib", "/opt/python/lib", "/usr/local/cuda/lib64", "/usr/local/cuda/lib64/stubs", "/lib64"]
+ARM_FOLDERS = [f"{TARGET}/lib", f"{ARM_SYSROOT.parent}/lib", f"{ARM_SYSROOT}/lib64"]
+
+
+def made_by_the_build(name: str) -> list[Path]:
+    return [path for top in (Path("/in"), SOURCE, WORK / "build") for path in sorted(top.rglob(name)) if path.is_file()]
+
+
+def find(name: str, user: Elf) -> Path | None:
+    """As the loader would; then among the build's own files, since installing often drops a run path."""
+    run_path = [re.sub(r"\$ORIGIN|\$\{ORIGIN\}", str(user.path.parent), folder) for folder in user.run_path]
+    given = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    for folder in filter(None, run_path + given + (ARM_FOLDERS if IS_ARM else NATIVE_FOLDERS)):
+        for path in (Path(folder, name), *([Path(folder, name[:-2])] if folder.endswith("stubs") else [])):
+            if path.is_file():
+                return path
+    made = made_by_the_build(name)
+    if len({path.read_bytes() for path in made}) > 1:
+        fail(f"{name} may be any of {', '.join(map(str, made))}; name its folder in LD_LIBRARY_PATH under `env`")
+    return made[0] if made else None
+
+
+def check_dlls(unpacked: Path, is_left_out: list[str]) -> None:
+    own = {path.name.lower() for path in files_in(unpacked)}
+    for path in (path for path in files_in(unpacked) if path.suffix in (".pyd", ".dll", ".exe")):
+        for name in re.findall(r"DLL Name: (\S+)", output(real("objdump"), "-p", path)):
+            is_missing = name.lower() not in own and not any(fnmatchcase(name, text) for text in is_left_out)
+            if is_missing and (made_by_the_build(name) or any(Path("/opt/cross").rglob(name))):
+                fail(f"{path.name} needs {name}, which the wheel lacks; install it beside that file, or link it statically")
+
+
+def gather(wheel: Path, left_out: list[str]) -> None:
+    """Copies those to vendor into `vendor` beside the wheel, and those left to the user's machine into `left-out`."""
+    unpacked = WORK / "unpacked"
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(unpacked)
+    if IS_WINDOWS:
+        check_dlls(unpacked, left_out)
+        return
+    seen = {path.name for path in files_in(unpacked)}
+    waiting = [(user, "vendor") for user in elf_files(unpacked)]
+    while waiting:
+        user, kind = waiting.pop(0)
+        for name in user.needed:
+            is_private = kind == "vendor" and name in user.too_new
+            if name in seen or (SYSTEM_LIBRARY.match(name) and not is_private):
+                continue
+            if "/" in name:
+                fail(f"{user.path.name} names a library by the path {name}; link that library with -soname")
+            seen.add(name)
+            folder = "left-out" if any(fnmatchcase(name, text) for text in left_out) else kind
+            path = find(name, user)
+            if path is None and folder == "vendor":
+                fail(f"{user.path.name} needs {name}, which cannot be found; if users have it, add it to `exclude-libs`")
+            # A Python package's library comes with that package.
+            if path is None or (folder == "left-out" and Path(sysconfig.get_path("platlib")) in path.parents):
+                continue
+            (wheel.parent / folder).mkdir(exist_ok=True)
+            copy = shutil.copyfile(path, wheel.parent / folder / name)
+            if is_private:
+                run(real("strip"), "--strip-debug", copy)
+            waiting.append((Elf(path), folder))
