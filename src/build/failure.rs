@@ -119,7 +119,11 @@ fn package_hints(log: &str, lock: &Lock, sources: &Sources<'_>, id: JobId) -> Ve
     };
     let job = sources.job(id);
     let wheel_step = job.has_wheel_lock().then_some(&job.step[..]);
-    missing::hints(log, &Target { lock: lock.content(), file: &file, is_lock: definition.is_none(), wheel_step }, is_own)
+    missing::hints(
+        log,
+        &Target { lock: lock.content(), file: &file, is_lock: definition.is_none(), wheel_step },
+        is_own,
+    )
 }
 
 /// For each variable that the log speaks of and that the user did not set: who did.

@@ -56,14 +56,19 @@ impl Locker<'_> {
         }
         let mut pin = WheelsPin {
             request,
-            dependencies: Vec::from_iter(BTreeSet::from_iter(found.recipes().flat_map(|recipe| recipe.dependencies.clone()))),
+            dependencies: Vec::from_iter(BTreeSet::from_iter(
+                found.recipes().flat_map(|recipe| recipe.dependencies.clone()),
+            )),
             git: found.recipes().any(|recipe| recipe.git),
-            calls_nvcc: found.recipes().any(|recipe| recipe.package.as_ref().is_some_and(|package| package.calls_nvcc)),
+            calls_nvcc: found
+                .recipes()
+                .any(|recipe| recipe.package.as_ref().is_some_and(|package| package.calls_nvcc)),
             toolchains: BTreeMap::new(),
             asked: BTreeMap::new(),
         };
 
-        let mut locks = Locks { locker: self, root: &root, channels: Channels::default(), made: BTreeMap::new() };
+        let mut locks =
+            Locks { locker: self, root: &root, channels: Channels::default(), made: BTreeMap::new() };
         let mut changing = Vec::new();
         for (variant, asked) in variants.iter().zip(&asked) {
             let all = [Some(found.build(variant, asked)?), found.test(variant, asked)?];
@@ -91,13 +96,16 @@ impl Locker<'_> {
                 }
                 if round == MOST_ROUNDS || more.build.is_subset(&asked.build) {
                     let names = Vec::from_iter(more.build).join(", ");
-                    return Err(variant.impossible(&[], format!("the toolchain does not meet its back end's {names}")));
+                    return Err(variant
+                        .impossible(&[], format!("the toolchain does not meet its back end's {names}")));
                 }
                 asked.build.extend(more.build);
             }
             if let Some(test) = found.test(variant, &asked)? {
                 let is_native = test.definition.foreign.is_empty();
-                locks.make(&test, alike.get(&kind).filter(|_| is_native)).map_err(|error| about(variant, error))?;
+                locks
+                    .make(&test, alike.get(&kind).filter(|_| is_native))
+                    .map_err(|error| about(variant, error))?;
             }
             pin.asked.extend((asked != Asked::default()).then(|| (variant.name().to_owned(), asked)));
         }
@@ -108,13 +116,19 @@ impl Locker<'_> {
     }
 
     /// Refuses a variant if an index has no wheel of one of its axes. It reads only the indexes' pages.
-    fn check_offered(&self, found: &toolchains::Project<'_>, variant: &Variant<'_>, with_pip: &Lock) -> Result<()> {
+    fn check_offered(
+        &self,
+        found: &toolchains::Project<'_>,
+        variant: &Variant<'_>,
+        with_pip: &Lock,
+    ) -> Result<()> {
         for (name, version) in variant.requires().filter(|_| !self.cx.offline) {
             let index = found.index(variant, name)?;
             let address = index.as_ref().map(|index| (&index.get_ref()[..], variant.job.place.clone()));
             let files = resolve::offered(self.cx, self.local.choice(), with_pip, name, address)?;
             if !files.iter().any(|file| variant.can_install(file, version)) {
-                let (from, other) = index.map_or(("pip's index".to_owned(), ""), |index| (index.into_inner(), "cuda"));
+                let (from, other) =
+                    index.map_or(("pip's index".to_owned(), ""), |index| (index.into_inner(), "cuda"));
                 let why = format!("{from} has no wheel of {name} {version} for Python {}", variant.python());
                 return Err(variant.impossible(&["python", name, other], why));
             }
@@ -126,9 +140,12 @@ impl Locker<'_> {
     fn ask(&self, project: &Project, variant: &Variant<'_>, has_test: bool) -> Result<Option<Asked>> {
         let job = project.plan.find(variant.job.name.as_str())?;
         let script = steps::asking(&project.plan.jobs[job].run, Trial::REPORT, has_test);
-        let trial = Trial { job, pins: BTreeMap::new(), script: Some(&script), env: BTreeMap::new(), network: false };
+        let trial =
+            Trial { job, pins: BTreeMap::new(), script: Some(&script), env: BTreeMap::new(), network: false };
         let _task = self.cx.events.task(format!("asking the back end what {} needs", variant.name()), None);
-        let result = match (Trials { cx: self.cx, project, runtime: self.runtime, local: self.local }).try_out(&trial) {
+        let result = match (Trials { cx: self.cx, project, runtime: self.runtime, local: self.local })
+            .try_out(&trial)
+        {
             Err(error) if self.cx.offline && error.cause == Cause::Unavailable => return Ok(None),
             result => result?,
         };
@@ -195,7 +212,8 @@ impl Locks<'_> {
             None => {
                 let folder = self.root.join(LOCKS_FOLDER);
                 std::fs::create_dir_all(&folder).cannot_input("create", &folder)?;
-                let lock = self.with_request(wanted, alike, |request| resolve::toolchain(cx, local.choice(), request))?;
+                let lock = self
+                    .with_request(wanted, alike, |request| resolve::toolchain(cx, local.choice(), request))?;
                 write(&lock).map(|()| lock)?
             }
         };

@@ -99,7 +99,10 @@ impl Ran<'_> {
 fn prepare_toolchains(build: &Scanned<'_>, executor: &dyn Executor) {
     let mut seen = HashSet::new();
     let lock = |id| build.project.lock(id).ok();
-    let later = build.pending().filter_map(lock).filter(|lock| lock.content().package_bytes() >= LARGE_TOOLCHAIN_BYTES);
+    let later = build
+        .pending()
+        .filter_map(lock)
+        .filter(|lock| lock.content().package_bytes() >= LARGE_TOOLCHAIN_BYTES);
     let locks = build.ready().filter_map(lock).chain(later);
     let locks: Vec<_> = locks.filter(|lock| seen.insert(lock.id())).collect();
     if locks.len() > 1 {

@@ -128,7 +128,11 @@ impl Definition {
     pub fn request(&self) -> Digest {
         let request = (&self.apt, &self.pypi, self.channels(), &self.conda, &self.virtual_packages);
         let request = Digest::of(serde_json::to_vec(&request).expect("the keys are strings"));
-        let request = if self.requirements.is_empty() { request } else { Digest::of_json(&(request, &self.requirements)) };
+        let request = if self.requirements.is_empty() {
+            request
+        } else {
+            Digest::of_json(&(request, &self.requirements))
+        };
         let has_no_more = self.index.is_empty() && self.foreign.is_empty();
         if has_no_more { request } else { Digest::of_json(&(request, &self.index, &self.foreign)) }
     }
@@ -206,7 +210,10 @@ impl Definition {
         for (key, subdir) in &self.foreign {
             at(key, require(self.conda.contains_key(key), format!("[conda] has no prefix `{key}`")))?;
             let is_known = FOREIGN_SUBDIRS.contains(&&subdir.get_ref()[..]);
-            at(subdir, require(is_known, format!("the other platforms are {}", FOREIGN_SUBDIRS.join(" and "))))?;
+            at(
+                subdir,
+                require(is_known, format!("the other platforms are {}", FOREIGN_SUBDIRS.join(" and "))),
+            )?;
         }
         for (project, address) in &self.index {
             check_no_login(project.get_ref(), address.get_ref())?;
@@ -224,7 +231,10 @@ impl Definition {
         for (path, target) in &self.links {
             at(path, self.check_place("link", path.get_ref()))?;
             let target = target.get_ref();
-            at(path, require(!target.is_empty() && !target.contains('\0'), "the link's target is not a path"))?;
+            at(
+                path,
+                require(!target.is_empty() && !target.contains('\0'), "the link's target is not a path"),
+            )?;
         }
         for path in self.files.keys() {
             at(path, self.check_place("file", path.get_ref()))?;
@@ -318,7 +328,10 @@ pub fn check_pypi(requirement: &str) -> Result<()> {
 
 pub fn check_index(address: &str) -> Result<()> {
     let has_scheme = ["https://", "http://", "file://"].iter().any(|scheme| address.starts_with(scheme));
-    require(has_scheme && !address.contains(char::is_whitespace), "this is not an https://, http:// or file:// address")
+    require(
+        has_scheme && !address.contains(char::is_whitespace),
+        "this is not an https://, http:// or file:// address",
+    )
 }
 
 /// The error points at no line, since that would show the login.

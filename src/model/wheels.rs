@@ -25,16 +25,16 @@ pub const LOCKS_FOLDER: &str = "lockfiles/wheels/";
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Wheels {
     /// Versions such as "3.12". "3.11-abi3" is one wheel for that Python and later ones.
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<Text>")]
     pub python: Vec<Spanned<Text>>,
     /// Of `manylinux_2_28_x86_64`, `manylinux_2_28_aarch64` and `win_amd64`. By default, the first.
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<Text>")]
     pub platforms: Vec<Spanned<Text>>,
     /// Versions such as "12.8", or "cpu" for a wheel without CUDA.
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<Text>")]
     pub cuda: Vec<Spanned<Text>>,
     /// Compute capabilities such as "8.0" or "9.0+PTX", given to torch, CMake and nvcc.
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<Text>")]
     pub cuda_archs: Vec<Spanned<Text>>,
     /// Build requirements, each with the versions to build against.
     #[schemars(with = "Map<Vec<Text>>")]

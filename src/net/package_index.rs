@@ -29,7 +29,8 @@ pub fn page(index: &Url, project: &str) -> Url {
 
 /// The address of the file `name`, if `page` links to it.
 pub fn find(http: &Client, page: &Url, name: &str) -> Result<Option<Url>> {
-    let in_folder = page.to_file_path().ok().filter(|_| page.scheme() == "file").map(|folder| folder.join(name));
+    let in_folder =
+        page.to_file_path().ok().filter(|_| page.scheme() == "file").map(|folder| folder.join(name));
     match in_folder.filter(|file| file.is_file()) {
         Some(file) => Ok(Url::from_file_path(file).ok()),
         None => Ok(links(http, page)?.into_iter().find(|url| file_name(url) == name)),

@@ -119,6 +119,10 @@ impl Checkout {
         &rest[..rest.partition_point(|path| path.starts_with(start))]
     }
 
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     /// `file` from the project's root.
     pub fn path(&self, file: &str) -> String {
         format!("{}{file}", self.folder)

@@ -179,7 +179,10 @@ enum Addition {
 impl Target<'_> {
     fn addition_to_wheels(&self, name: &Name, is_test: bool) -> Option<Addition> {
         let line = |spec: &str, key: &str| {
-            Addition::Line(format!("`{}`", spec_name(spec)), format!("add `\"{spec}\"` to `{key}` under [wheels]"))
+            Addition::Line(
+                format!("`{}`", spec_name(spec)),
+                format!("add `\"{spec}\"` to `{key}` under [wheels]"),
+            )
         };
         if let Name::PythonModule(module) = name {
             let requirement = python_project(module);
@@ -191,11 +194,13 @@ impl Target<'_> {
         match name.package().and_then(|package| package.conda.first().map(|spec| (package, spec))) {
             _ if is_test => None,
             Some((_, spec)) if has(spec) => None,
-            Some((package, _)) if package.added == Added::WithCuda && !has("cuda-nvcc") => {
-                Some(Addition::Elsewhere("add a version to `cuda` under [wheels], such as \"12.8\"".to_owned()))
-            }
+            Some((package, _)) if package.added == Added::WithCuda && !has("cuda-nvcc") => Some(
+                Addition::Elsewhere("add a version to `cuda` under [wheels], such as \"12.8\"".to_owned()),
+            ),
             Some((_, spec)) => Some(line(spec, key)),
-            None => Some(Addition::Elsewhere(format!("a search of conda-forge names its package, which goes into `{key}` under [wheels]"))),
+            None => Some(Addition::Elsewhere(format!(
+                "a search of conda-forge names its package, which goes into `{key}` under [wheels]"
+            ))),
         }
     }
 
@@ -276,7 +281,9 @@ mod tests {
 
     fn hints_for(definition: &str, log: &str) -> Vec<String> {
         let lock = Content::new(Definition::parse(&Document::new("t.toml", definition)).unwrap());
-        hints(log, &Target { lock: &lock, file: "t.toml", is_lock: false, wheel_step: None }, |name| name == "own.h")
+        hints(log, &Target { lock: &lock, file: "t.toml", is_lock: false, wheel_step: None }, |name| {
+            name == "own.h"
+        })
     }
 
     #[test]

@@ -55,7 +55,8 @@ pub struct Package {
 impl Package {
     /// Whether `requires-python` allows the late releases of a Python such as `3.12`.
     pub fn allows(&self, series: &str) -> bool {
-        let parse = |range: &String| VersionSpec::from_str(&range.replace(' ', ""), ParseStrictness::Lenient).ok();
+        let parse =
+            |range: &String| VersionSpec::from_str(&range.replace(' ', ""), ParseStrictness::Lenient).ok();
         let late = format!("{series}.99").parse().expect("it is a version");
         self.pythons.as_ref().and_then(parse).is_none_or(|spec| spec.matches(&late))
     }
@@ -112,7 +113,9 @@ impl Recipe {
     }
 
     pub fn needs(&self, program: &str) -> bool {
-        self.requests.iter().any(|request| request.required && request.name == Name::Program(program.to_owned()))
+        self.requests
+            .iter()
+            .any(|request| request.required && request.name == Name::Program(program.to_owned()))
     }
 
     /// Publishes a new folder, and gives its path in the sandbox.

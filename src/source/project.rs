@@ -12,7 +12,8 @@ use crate::model::plan::Source;
 use crate::model::project_lock::{self, Request};
 use crate::model::wheels::WheelsPin;
 use crate::model::{
-    Action, Env, Epoch, GitInfo, Job, JobId, Lock, Manifest, Plan, ProjectLock, Tree, TreeId, contract, manifest,
+    Action, Env, Epoch, GitInfo, Job, JobId, Lock, Manifest, Plan, ProjectLock, Tree, TreeId, contract,
+    manifest,
 };
 use crate::recipes::{Checkout, wheels};
 
@@ -379,14 +380,19 @@ impl Project {
 
     /// Fails unless `lock` was made for the table and the build requirements as they are now.
     fn check_wheel_lock(&self, job: &Job, lock: &Lock) -> Result<()> {
-        let Some((table, name)) = self.manifest.body.wheels.as_ref().zip(job.lock.as_ref()).filter(|_| job.has_wheel_lock())
+        let Some((table, name)) =
+            self.manifest.body.wheels.as_ref().zip(job.lock.as_ref()).filter(|_| job.has_wheel_lock())
         else {
             return Ok(());
         };
         let request = wheels::toolchains::request(&self.root, &self.manifest, table.get_ref())?;
         let why = match &self.pins.wheels {
-            Some(pin) if pin.request != request => "[wheels] or the project's build requirements have changed".to_owned(),
-            Some(pin) if pin.toolchains.get(&name.name) == Some(&Digest::of_json(&lock.content().definition)) => {
+            Some(pin) if pin.request != request => {
+                "[wheels] or the project's build requirements have changed".to_owned()
+            }
+            Some(pin)
+                if pin.toolchains.get(&name.name) == Some(&Digest::of_json(&lock.content().definition)) =>
+            {
                 return Ok(());
             }
             _ => format!("it was not made together with {}", name.name),
@@ -449,7 +455,8 @@ impl Project {
         };
         let NamedLock { path, lock } = &self.named[&name.name];
         let missing = || match job.has_wheel_lock() {
-            true => Error::input(format!("the toolchain of `{}` is not locked yet", job.name)).hint("run `hermetic lock`"),
+            true => Error::input(format!("the toolchain of `{}` is not locked yet", job.name))
+                .hint("run `hermetic lock`"),
             false => no_such_lock(&self.root, &name.name),
         };
         let path = path.as_ref().ok_or_else(|| missing().at(name.place.clone()))?;

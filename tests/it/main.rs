@@ -37,6 +37,7 @@ mod nvcc;
 mod pipeline;
 mod shared_cache;
 mod toolchain;
+mod wheels;
 
 fn main() -> std::process::ExitCode {
     harness::main()

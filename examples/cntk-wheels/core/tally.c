@@ -8,12 +8,11 @@ long long sum_of_squares(int n) {
 }
 
 #ifdef WITH_CUDA
-/* The CUDA 10 packages hold no headers. */
-int cudaGetDeviceCount(int *count);
+#include <cuda_runtime_api.h>
 
 int gpu_count(void) {
     int count;
-    return cudaGetDeviceCount(&count) == 0 ? count : 0;
+    return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 #else
 int gpu_count(void) { return -1; }

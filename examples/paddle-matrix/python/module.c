@@ -1,4 +1,4 @@
-/* The core as a module for Python 2 and 3. It is built twice, with NAME as core_avx and as core_noavx. */
+/* The core as a module for Python. It is built twice, with NAME as core_avx and as core_noavx. */
 
 #include <Python.h>
 
@@ -25,9 +25,5 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-#if PY_MAJOR_VERSION >= 3
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, QUOTED(NAME), NULL, -1, methods};
 PyMODINIT_FUNC JOINED(PyInit_, NAME)(void) { return PyModule_Create(&module); }
-#else
-PyMODINIT_FUNC JOINED(init, NAME)(void) { Py_InitModule(QUOTED(NAME), methods); }
-#endif

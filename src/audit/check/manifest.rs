@@ -89,7 +89,9 @@ fn edit(original: &str, fixes: &mut [Fix]) -> Result<String> {
     for fix in fixes {
         let step = match document.get("step").and_then(|steps| steps.get(&fix.step)) {
             Some(_) => Some(&mut document["step"][&fix.step]),
-            None => document.get_mut("wheels").filter(|_| [wheels::BUILD, wheels::SDIST].contains(&&fix.step[..])),
+            None => {
+                document.get_mut("wheels").filter(|_| [wheels::BUILD, wheels::SDIST].contains(&&fix.step[..]))
+            }
         };
         let step = step.and_then(Item::as_table_like_mut);
         let step = step.ok_or_else(|| cannot(&format_args!("it has no step `{}`", fix.step)))?;

@@ -34,12 +34,18 @@ impl<'a> FlatFolder<'a> {
 
     /// Writes all of `files` or, if a file of someone else's is in the way, none.
     pub fn add(mut self, files: &BTreeMap<String, Content>) -> Result<()> {
-        let changed = Vec::from_iter(files.iter().filter(|(name, content)| !holds(&self.path.join(name), content)));
-        let is_foreign = |name: &String| !self.ours.contains(name) && self.path.join(name).symlink_metadata().is_ok();
-        if let Some((name, _)) = changed.iter().find(|(name, _)| is_foreign(name) || collected::LISTS.contains(&&name[..])) {
+        let changed =
+            Vec::from_iter(files.iter().filter(|(name, content)| !holds(&self.path.join(name), content)));
+        let is_foreign =
+            |name: &String| !self.ours.contains(name) && self.path.join(name).symlink_metadata().is_ok();
+        if let Some((name, _)) =
+            changed.iter().find(|(name, _)| is_foreign(name) || collected::LISTS.contains(&&name[..]))
+        {
             let path = printable(&from_here(&self.path.join(name)).to_string_lossy());
-            return Err(Error::input(format!("{path} is in the way of an output, and hermetic did not write it"))
-                .hint("move it away, or choose another folder"));
+            return Err(Error::input(format!(
+                "{path} is in the way of an output, and hermetic did not write it"
+            ))
+            .hint("move it away, or choose another folder"));
         }
         let staging = Scratch::new(&self.path, STAGING)?;
         let draft = |index: usize| staging.path().join(index.to_string());
@@ -64,8 +70,12 @@ impl<'a> FlatFolder<'a> {
         let create = |executable| snapshot::create(path, executable).cannot("create", path);
         match content {
             Content::Text(text) => create(false)?.write_all(text.as_bytes()).cannot("write", path),
-            Content::Stored(Leaf::Link { link }) => std::os::unix::fs::symlink(link, path).cannot("create", path),
-            &Content::Stored(Leaf::File { digest, executable, .. }) => self.cx.store.copy_blob(digest, create(executable)?),
+            Content::Stored(Leaf::Link { link }) => {
+                std::os::unix::fs::symlink(link, path).cannot("create", path)
+            }
+            &Content::Stored(Leaf::File { digest, executable, .. }) => {
+                self.cx.store.copy_blob(digest, create(executable)?)
+            }
         }
     }
 }
@@ -77,7 +87,9 @@ fn holds(path: &Path, content: &Content) -> bool {
     };
     match content {
         Content::Text(text) => has(Blob::of(text.as_bytes())),
-        Content::Stored(Leaf::Link { link }) => fs::read_link(path).is_ok_and(|found| found == Path::new(link)),
+        Content::Stored(Leaf::Link { link }) => {
+            fs::read_link(path).is_ok_and(|found| found == Path::new(link))
+        }
         Content::Stored(file) => file.blob().is_some_and(has),
     }
 }
@@ -102,7 +114,9 @@ pub fn flatten(receipt: &Receipt) -> Result<BTreeMap<String, Content>> {
     }
     let kept = files.iter().filter_map(|(name, (_, leaf))| {
         let leaf = match leaf {
-            Leaf::Link { link } => Leaf::Link { link: Some(last(link)).filter(|to| to != name && files.contains_key(to))? },
+            Leaf::Link { link } => {
+                Leaf::Link { link: Some(last(link)).filter(|to| to != name && files.contains_key(to))? }
+            }
             file => (*file).clone(),
         };
         Some((name.clone(), Content::Stored(leaf)))

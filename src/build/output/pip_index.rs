@@ -40,7 +40,9 @@ pub fn pages(files: &Path, index: &Path) -> Result<BTreeMap<String, Content>> {
     for (variant, projects) in links {
         let list = projects.keys().map(|project| format!("<a href=\"{project}/\">{project}</a><br>\n"));
         pages.insert(format!("{variant}index.html"), page(&String::from_iter(list)));
-        pages.extend(projects.iter().map(|(project, body)| (format!("{variant}{project}/index.html"), page(body))));
+        pages.extend(
+            projects.iter().map(|(project, body)| (format!("{variant}{project}/index.html"), page(body))),
+        );
     }
     Ok(pages)
 }
@@ -48,9 +50,12 @@ pub fn pages(files: &Path, index: &Path) -> Result<BTreeMap<String, Content>> {
 /// `None` unless `name` is a wheel's or an sdist's, and so is safe in a page and in a path.
 fn project_and_version(name: &str) -> Option<(&str, &str)> {
     let (project, version) = match name.strip_suffix(".whl") {
-        Some(stem) => stem.split_once('-').and_then(|(project, rest)| Some((project, rest.split_once('-')?.0)))?,
+        Some(stem) => {
+            stem.split_once('-').and_then(|(project, rest)| Some((project, rest.split_once('-')?.0)))?
+        }
         None => name.strip_suffix(".tar.gz")?.rsplit_once('-')?,
     };
-    let is_version = version.starts_with(|c: char| c.is_ascii_digit()) && version.split('+').all(|part| is_word(part, "._!"));
+    let is_version = version.starts_with(|c: char| c.is_ascii_digit())
+        && version.split('+').all(|part| is_word(part, "._!"));
     (is_word(name, "-_.+!") && is_version).then_some((project, version))
 }

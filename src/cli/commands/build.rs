@@ -130,7 +130,11 @@ fn collect(cx: &Context, receipt: &Receipt, folder: &Path, index: Option<&Path>)
     FlatFolder::open(cx, folder)?.add(&files)?;
     let shown = |path: &Path| printable(&from_here(path).to_string_lossy());
     let count = files.len();
-    cx.events.notice(format!("collected {count} {} in {}", if count == 1 { "file" } else { "files" }, shown(folder)));
+    cx.events.notice(format!(
+        "collected {count} {} in {}",
+        if count == 1 { "file" } else { "files" },
+        shown(folder)
+    ));
     let Some(index) = index else { return Ok(()) };
     let held = FlatFolder::open(cx, index)?;
     let pages = pip_index::pages(folder, index)?;

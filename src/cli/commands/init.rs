@@ -48,10 +48,17 @@ pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
         say(format_args!("next: {next}"));
         Ok(ExitCode::SUCCESS)
     };
-    if asked.is_none() && let Some(table) = Table::of(&recipe, &checkout)? {
+    if asked.is_none()
+        && let Some(table) = Table::of(&recipe, &checkout)?
+    {
         let start = Content::parse(&Document::new(recipe.lock, shipped_locks::text(recipe.lock)?))?;
         let guesses = [Toolchain::new(&recipe, &start, false).guesses, table.guesses.clone()].concat();
-        return finish(&table.manifest(today), &recipe, &guesses, "hermetic lock && hermetic build --collect dist");
+        return finish(
+            &table.manifest(today),
+            &recipe,
+            &guesses,
+            "hermetic lock && hermetic build --collect dist",
+        );
     }
     recipes::choose_for_step(&mut recipe);
     let shipped = asked.unwrap_or(recipe.lock);

@@ -59,8 +59,12 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
 fn lock_toolchains(cx: &Context, root: &Path, args: &Args) -> Result<bool> {
     let (_, plan) = project::plan(root, &args.project.set, None)?;
     let chosen = args.project.lock.as_deref();
-    let named =
-        plan.jobs.iter().filter(|job| !job.has_wheel_lock()).filter_map(|job| job.lock.as_ref()).filter(|lock| lock.own || chosen.is_none());
+    let named = plan
+        .jobs
+        .iter()
+        .filter(|job| !job.has_wheel_lock())
+        .filter_map(|job| job.lock.as_ref())
+        .filter(|lock| lock.own || chosen.is_none());
     let mut has_locked = false;
     for name in BTreeSet::from_iter(named.map(|lock| &lock.name[..]).chain(chosen)) {
         if let Some(Outdated { from, lock }) =

@@ -116,7 +116,8 @@ impl Content {
 
     /// The size of the conda packages and wheels together.
     pub fn package_bytes(&self) -> u64 {
-        let sizes = self.conda.values().flatten().map(|pin| pin.size).chain(self.pypi.iter().map(|pin| pin.size));
+        let sizes =
+            self.conda.values().flatten().map(|pin| pin.size).chain(self.pypi.iter().map(|pin| pin.size));
         sizes.fold(0, u64::saturating_add)
     }
 

@@ -151,7 +151,9 @@ fn files(content: &Content, show: fn(&Digest) -> String) -> Parts {
     let mut order = Vec::new();
     for (key, pins) in content.all_prefixes() {
         order.push(key);
-        parts.extend(content.definition.foreign.get(key).map(|subdir| (format!("foreign {key}"), subdir.to_string())));
+        parts.extend(
+            content.definition.foreign.get(key).map(|subdir| (format!("foreign {key}"), subdir.to_string())),
+        );
         for pin in pins {
             let value = format!("{} {} {}", pin.version, pin.build, show(&pin.sha256));
             parts.insert(format!("{key}/{}", pin.name), value);

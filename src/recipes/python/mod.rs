@@ -79,10 +79,17 @@ pub fn choose_for_step(recipe: &mut Recipe) {
     let Some(series) = recipe.package.as_ref().map(|package| package.python) else { return };
     recipe.guess(format!("the wheel is for Python {series}"));
     if recipe.cuda && recipe.pypi.iter().any(|requirement| pypi_name(requirement) == "torch") {
-        recipe.pypi.iter_mut().filter(|text| *text == "torch").for_each(|text| TORCH_FOR_CUDA.clone_into(text));
+        recipe
+            .pypi
+            .iter_mut()
+            .filter(|text| *text == "torch")
+            .for_each(|text| TORCH_FOR_CUDA.clone_into(text));
         recipe.env.insert("TORCH_CUDA_ARCH_LIST".to_owned(), cuda::TORCH_ARCHITECTURES.to_owned());
         ask_for_torch_headers(recipe);
-        recipe.guess(format!("a step has no GPU to ask, so CUDA code is built for {}", cuda::TORCH_ARCHITECTURES));
+        recipe.guess(format!(
+            "a step has no GPU to ask, so CUDA code is built for {}",
+            cuda::TORCH_ARCHITECTURES
+        ));
     }
 }
 

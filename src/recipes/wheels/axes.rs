@@ -23,7 +23,8 @@ pub const CPU: &str = "cpu";
 static PYTHON: LazyLock<Regex> = LazyLock::new(|| pattern(r"^3\.([89]|[1-9][0-9])(-abi3)?$"));
 static CUDA: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(cpu|[1-9][0-9]?\.[0-9])$"));
 static ARCHITECTURE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[1-9][0-9]?\.[0-9][af]?(\+PTX)?$"));
-static VERSION: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[0-9]+(\.[0-9]+)*((a|b|rc|\.dev|\.post)[0-9]+)?$"));
+static VERSION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^[0-9]+(\.[0-9]+)*((a|b|rc|\.dev|\.post)[0-9]+)?$"));
 
 /// A version's first two numbers.
 pub type Series = (u32, u32);
@@ -108,11 +109,12 @@ pub fn matrix(
     wheels: &Wheels,
     name: impl Fn(&str) -> Name,
 ) -> Result<Table<Vec<Spanned<Text>>>> {
-    let check = |values: &[Spanned<Text>], form: &Regex, what: &str| {
-        match values.iter().find(|value| !form.is_match(&value.get_ref().0)) {
-            Some(bad) => Err(manifest.error(bad.span(), format!("{:?} is not {what}", bad.get_ref().0))),
-            None => Ok(()),
-        }
+    let check = |values: &[Spanned<Text>], form: &Regex, what: &str| match values
+        .iter()
+        .find(|value| !form.is_match(&value.get_ref().0))
+    {
+        Some(bad) => Err(manifest.error(bad.span(), format!("{:?} is not {what}", bad.get_ref().0))),
+        None => Ok(()),
     };
     let key = name("python");
     if wheels.python.is_empty() {
@@ -122,7 +124,9 @@ pub fn matrix(
     check(&wheels.cuda, &CUDA, "a CUDA version such as \"12.8\", or \"cpu\"")?;
     check(&wheels.cuda_archs, &ARCHITECTURE, "a compute capability such as \"8.0\" or \"9.0+PTX\"")?;
     if let Some(first) = wheels.cuda_archs.first().filter(|_| wheels.cuda.is_empty()) {
-        return Err(manifest.error(first.span(), "`cuda-archs` needs `cuda`").hint("add `cuda = [\"12.8\"]`"));
+        return Err(manifest
+            .error(first.span(), "`cuda-archs` needs `cuda`")
+            .hint("add `cuda = [\"12.8\"]`"));
     }
     let mut platforms = wheels.platforms.clone();
     if let Some(bad) = platforms.iter().find(|platform| !PLATFORMS.contains(&&platform.get_ref().0[..])) {

@@ -30,7 +30,8 @@ pub fn read(checkout: &Checkout, package: &Package) -> Result<Option<Settings>> 
         return Ok(None);
     }
     let file: Table = checkout.document(python::FILE)?.parse()?;
-    let Some(mut given) = file.get("tool").and_then(|tool| tool.get("cibuildwheel")?.as_table()).cloned() else {
+    let Some(mut given) = file.get("tool").and_then(|tool| tool.get("cibuildwheel")?.as_table()).cloned()
+    else {
         return Ok(None);
     };
     if let Some(Value::Table(linux)) = given.remove("linux") {
@@ -44,7 +45,9 @@ pub fn read(checkout: &Checkout, package: &Package) -> Result<Option<Settings>> 
     left_out.extend(given.into_iter().map(|(key, _)| key));
     if !left_out.is_empty() {
         let names = printable(&Vec::from_iter(left_out).join(", "));
-        settings.notes.push(format!("the wheels can do without these of [tool.cibuildwheel], which are left out: {names}"));
+        settings.notes.push(format!(
+            "the wheels can do without these of [tool.cibuildwheel], which are left out: {names}"
+        ));
     }
     Ok(Some(settings))
 }
@@ -59,7 +62,9 @@ struct Reader<'a> {
 
 fn strings(value: &Value) -> Vec<String> {
     match value {
-        Value::Array(items) => Vec::from_iter(items.iter().filter_map(|item| Some(item.as_str()?.to_owned()))),
+        Value::Array(items) => {
+            Vec::from_iter(items.iter().filter_map(|item| Some(item.as_str()?.to_owned())))
+        }
         other => Vec::from_iter(other.as_str().map(str::to_owned)),
     }
 }
@@ -82,11 +87,22 @@ impl Reader<'_> {
     fn pairs(&mut self, key: &str) -> Vec<(String, String)> {
         if let Some(table) = self.given.get(key).and_then(Value::as_table).cloned() {
             self.given.remove(key);
-            let values = |value: &Value| if value.is_array() || value.is_str() { strings(value) } else { vec![value.to_string()] };
-            return Vec::from_iter(table.iter().flat_map(|(name, value)| values(value).into_iter().map(|text| (name.clone(), text))));
+            let values = |value: &Value| {
+                if value.is_array() || value.is_str() { strings(value) } else { vec![value.to_string()] }
+            };
+            return Vec::from_iter(
+                table
+                    .iter()
+                    .flat_map(|(name, value)| values(value).into_iter().map(|text| (name.clone(), text))),
+            );
         }
         let words = self.words(key);
-        Vec::from_iter(words.iter().filter_map(|word| word.split_once('=')).map(|(name, value)| (name.into(), value.into())))
+        Vec::from_iter(
+            words
+                .iter()
+                .filter_map(|word| word.split_once('='))
+                .map(|(name, value)| (name.into(), value.into())),
+        )
     }
 
     fn set(&mut self, key: &str, values: Vec<String>) {
@@ -101,7 +117,11 @@ impl Reader<'_> {
         };
         let is_built = |python: &str, cpu: &str| {
             let name = format!("cp{}-manylinux_{cpu}", python.replace('.', ""));
-            let is_named = if build.is_empty() { !PYTHONS[..OLD_PYTHONS].contains(&python) } else { selects(&build, &name) };
+            let is_named = if build.is_empty() {
+                !PYTHONS[..OLD_PYTHONS].contains(&python)
+            } else {
+                selects(&build, &name)
+            };
             package.allows(python) && is_named && !selects(&skip, &name)
         };
         let mut pythons = Vec::from_iter(PYTHONS.into_iter().filter(|python| is_built(python, "x86_64")));
@@ -122,8 +142,12 @@ impl Reader<'_> {
                 _ => drop(self.left_out.insert(format!("archs {cpu}"))),
             }
         }
-        self.left_out.extend((!selects(&skip, "cp312-musllinux_x86_64") && build.is_empty()).then(|| "musllinux".to_owned()));
-        self.given.retain(|key, value| !(key.starts_with("manylinux-") && value.as_str() == Some("manylinux_2_28")));
+        self.left_out.extend(
+            (!selects(&skip, "cp312-musllinux_x86_64") && build.is_empty()).then(|| "musllinux".to_owned()),
+        );
+        self.given.retain(|key, value| {
+            !(key.starts_with("manylinux-") && value.as_str() == Some("manylinux_2_28"))
+        });
     }
 
     fn test(&mut self, package: &Package) {
@@ -138,7 +162,8 @@ impl Reader<'_> {
         self.settings.keys.insert("test".to_owned(), plain(&command).into());
         let mut requirements = self.words("test-requires");
         for extra in self.words("test-extras").iter().flat_map(|word| word.split(',')) {
-            let list = self.file.get("project").and_then(|project| project.get("optional-dependencies")?.get(extra));
+            let list =
+                self.file.get("project").and_then(|project| project.get("optional-dependencies")?.get(extra));
             self.left_out.extend(list.is_none().then(|| format!("test-extras {extra}")));
             requirements.extend(list.map(strings).unwrap_or_default());
         }
@@ -146,7 +171,8 @@ impl Reader<'_> {
             self.add_group(&group, 0, &mut requirements);
         }
         let is_refused = |text: &mut String| check_pypi(text).is_err() || text.ends_with(".txt");
-        self.left_out.extend(requirements.extract_if(.., is_refused).map(|text| format!("test-requires {text}")));
+        self.left_out
+            .extend(requirements.extract_if(.., is_refused).map(|text| format!("test-requires {text}")));
         self.set("test-requires", requirements);
         // The tests find all of the source.
         self.given.remove("test-sources");
@@ -167,7 +193,8 @@ impl Reader<'_> {
         let mut env = Table::new();
         for (name, value) in self.pairs("environment") {
             // cibuildwheel lets a shell work the value out, and a path is one of its image.
-            if value.contains(['$', '`']) || name.ends_with("PATH") || check_variable(&name, &value).is_err() {
+            if value.contains(['$', '`']) || name.ends_with("PATH") || check_variable(&name, &value).is_err()
+            {
                 self.left_out.insert(format!("environment {name}"));
             } else {
                 env.insert(name, plain(&value).into());
@@ -175,7 +202,10 @@ impl Reader<'_> {
         }
         self.settings.keys.extend((!env.is_empty()).then(|| ("env".to_owned(), env.into())));
         let settings = self.pairs("config-settings");
-        self.set("config-settings", Vec::from_iter(settings.iter().map(|(name, value)| plain(&format!("{name}={value}")))));
+        self.set(
+            "config-settings",
+            Vec::from_iter(settings.iter().map(|(name, value)| plain(&format!("{name}={value}")))),
+        );
 
         let repair = self.given.get("repair-wheel-command").map(strings).unwrap_or_default().join(" && ");
         let words = shlex::split(&repair.replace("--exclude=", "--exclude ")).unwrap_or_default();

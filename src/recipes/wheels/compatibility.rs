@@ -35,7 +35,9 @@ pub fn check(variant: &Variant<'_>, wheels: &Wheels, recipe: &Recipe) -> Result<
     let (python, platform) = (variant.python(), variant.platform());
     if let Some(package) = recipe.package.as_ref().filter(|package| !package.allows(python)) {
         let range = package.pythons.as_deref().unwrap_or_default();
-        return Err(variant.impossible(&["python"], format!("the project requires Python {range}, not {python}")));
+        return Err(
+            variant.impossible(&["python"], format!("the project requires Python {range}, not {python}"))
+        );
     }
     let uses = |project: &str| recipe.pypi.iter().any(|requirement| pypi_name(requirement) == project);
     let lacks = match platform {
@@ -46,11 +48,15 @@ pub fn check(variant: &Variant<'_>, wheels: &Wheels, recipe: &Recipe) -> Result<
         _ if uses("torch") => Some("torch, whose libraries are this machine's"),
         WINDOWS if uses("numpy") => Some("numpy, whose headers describe this machine's types"),
         WINDOWS if recipe.needs("cargo") => Some("Rust"),
-        WINDOWS if wheels.libraries.iter().any(|spec| !spec.get_ref().starts_with('!')) => Some("`libraries`"),
+        WINDOWS if wheels.libraries.iter().any(|spec| !spec.get_ref().starts_with('!')) => {
+            Some("`libraries`")
+        }
         _ => None,
     };
     if let Some(what) = lacks {
-        return Err(variant.impossible(&["platform"], format!("a cross build for {platform} cannot use {what}")));
+        return Err(
+            variant.impossible(&["platform"], format!("a cross build for {platform} cannot use {what}"))
+        );
     }
     if let Some(cuda) = variant.cuda() {
         check_cuda(variant, wheels, cuda)?;
@@ -60,7 +66,8 @@ pub fn check(variant: &Variant<'_>, wheels: &Wheels, recipe: &Recipe) -> Result<
 
 fn check_cuda(variant: &Variant<'_>, wheels: &Wheels, cuda: &str) -> Result<()> {
     let refuse = |why: String| Err(variant.impossible(&["cuda"], why));
-    let Some((gcc, oldest)) = in_force(&NEWEST_GCC, series(cuda)).zip(in_force(&OLDEST_ARCHITECTURE, series(cuda)))
+    let Some((gcc, oldest)) =
+        in_force(&NEWEST_GCC, series(cuda)).zip(in_force(&OLDEST_ARCHITECTURE, series(cuda)))
     else {
         return refuse(format!("conda-forge has no nvcc {cuda}; its first is 12.0"));
     };
@@ -76,7 +83,9 @@ fn check_cuda(variant: &Variant<'_>, wheels: &Wheels, cuda: &str) -> Result<()> 
             return refuse(format!("CUDA {cuda} no longer compiles for {architecture}"));
         }
         if let Some((_, (major, minor))) = late.filter(|(_, first)| series(cuda) < *first) {
-            return refuse(format!("CUDA {cuda} cannot compile for {architecture}, which needs {major}.{minor}"));
+            return refuse(format!(
+                "CUDA {cuda} cannot compile for {architecture}, which needs {major}.{minor}"
+            ));
         }
     }
     Ok(())
@@ -85,7 +94,8 @@ fn check_cuda(variant: &Variant<'_>, wheels: &Wheels, cuda: &str) -> Result<()> 
 fn check_torch(variant: &Variant<'_>, wheels: &Wheels, torch: &str) -> Result<()> {
     let python = variant.python();
     if FIRST_TORCH.iter().any(|&(minor, first)| series(python).1 >= minor && series(torch) < first) {
-        return Err(variant.impossible(&["python", "torch"], format!("torch {torch} has no wheel for Python {python}")));
+        return Err(variant
+            .impossible(&["python", "torch"], format!("torch {torch} has no wheel for Python {python}")));
     }
     let Some(cuda) = variant.cuda() else { return Ok(()) };
     let refuse = |why: String| variant.impossible(&["cuda", "torch"], why);
@@ -94,8 +104,10 @@ fn check_torch(variant: &Variant<'_>, wheels: &Wheels, torch: &str) -> Result<()
     }
     let has_index = wheels.index.keys().any(|project| pypi_name(project.get_ref()) == "torch");
     match in_force(&TORCH_CUDA, series(torch)).filter(|major| !has_index && *major != series(cuda).0) {
-        Some(major) => Err(refuse(format!("pip's torch {torch} is built with CUDA {major}, and refuses nvcc {cuda}"))
-            .hint("or name an index that has the right build, with `index.torch`")),
+        Some(major) => {
+            Err(refuse(format!("pip's torch {torch} is built with CUDA {major}, and refuses nvcc {cuda}"))
+                .hint("or name an index that has the right build, with `index.torch`"))
+        }
         None => Ok(()),
     }
 }

@@ -9,6 +9,8 @@ mod cibuildwheel;
 mod compatibility;
 pub mod steps;
 pub mod table;
+#[cfg(test)]
+mod tests;
 pub mod toolchains;
 
 pub use axes::{Variant, variants};

@@ -99,7 +99,8 @@ impl Expansion<'_> {
             ..Step::new(self.text(format!("/opt/python/bin/python {TOOLS}/{program}.py{options}")))
         };
         let folder = arguments(folder(manifest, wheels)?.map(|folder| format!("--folder={folder}")));
-        let patterns = NEVER_VENDORED.into_iter().chain(wheels.exclude_libs.iter().map(|text| &text.get_ref()[..]));
+        let patterns =
+            NEVER_VENDORED.into_iter().chain(wheels.exclude_libs.iter().map(|text| &text.get_ref()[..]));
         let left_out = arguments(patterns.map(|pattern| format!("--exclude={pattern}")));
         let settings = arguments(wheels.config_settings.iter().map(|setting| format!("--setting={setting}")));
         let from_source = |kind: &str, options: &str, output: &str| Step {
@@ -175,7 +176,8 @@ impl Expansion<'_> {
             });
             variables.push(("NVCC_APPEND_FLAGS", nvcc.join(" ")));
         }
-        for (name, value) in variables.into_iter().filter(|(name, _)| !manifest.body.env.contains_key(*name)) {
+        for (name, value) in variables.into_iter().filter(|(name, _)| !manifest.body.env.contains_key(*name))
+        {
             env.entry(self.text(name)).or_insert(Spanned::new(self.span.clone(), Text(value)));
         }
         env

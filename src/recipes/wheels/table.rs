@@ -48,7 +48,9 @@ impl Table {
     /// Says whether the project has settings for cibuildwheel.
     fn add_cibuildwheel(&mut self, package: &Package, checkout: &Checkout) -> Result<bool> {
         let inner = (!package.folder.is_empty()).then(|| checkout.enter(&package.folder));
-        let Some(read) = cibuildwheel::read(inner.as_ref().unwrap_or(checkout), package)? else { return Ok(false) };
+        let Some(read) = cibuildwheel::read(inner.as_ref().unwrap_or(checkout), package)? else {
+            return Ok(false);
+        };
         for (key, value) in read.keys {
             match (self.keys.get_mut(&key), value) {
                 (Some(Value::Table(old)), Value::Table(new)) => old.extend(new),
@@ -74,10 +76,12 @@ impl Table {
         }
         let packages = recipe.requests.iter().filter_map(|request| request.name.package()?.conda.first());
         let packages = Vec::from_iter(packages.map(|spec| spec_name(spec).trim_end_matches("-dev")));
-        let large = LARGE_LIBRARIES.iter().filter(|name| packages.iter().any(|package| name.ends_with(package)));
+        let large =
+            LARGE_LIBRARIES.iter().filter(|name| packages.iter().any(|package| name.ends_with(package)));
         let patterns = Vec::from_iter(large.map(|name| format!("{name}*")));
         if !patterns.is_empty() {
-            self.guesses.push(format!("users have {}, which would add hundreds of megabytes", patterns.join(", ")));
+            self.guesses
+                .push(format!("users have {}, which would add hundreds of megabytes", patterns.join(", ")));
             self.set("exclude-libs", patterns);
         }
     }

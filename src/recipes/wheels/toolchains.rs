@@ -1,7 +1,7 @@
 //! The definitions of the toolchains that build, repair and test the wheels.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toml::Spanned;
 
@@ -57,13 +57,19 @@ pub struct Project<'a> {
     manifest: &'a Manifest,
     wheels: &'a Wheels,
     plan: &'a Plan,
+    root: PathBuf,
     /// Without CUDA, and with it.
     recipes: BTreeMap<bool, Recipe>,
 }
 
 impl<'a> Project<'a> {
     /// Refuses a variant that is known to be impossible.
-    pub fn read(checkout: &Checkout, manifest: &'a Manifest, wheels: &'a Wheels, plan: &'a Plan) -> Result<Self> {
+    pub fn read(
+        checkout: &Checkout,
+        manifest: &'a Manifest,
+        wheels: &'a Wheels,
+        plan: &'a Plan,
+    ) -> Result<Self> {
         check_lists(manifest, wheels)?;
         let inner = steps::folder(manifest, wheels)?.map(|folder| checkout.enter(folder.as_str()));
         let (checkout, variants) = (inner.as_ref().unwrap_or(checkout), super::variants(plan));
@@ -77,8 +83,10 @@ impl<'a> Project<'a> {
         for has_cuda in BTreeSet::from_iter(variants.iter().map(|variant| variant.cuda().is_some())) {
             recipes.insert(has_cuda, python::for_wheels(checkout, has_cuda, &added)?);
         }
-        let project = Self { manifest, wheels, plan, recipes };
-        variants.iter().try_for_each(|variant| compatibility::check(variant, wheels, project.recipe(variant)))?;
+        let project = Self { manifest, wheels, plan, root: checkout.root().to_owned(), recipes };
+        variants
+            .iter()
+            .try_for_each(|variant| compatibility::check(variant, wheels, project.recipe(variant)))?;
         Ok(project)
     }
 
@@ -94,10 +102,16 @@ impl<'a> Project<'a> {
         let mut definition = Definition::default();
         let python = ["python=3.12", "pip"];
         // Since 0.18, patchelf has broken some libraries.
-        add_prefix(&mut definition, "base", SHELL.into_iter().chain(["binutils_impl_linux-64", "patchelf=0.17.2"]));
+        add_prefix(
+            &mut definition,
+            "base",
+            SHELL.into_iter().chain(["binutils_impl_linux-64", "patchelf=0.17.2"]),
+        );
         add_prefix(&mut definition, "python", python);
         definition.pypi.push(text("auditwheel>=6.8,<7"));
-        definition.pypi.extend(super::variants(self.plan).iter().any(Variant::is_abi3).then(|| text("abi3audit")));
+        definition
+            .pypi
+            .extend(super::variants(self.plan).iter().any(Variant::is_abi3).then(|| text("abi3audit")));
         add_tools(&mut definition, &tools!["job.py", "elf.py", "repair_wheel.py"]);
         Wanted { lock: format!("{LOCKS_FOLDER}repair.lock"), definition }
     }
@@ -120,7 +134,9 @@ impl<'a> Project<'a> {
         let mut libraries = Vec::from_iter(base.extract_if(.., |spec| is_library(spec)));
         for spec in self.wheels.libraries.iter().chain(&self.wheels.tools).map(Spanned::get_ref) {
             let name = spec_name(spec.trim_start_matches('!'));
-            [&mut base, &mut libraries].into_iter().for_each(|list| list.retain(|old| spec_name(old) != name));
+            [&mut base, &mut libraries]
+                .into_iter()
+                .for_each(|list| list.retain(|old| spec_name(old) != name));
         }
         base.extend(wanted(&self.wheels.tools));
         libraries.extend(wanted(&self.wheels.libraries));
@@ -151,7 +167,15 @@ impl<'a> Project<'a> {
         definition.env.extend(recipe.env.iter().map(|(name, value)| (text(name), text(value))));
         add_tools(
             &mut definition,
-            &tools!["job.py", "elf.py", "old_runtime.py", "compilers.py", "cross.py", "libraries.py", "build_wheel.py"],
+            &tools![
+                "job.py",
+                "elf.py",
+                "old_runtime.py",
+                "compilers.py",
+                "cross.py",
+                "libraries.py",
+                "build_wheel.py"
+            ],
         );
         let package = recipe.package.as_ref().expect("it is a Python project's recipe");
         let found = serde_json::json!({ "cmake": package.cmake_options, "settings": package.settings });
@@ -178,7 +202,7 @@ impl<'a> Project<'a> {
             }
             _ => {
                 definition.image = Some(self.wheels.wine_image.clone().unwrap_or_else(|| text("debian:13")));
-                definition.move_paths(Path::new("/project"), &Path::new("/project").join(LOCKS_FOLDER));
+                definition.move_paths(&self.root, &self.root.join(LOCKS_FOLDER));
                 definition.apt = vec![text("wine"), text("wine64")];
             }
         }
@@ -189,7 +213,9 @@ impl<'a> Project<'a> {
         if platform != X86_64 {
             let packages = format!("/opt/python/lib/python{}/site-packages", variant.python());
             let start = format!("import pip_for_target; pip_for_target.pretend('{platform}')\n");
-            for (name, content) in tools!["pip_for_target.py"].into_iter().chain([("pip_for_target.pth", &*start)]) {
+            for (name, content) in
+                tools!["pip_for_target.py"].into_iter().chain([("pip_for_target.pth", &*start)])
+            {
                 definition.files.insert(text(&format!("{packages}/{name}")), text(content));
             }
         }
@@ -201,7 +227,8 @@ impl<'a> Project<'a> {
 
     /// The index that the table names for `project`.
     pub fn index(&self, variant: &Variant<'_>, project: &str) -> Result<Option<Text>> {
-        let written = self.wheels.index.iter().find(|(name, _)| pypi_name(name.get_ref()) == pypi_name(project));
+        let written =
+            self.wheels.index.iter().find(|(name, _)| pypi_name(name.get_ref()) == pypi_name(project));
         let Some((_, written)) = written else { return Ok(None) };
         let address = self.plan.expand(self.manifest, variant.job, written)?;
         check_index(&address).map_err(|error| error.at(self.manifest.document.place(written.span())))?;
@@ -238,7 +265,10 @@ fn check_lists(manifest: &Manifest, wheels: &Wheels) -> Result<()> {
     for text in wheels.libraries.iter().chain(&wheels.tools) {
         conda_spec(text.get_ref().trim_start_matches('!')).map_err(|error| at(text, error))?;
     }
-    wheels.index.iter().try_for_each(|(project, address)| check_no_login(project.get_ref(), address.get_ref()))
+    wheels
+        .index
+        .iter()
+        .try_for_each(|(project, address)| check_no_login(project.get_ref(), address.get_ref()))
 }
 
 /// The specs of a list that are not exclusions.
@@ -279,5 +309,7 @@ fn add_target<T: Into<String>>(
 }
 
 fn add_tools(definition: &mut Definition, tools: &[(&str, &str)]) {
-    definition.files.extend(tools.iter().map(|(name, content)| (text(&format!("{TOOLS}/{name}")), text(content))));
+    definition
+        .files
+        .extend(tools.iter().map(|(name, content)| (text(&format!("{TOOLS}/{name}")), text(content))));
 }

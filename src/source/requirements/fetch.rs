@@ -73,7 +73,9 @@ impl<'a> Sources<'a> {
         if let Some(own) = self.named.own_indexes.get(project) {
             indexes = vec![own.folder_url()?];
         }
-        let mut lists = indexes.iter().map(|index| package_index::list(&self.fetcher.http, &package_index::page(index, project)));
+        let mut lists = indexes
+            .iter()
+            .map(|index| package_index::list(&self.fetcher.http, &package_index::page(index, project)));
         lists.find(|list| !list.as_ref().is_ok_and(Vec::is_empty)).unwrap_or(Ok(Vec::new()))
     }
 

@@ -19,7 +19,9 @@ pub fn read(folder: &Path) -> BTreeSet<String> {
     let text = LISTS.iter().find_map(|name| lines(&folder.join(name))).unwrap_or_default();
     let unescaped = |line: &str| {
         let mut chars = line.chars();
-        String::from_iter(std::iter::from_fn(|| chars.next().and_then(|c| if c == '\\' { chars.next() } else { Some(c) })))
+        String::from_iter(std::iter::from_fn(|| {
+            chars.next().and_then(|c| if c == '\\' { chars.next() } else { Some(c) })
+        }))
     };
     text.lines().filter_map(|line| line.strip_prefix('/')).map(unescaped).collect()
 }
@@ -28,7 +30,8 @@ pub fn read(folder: &Path) -> BTreeSet<String> {
 pub fn list(folder: &Path, paths: &BTreeSet<String>) -> (PathBuf, String) {
     let is_users = folder.join(LISTS[0]).exists() && lines(&folder.join(LISTS[0])).is_none();
     let (name, mut text) = (LISTS[usize::from(is_users)], HEADING.to_owned());
-    let others = paths.iter().map(String::as_str).filter(|path| *path != name && !path.contains(['\n', '\r']));
+    let others =
+        paths.iter().map(String::as_str).filter(|path| *path != name && !path.contains(['\n', '\r']));
     for path in std::iter::once(name).chain(others) {
         text.push('/');
         text.extend(path.chars().flat_map(|c| "\\*?[ ".contains(c).then_some('\\').into_iter().chain([c])));

@@ -1,9 +1,9 @@
 //! The source as a tree of digests, and the private copies of it that steps run on.
 
+pub mod collected;
 mod copies;
 mod materialize;
 mod own_folder;
-pub mod collected;
 mod walk;
 
 use std::collections::{BTreeSet, HashSet};

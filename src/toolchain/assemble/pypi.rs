@@ -125,7 +125,9 @@ pub(super) fn fetch(runner: &Runner<'_>, lock: &Lock, pins: &[&WheelPin]) -> Res
 fn fetch_as_named(cx: &Context, lock: &Lock, pins: &[&WheelPin]) -> Result<()> {
     let named = requirements::read_all(&requirements::paths(&lock.content().definition, lock.dir()));
     let (mut named, definition) = (named.unwrap_or_default(), &lock.content().definition);
-    let place = |address: &Text| Document::new(&lock.name().to_string(), address.get_ref()).place(0..address.get_ref().len());
+    let place = |address: &Text| {
+        Document::new(&lock.name().to_string(), address.get_ref()).place(0..address.get_ref().len())
+    };
     named.add_own_indexes(definition, place);
     let is_named = |pin: &&WheelPin| {
         named.names_indexes() || !named.graphs.is_empty() || named.own_indexes.contains_key(&pin.name)

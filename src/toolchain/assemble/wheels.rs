@@ -105,17 +105,21 @@ fn folders<'a>(
 fn keep_files(assembly: &Assembly<'_>, from: &Path, to: &Confined) -> Result<()> {
     let mut large = Vec::new();
     walk_sorted(from, |name, found| {
-        large.extend((found.is_file() && found.len() >= SHARED_BYTES).then(|| (name.to_owned(), found.mode() & 0o777 | 0o400)));
+        large.extend(
+            (found.is_file() && found.len() >= SHARED_BYTES)
+                .then(|| (name.to_owned(), found.mode() & 0o777 | 0o400)),
+        );
         Ok(())
     })?;
     let source = Confined::open(from)?;
     let share = |(name, mode): &(PathBuf, u32)| {
         let blob = Blob::read(&source.open_file(name)?).cannot("read", name.as_path())?;
-        let folder = assembly.part(Area::Wheels, key(&format!("file of mode {mode:o}"), blob.digest), |folder| {
-            let mut file = source.open_file(name)?;
-            let copy = |mut copy: &fs::File| std::io::copy(&mut file, &mut copy).map(drop);
-            rootfs::write_with(&Confined::open(folder)?, SHARED_FILE.as_ref(), *mode, copy)
-        })?;
+        let folder =
+            assembly.part(Area::Wheels, key(&format!("file of mode {mode:o}"), blob.digest), |folder| {
+                let mut file = source.open_file(name)?;
+                let copy = |mut copy: &fs::File| std::io::copy(&mut file, &mut copy).map(drop);
+                rootfs::write_with(&Confined::open(folder)?, SHARED_FILE.as_ref(), *mode, copy)
+            })?;
         source.remove(name).map(|()| folder)
     };
     let folders = parallel::map(&large, parallel::cores(), share)?;

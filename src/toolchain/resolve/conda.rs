@@ -38,7 +38,9 @@ pub struct Channels(Mutex<HashMap<(String, String), Arc<Index>>>);
 impl Channels {
     fn load(&self, cx: &Context, definition: &Definition, subdir: &str) -> Result<Vec<Arc<Index>>> {
         let names = definition.channels().into_iter();
-        let wanted = Vec::from_iter(names.flat_map(|name| [subdir, "noarch"].map(|dir| (name.to_owned(), dir.to_owned()))));
+        let wanted = Vec::from_iter(
+            names.flat_map(|name| [subdir, "noarch"].map(|dir| (name.to_owned(), dir.to_owned()))),
+        );
         let load = |key: (String, String)| {
             let known = self.0.lock().get(&key).cloned();
             let index = known.map_or_else(|| load_index(cx, &key.0, &key.1).map(Arc::new), Ok)?;
@@ -49,7 +51,11 @@ impl Channels {
     }
 }
 
-pub fn solve(resolver: &Resolver<'_>, channels: &Channels, content: &Content) -> Result<BTreeMap<String, Vec<CondaPin>>> {
+pub fn solve(
+    resolver: &Resolver<'_>,
+    channels: &Channels,
+    content: &Content,
+) -> Result<BTreeMap<String, Vec<CondaPin>>> {
     let definition = &content.definition;
     let mut prefixes = BTreeMap::new();
     for (key, specs) in &definition.conda {

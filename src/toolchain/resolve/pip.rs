@@ -119,7 +119,8 @@ impl<'a> Pip<'a> {
     ///
     /// The user's mirrors stand in for pip's own index. pip merges that with the extra ones of the project.
     pub fn script(&self, script: &str) -> Result<(Command<'a>, Confined)> {
-        let Requirements { index, extra_indexes, find_links, no_index, options, own_indexes, .. } = self.named;
+        let Requirements { index, extra_indexes, find_links, no_index, options, own_indexes, .. } =
+            self.named;
         let mut command =
             pypi::script(self.runner, &format!("{FIND_PIP}{FIRST_INDEX}{script}"))?.args(options);
         let files = command.input_dir()?;
@@ -139,7 +140,9 @@ impl<'a> Pip<'a> {
         let extra = extra.collect::<Result<Vec<_>>>()?.concat();
         let links =
             find_links.iter().map(|page| reach(page, page.url()?)).collect::<Result<Vec<_>>>()?.concat();
-        let own = own_indexes.iter().map(|(project, index)| Ok(format!("{project}={}", reach(index, index.folder_url()?)?[0])));
+        let own = own_indexes
+            .iter()
+            .map(|(project, index)| Ok(format!("{project}={}", reach(index, index.folder_url()?)?[0])));
         let own = own.collect::<Result<Vec<_>>>()?;
         first.iter().take(1).for_each(|index| command.env("PIP_INDEX_URL", index));
         let usual = match &self.default_index {

@@ -2,7 +2,7 @@
 
 mod caffe2_package;
 mod cntk_configure;
-mod cntk_wheels;
+mod old_pythons;
 mod paddle_matrix;
 mod pages;
 mod starters;
@@ -34,7 +34,7 @@ fn append(project: &Project, file: &str, text: &str) {
 }
 
 /// The compute capabilities of the GPU code that nvcc 12 put in a file, such as 70.
-fn gpu_code(project: &Project, file: &str) -> Vec<u8> {
+pub fn gpu_code(project: &Project, file: &str) -> Vec<u8> {
     const EM_CUDA: u8 = 190;
     let bytes = std::fs::read(project.path(file)).unwrap();
     let headers = memchr::memmem::find_iter(&bytes, b"\x7fELF").map(|start| &bytes[start..]);

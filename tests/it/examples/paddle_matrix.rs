@@ -3,25 +3,16 @@
 use super::{append, build, listing};
 use crate::fixture::Project;
 
-const USERS: &str = r#"
-[step.import]
-needs = ["wheel"]
-matrix = { python = ["27", "36"], device = ["cpu", "cuda10", "cuda12"], blas = ["mkl", "openblas"] }
-exclude = [{ python = "27", device = "cuda12" }]
-lock = "{{blas}}.lock"
-run = "python -m zipfile -e /in/wheel/*.whl . && /opt/py{{python}}/bin/python use.py >said"
-inputs = ["use.py"]
-outputs = ["said"]
-
+const LINK: &str = r#"
 [step.link]
 needs = ["inference"]
-matrix = { device = ["cpu", "cuda10", "cuda12"], blas = ["mkl", "openblas"] }
+matrix = { cuda = ["cpu", "10.0", "12.4"], blas = ["mkl", "openblas"] }
 lock = "{{blas}}.lock"
 run = """
-python -m zipfile -e /in/inference/canoe_inference.zip .
+python -m zipfile -e /in/inference/*.zip .
 cd canoe_inference
 $CC -Iinclude ../use.c -Llib -lcanoe
-LD_LIBRARY_PATH=lib ./a.out | cat version.txt - >../said
+LD_LIBRARY_PATH=lib ./a.out >../said
 """
 inputs = ["use.c"]
 outputs = ["said"]
@@ -45,64 +36,54 @@ int main(void) {
 }
 "#;
 
-/// Each device's version, and the compiler that its PTX names.
-const DEVICES: [(&str, &str, Option<&str>); 3] = [
-    ("cpu", "1.5.0", None),
-    ("cuda10", "1.5.0.post100", Some("release 10.0")),
-    ("cuda12", "1.5.0.post124", Some("release 12.4")),
-];
+#[track_caller]
+fn check_kernels(said: &str, cuda: &str) {
+    assert_eq!(said.contains(".entry relu("), cuda != "cpu", "{said}");
+    assert!(cuda == "cpu" || said.contains(&format!("release {cuda}")), "{said}");
+}
 
-/// Builds and uses all the variants with one BLAS, which calls itself `banner`.
-fn uses_every_variant(blas: &str, banner: &str) -> Project {
+#[apply(test!)]
+#[ignore = "slow: ci/full runs it"]
+fn the_libraries_work_and_an_edit_rebuilds_only_what_it_reaches() {
     let project = Project::example("paddle-matrix");
-    append(&project, "hermetic.toml", USERS);
-    project.write("use.py", USE_PY).write("use.c", USE_C);
-    build(&project, &["--only", &format!("blas={blas}")]);
-
-    assert_eq!(listing(&project, "hermetic-out/wheel").lines().count(), 5);
-    for (device, version, compiler) in DEVICES {
-        let check = |job: String, start: &str| {
-            let said = project.read(&format!("hermetic-out/{job}/said"));
-            assert!(said.starts_with(start) && said.contains(banner), "{job}: {said}");
-            assert_eq!(said.contains(".entry relu("), compiler.is_some(), "{job}: {said}");
-            assert!(compiler.is_none_or(|compiler| said.contains(compiler)), "{job}: {said}");
-        };
-        check(format!("link/{device}-{blas}"), &format!("{version}\navx 32\n"));
-        for (python, abi) in [("27", "cp27-cp27mu"), ("36", "cp36-cp36m")] {
-            if (python, device) != ("27", "cuda12") {
-                let variant = format!("{python}-{device}-{blas}");
-                let wheel = listing(&project, &format!("hermetic-out/wheel/{variant}"));
-                assert_eq!(wheel, format!("canoe-{version}-{abi}-linux_x86_64.whl\n"));
-                check(format!("import/{variant}"), "avx 32\nnoavx 32\n");
-            }
+    append(&project, "hermetic.toml", LINK);
+    build(project.write("use.c", USE_C), &["link"]);
+    for (blas, banner) in [("openblas", "OpenBLAS 0.3.7"), ("mkl", "Math Kernel Library Version 2023.2")] {
+        for cuda in ["cpu", "10.0", "12.4"] {
+            let said = project.read(&format!("hermetic-out/link/{cuda}-{blas}/said"));
+            assert!(said.starts_with("avx 32\n") && said.contains(banner), "{said}");
+            check_kernels(&said, cuda);
         }
     }
-    project
-}
-
-#[apply(test!)]
-#[ignore = "slow: ci/full runs it"]
-fn the_openblas_variants_work_and_an_edit_rebuilds_only_what_it_reaches() {
-    let project = uses_every_variant("openblas", "OpenBLAS 0.3.7");
     append(&project, "kernels/to_ptx.py", "# A comment leaves every kernel as it was.\n");
-    let mut built = build(&project, &["--only", "blas=openblas"]);
+    let mut built = build(&project, &["link"]);
     built.sort();
-    assert_eq!(built, ["kernels/cpu", "kernels/cuda10", "kernels/cuda12"]);
+    assert_eq!(built, ["kernels/10.0", "kernels/12.4", "kernels/cpu"]);
 }
 
 #[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
-fn the_mkl_variants_work() {
-    uses_every_variant("mkl", "Math Kernel Library Version 2023.2");
-}
-
-#[apply(test!)]
-#[ignore = "slow: ci/full runs it"]
-fn a_failing_wheel_gets_three_clean_tries() {
+fn each_wheel_has_both_cores_its_blas_and_its_kernels() {
     let project = Project::example("paddle-matrix");
-    project.write("python/setup.py", "import os\nos.mkdir('left-over')\nraise SystemExit(7)\n");
-    let failed = project.hermetic(&["build", "--json", "wheel/36-cpu-openblas"]).exits(1).says("exit code 7");
+    let manifest = project.read("hermetic.toml").replace("test = \"", "test = \"python use.py; ");
+    project.write("hermetic.toml", manifest).write("python/use.py", USE_PY).hermetic(&["lock"]).succeeds();
+    build(&project, &["wheel-test"]);
+    assert_eq!(listing(&project, "hermetic-out/wheel-repair").lines().count(), 3);
+    for (python, cuda) in [("3.11", "cpu"), ("3.12", "cpu"), ("3.12", "12.4")] {
+        let job = format!("wheel-test/{python}-manylinux_2_28_x86_64-{cuda}");
+        check_kernels(&project.hermetic(&["log", &job]).prints("avx 32\nnoavx 32\nOpenBLAS").stdout, cuda);
+    }
+}
+
+#[apply(test!)]
+#[ignore = "slow: ci/full runs it"]
+fn a_failing_library_gets_three_clean_tries() {
+    let project = Project::example("paddle-matrix");
+    let manifest = project.read("hermetic.toml").replace("install -D", "mkdir left-over; exit 7\ninstall -D");
+    project.write("hermetic.toml", manifest);
+    let failed =
+        project.hermetic(&["build", "--json", "inference/cpu-openblas"]).exits(1).says("exit code 7");
     let report = failed.json();
-    let wheel = report["jobs"].as_array().unwrap().iter().find(|job| job["step"] == "wheel").unwrap();
-    assert_eq!(wheel["tries"], 3);
+    let job = report["jobs"].as_array().unwrap().iter().find(|job| job["step"] == "inference").unwrap();
+    assert_eq!(job["tries"], 3);
 }

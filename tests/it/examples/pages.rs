@@ -46,13 +46,31 @@ fn the_small_examples_pages_are_true() {
 #[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_large_examples_pages_are_true() {
-    follow_examples(&["torch-libs", "paddle-matrix", "cntk-wheels", "caffe2-package", "cntk-configure"]);
+    follow_examples(&["torch-libs", "paddle-matrix", "old-pythons", "caffe2-package", "cntk-configure"]);
+}
+
+#[apply(test!)]
+#[ignore = "slow: ci/full runs it"]
+fn cntks_wheels_call_their_core() {
+    let project = Project::example("cntk-wheels");
+    follow(&project, "examples/cntk-wheels/README.md");
+    let test = "test = \"python -c 'import tally; print(tally.sum_of_squares(10), tally.gpu_count())'\"\n";
+    let manifest =
+        project.read("hermetic.toml").replace(", \"win_amd64\"]", "]").replace("exclude", "# exclude");
+    project.write("hermetic.toml", manifest + test).hermetic(&["lock"]).succeeds();
+    project.hermetic(&["build", "--only", "python=3.12"]).succeeds().says("385 -1\n").says("385 0\n");
+}
+
+#[apply(test!)]
+#[ignore = "slow: ci/full runs it"]
+fn the_torch_extension_is_tested_beside_each_torch() {
+    follow_examples(&["torch-extension"]);
 }
 
 #[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_guide_leads_from_a_script_to_a_verified_release() {
-    let project = Project::example("cntk-wheels");
+    let project = Project::example("old-pythons");
     project.sh("rm hermetic.toml ../lockfiles");
     follow(&project, "docs/getting-started.md");
 }

@@ -147,5 +147,8 @@ fn another_build_back_end_is_added_to_the_toolchain() {
     let settings = "[build-system]\nrequires = ['hatchling']\nbuild-backend = 'hatchling.build'\n\
         [project]\nname = 'demo'\nversion = '1'\nrequires-python = '>=3'\n";
     let project = folder(&[("pyproject.toml", settings), ("demo.py", "")]);
-    assert_eq!(artifacts(&project), "dist/demo-1-py3-none-any.whl");
+    for command in [&["init"][..], &["lock"], &["build", "--collect", "dist"]] {
+        project.hermetic(command).succeeds();
+    }
+    assert_eq!(project.sh("ls dist").stdout, "demo-1-py3-none-any.whl\ndemo-1.tar.gz\n");
 }

@@ -10,8 +10,6 @@ fn a_project_that_a_shipped_lock_suits_needs_no_locking() {
         (&["GNUmakefile", "src/a.cu"], "cuda12"),
         (&["CMakeLists.txt", "Makefile"], "cmake"),
         (&["CMakeLists.txt", "src/a.cu"], "cuda12-cmake"),
-        (&["setup.py", "Makefile"], "py312"),
-        (&["pyproject.toml"], "py312"),
         (&["pyproject.toml", "Makefile"], "gcc12"),
     ] {
         let project = folder(&files.iter().map(|name| (*name, "")).collect::<Vec<_>>());

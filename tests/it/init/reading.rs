@@ -6,7 +6,7 @@ use super::{KERNEL, MAIN, folder};
 fn written(files: &[(&str, &str)]) -> String {
     let project = folder(files);
     let said = project.hermetic(&["init"]).succeeds().stderr;
-    said + &project.sh("cat hermetic.toml lockfiles/*.toml").stdout
+    said + &project.sh("cat hermetic.toml; [ ! -d lockfiles ] || cat lockfiles/*.toml").stdout
 }
 
 /// Also with CRLF and a byte order mark, as Windows saves the files.
@@ -198,21 +198,10 @@ fn cargo_and_go() {
 #[apply(test!)]
 fn python_back_ends() {
     let settings = |requires: &str| format!("[build-system]\nrequires = ['{requires}']\n");
-    let (lists, script) = ("find_package(ZLIB REQUIRED)\n", "dependency('zlib')\n");
-    for (requires, file, text, present) in [
-        ("scikit-build-core", "CMakeLists.txt", lists, &["\"cmake=3\"", "\"zlib\""][..]),
-        ("meson-python", "meson.build", script, &["\"ninja\"", "\"zlib\""]),
-        ("maturin>=1", "Cargo.toml", "[dependencies]\npyo3 = '0.23'\n", &["\"rust=", "[\"Cargo.toml\"]"]),
-        ("hatchling", "Makefile", "", &[]),
-        ("cython", "setup.py", "Extension('a', ['a.pyx'], libraries=['yaml'])\n", &["\"yaml\""]),
-    ] {
-        let common = ["a Python package", &format!("pypi = [\"{requires}\"]"), "dist/*.whl"];
-        check(&[("pyproject.toml", &settings(requires)), (file, text)], &[present, &common].concat(), &[]);
-    }
     let old = settings("scikit-build-core") + "[tool.scikit-build]\ncmake.verbose = true\n";
-    check(&[("pyproject.toml", &old)], &["\"scikit-build-core<0.10\"", "renamed `cmake.verbose`"], &[]);
-    check(&[("pyproject.toml", &(old + "minimum-version = '0.9'\n"))], &[], &["scikit-build-core<"]);
-    check(&[("setup.py", "import numpy\n")], &["pypi = [\"numpy\"]", "guessed: setup.py imports"], &[]);
+    check(&[("pyproject.toml", &old)], &["is kept below 0.10", "renamed `cmake.verbose`"], &[]);
+    check(&[("pyproject.toml", &(old + "minimum-version = '0.9'\n"))], &[], &["is kept below"]);
+    check(&[("setup.py", "import numpy\n")], &["guessed: setup.py imports", "needs numpy"], &[]);
 }
 
 #[apply(test!)]

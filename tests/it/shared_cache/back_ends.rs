@@ -145,6 +145,7 @@ fn paddle_matrix(shared: &Shared) {
     let results = crate::fixture::lasting_cache().join("paddle-matrix-results");
     std::fs::create_dir_all(&results).unwrap();
     let (first, turn) = (shared.admit(first), BUILDER.lock());
+    first.hermetic(&["lock"]).succeeds();
     first.sh(&format!("cp -R '{}' ../cache/v1/results", results.display()));
     let jobs = first.build(&["--push"]).all("pushed").quietly().fates().len();
     first.sh(&format!("cp -RT ../cache/v1/results '{}'", results.display()));

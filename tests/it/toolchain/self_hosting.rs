@@ -24,10 +24,14 @@ fn the_crates_are_pinned_for_todays_cargo_files() {
 #[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_manifest_links_a_small_crate_and_the_embedded_c_for_glibc_2_17() {
-    need(&["objdump"]);
+    need(&["objdump", "ci-python", "twine", "auditwheel"]);
     let project = Project::new("");
-    copy(&project, &["hermetic.toml", "Cargo.lock", "build.rs", "src", "lockfiles"]);
-    let package = "[package]\nname = 'hermetic'\nedition = '2024'\n[build-dependencies]\ncc = '1'\n";
+    copy(
+        &project,
+        &["hermetic.toml", "Cargo.lock", "build.rs", "src", "lockfiles", "ci", "README.md", "LICENSE-MIT"],
+    );
+    let package = "[package]\nname = 'hermetic'\nversion = '1.0.0'\ndescription = 'A test'\nlicense = 'MIT'\n\
+        edition = '2024'\n[build-dependencies]\ncc = '1'\n";
     project.write("Cargo.toml", package).write("src/lib.rs", "");
     project
         .write("src/main.rs", "fn main() { std::thread::spawn(|| println!(\"it runs\")).join().unwrap() }");
@@ -35,6 +39,11 @@ fn the_manifest_links_a_small_crate_and_the_embedded_c_for_glibc_2_17() {
         .succeeds();
     project.hermetic(&["lock"]).succeeds();
     project.hermetic(&["build", "--offline"]).succeeds();
+    project.hermetic(&["build", "wheel"]).succeeds();
+    project.sh("twine check --strict hermetic-out/wheel/*; auditwheel show hermetic-out/wheel/*");
+    project
+        .sh("ci-python -m pip install --no-index --target ../site hermetic-out/wheel/*; ../site/bin/hermetic")
+        .prints("it runs");
 
     let headers =
         project.sh("cd hermetic-out/hermetic; ./hermetic; objdump -p hermetic").prints("it runs").stdout;

@@ -16,8 +16,9 @@ from typing import Any
 import compilers
 import cross
 import libraries
-from build import BuildBackendException, ProjectBuilder  # type: ignore[import-not-found]
 from job import IS_ABI3, IS_WINDOWS, MAJOR, MINOR, SOURCE, WORK, fail, prepend, run, write
+
+from build import BuildBackendException, ProjectBuilder  # type: ignore[import-not-found]
 
 if sys.version_info >= (3, 11):
     from tomllib import loads
@@ -124,6 +125,10 @@ def main() -> None:
         return
     if args.kind == "sdist" and back_end == "mesonpy":
         commit_the_source()
+    # In an unpacked sdist, maturin refuses the files that it wrote itself.
+    if args.kind == "sdist" and back_end == "maturin":
+        for path in [*Path().glob("PKG-INFO"), *Path().rglob("Cargo.toml.orig")]:
+            path.unlink()
     try:
         made = Path(builder.build(args.kind, MADE, settings))
     except BuildBackendException:

@@ -36,11 +36,11 @@ def options() -> list[str]:
     found += [f"-idirafter{folder}" for folder in sorted(packages.glob("nvidia/*/include"))]
     if IS_WINDOWS:
         found += ["-DMS_WIN64=", "-static"]
-        specs = f"*link:\n+ --no-insert-timestamp -L{TARGET}/libs\n\n*lib:\n+ {WINDOWS_PYTHON}\n\n"
+        specs = f"*link:\n+ --no-insert-timestamp --strip-debug -L{TARGET}/libs\n\n*lib:\n+ {WINDOWS_PYTHON}\n\n"
     else:
         libraries = f" -L{TARGET}/lib -rpath-link {TARGET}/lib" if IS_ARM else ""
         found += [f"-idirafter{TARGET}/include"] if IS_ARM else []
-        specs = f"*link:\n+ {linker_options(real('gcc'))}{libraries}\n\n"
+        specs = f"*link:\n+ {linker_options(real('gcc'), real('strip'))}{libraries}\n\n"
     return [f"-specs={write(WORK / 'specs', specs)}", *found]
 
 

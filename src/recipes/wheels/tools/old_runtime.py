@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 import struct
-from pathlib import Path
 
 from elf import is_promised, version_numbers
 from job import WORK, output, run, write
@@ -72,13 +71,14 @@ def undefine(archive: bytearray, names: set[bytes]) -> None:
         start += (int(archive[start - 12 : start - 2]) + 1 & ~1) + 60
 
 
-def linker_options(gcc: str) -> str:
+def linker_options(gcc: str, strip: str) -> str:
     """Prepares the libraries for this compiler, and gives the options that make ld take them."""
     stand_in(gcc, "libgcc_s.so.1")
     write(FOLDER / "libgcc_s.so", f"GROUP({FOLDER}/stand-in-libgcc_s.so.1 -lgcc)\n")
 
     newer = FOLDER / "libstdc++-newer.a"
-    archive = bytearray(Path(output(gcc, "-print-file-name=libstdc++.a")).read_bytes())
+    run(strip, "--strip-debug", "-o", newer, output(gcc, "-print-file-name=libstdc++.a"))
+    archive = bytearray(newer.read_bytes())
     undefine(archive, stand_in(gcc, "libstdc++.so.6"))
     newer.write_bytes(archive)
     run(gcc, "-O2", "-fPIC", "-c", write(FOLDER / "streams.c", START_STREAMS), "-o", FOLDER / "streams.o")

@@ -58,7 +58,9 @@ def interpreter() -> list[str]:
         return [str(ENVIRONMENT / "bin/python")]
     # Unlike PYTHONPATH, this follows .pth files.
     lines = "".join(f"site.addsitedir({str(folder)!r})\n" for folder in folders)
-    os.environ["PYTHONPATH"] = str(write(WORK / "site/sitecustomize.py", "import site\n" + lines).parent)
+    # The kernel cannot start the real one.
+    lines += f"sys.executable = '{BIN}/python'\n" if IS_ARM else ""
+    os.environ["PYTHONPATH"] = str(write(WORK / "site/sitecustomize.py", "import site, sys\n" + lines).parent)
     if IS_ARM:
         os.environ["QEMU_LD_PREFIX"] = str(ARM_SYSROOT)
         os.environ["QEMU_SET_ENV"] = f"LD_LIBRARY_PATH={TARGET}/lib:{LEFT_OUT}"

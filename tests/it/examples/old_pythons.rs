@@ -1,4 +1,4 @@
-//! cntk-wheels: each wheel is imported by its Python, and the DLL is linked to.
+//! old-pythons: each wheel is imported by its Python, and the DLL is linked to.
 
 use super::{append, build, listing};
 use crate::fixture::Project;
@@ -6,7 +6,7 @@ use crate::fixture::Project;
 #[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn each_python_imports_its_wheel() {
-    let project = Project::example("cntk-wheels");
+    let project = Project::example("old-pythons");
     build(&project, &["import"]);
     assert!(project.read("hermetic-out/swig/bindings.py").contains("Version 3.0.10"));
     for (python, abi) in [("27", "cp27mu"), ("34", "cp34m"), ("35", "cp35m"), ("36", "cp36m")] {
@@ -26,7 +26,7 @@ fn each_python_imports_its_wheel() {
 #[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_gpu_variant_has_its_own_name_and_the_optional_library() {
-    let project = Project::example("cntk-wheels");
+    let project = Project::example("old-pythons");
     build(&project, &["import/36", "--set", "variant=gpu"]);
     assert_eq!(listing(&project, "hermetic-out/wheel"), "36/tally_gpu-2.7-cp36-cp36m-linux_x86_64.whl\n");
     assert_eq!(
@@ -39,7 +39,7 @@ fn the_gpu_variant_has_its_own_name_and_the_optional_library() {
 #[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn only_a_required_library_must_be_there() {
-    let project = Project::example("cntk-wheels");
+    let project = Project::example("old-pythons");
     build(&project, &["core"]);
     assert_eq!(listing(&project, "hermetic-out/core"), "libs/libgomp.so.1\nlibs/libtally.so\n");
 
@@ -50,7 +50,7 @@ fn only_a_required_library_must_be_there() {
 #[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn a_windows_program_links_to_the_dll() {
-    let project = Project::example("cntk-wheels");
+    let project = Project::example("old-pythons");
     append(&project, "hermetic.toml", "[step.use]\nneeds = ['dll']\nlock = 'mingw.lock'\nrun = ''\n");
     project.write("use.c", "#include \"core/tally.h\"\nint main(void) { return sum_of_squares(3); }\n");
     let shell = |script| project.hermetic(&["shell", "use", "--", "sh", "-ec", script]).succeeds();

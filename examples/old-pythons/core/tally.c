@@ -1,0 +1,20 @@
+#include "tally.h"
+
+long long sum_of_squares(int n) {
+    long long sum = 0;
+#pragma omp parallel for reduction(+ : sum)
+    for (int i = 1; i <= n; i++) sum += (long long)i * i;
+    return sum;
+}
+
+#ifdef WITH_CUDA
+/* The CUDA 10 packages hold no headers. */
+int cudaGetDeviceCount(int *count);
+
+int gpu_count(void) {
+    int count;
+    return cudaGetDeviceCount(&count) == 0 ? count : 0;
+}
+#else
+int gpu_count(void) { return -1; }
+#endif

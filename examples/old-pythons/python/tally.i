@@ -1,0 +1,5 @@
+%module bindings
+%{
+#include "tally.h"
+%}
+%include "tally.h"
