@@ -45,7 +45,7 @@ impl Locker<'_> {
         let root = project.root.clone();
         let (manifest, plan) = project::plan(&root, &project.options(), None)?;
         let Some(wheels) = manifest.body.wheels.as_ref().map(toml::Spanned::get_ref) else {
-            return remove_unused(&root, old.as_ref(), None);
+            return Ok(());
         };
         let found = toolchains::Project::read(&project::checkout(&root)?, &manifest, wheels, &plan)?;
         let (request, variants) = (toolchains::request(&root, &manifest, wheels)?, variants(&plan));
@@ -54,15 +54,15 @@ impl Locker<'_> {
         if old.as_ref().is_none_or(|old| old.request != request || self.update) {
             asked.iter_mut().for_each(|asked| asked.build.clear());
         }
+        let packages = || found.recipes().filter_map(|recipe| recipe.package.as_ref());
         let mut pin = WheelsPin {
             request,
             dependencies: Vec::from_iter(BTreeSet::from_iter(
                 found.recipes().flat_map(|recipe| recipe.dependencies.clone()),
             )),
             git: found.recipes().any(|recipe| recipe.git),
-            calls_nvcc: found
-                .recipes()
-                .any(|recipe| recipe.package.as_ref().is_some_and(|package| package.calls_nvcc)),
+            awaits_commit: packages().any(|package| package.awaits_commit),
+            calls_nvcc: packages().any(|package| package.calls_nvcc),
             toolchains: BTreeMap::new(),
             asked: BTreeMap::new(),
         };
@@ -111,7 +111,7 @@ impl Locker<'_> {
         }
         let hash = |lock: &Lock| Digest::of_json(&lock.content().definition);
         pin.toolchains.extend(locks.made.iter().map(|(name, lock)| (name.clone(), hash(lock))));
-        remove_unused(&root, old.as_ref(), Some(&pin))?;
+        old.map_or(Ok(()), |old| remove_unused(&root, &old, &pin))?;
         project.replan(pin)
     }
 
@@ -223,11 +223,10 @@ impl Locks<'_> {
 }
 
 /// Removes the locks that `old` had and `new` has not.
-fn remove_unused(root: &Path, old: Option<&WheelsPin>, new: Option<&WheelsPin>) -> Result<()> {
+fn remove_unused(root: &Path, old: &WheelsPin, new: &WheelsPin) -> Result<()> {
     for path in entries(&root.join(LOCKS_FOLDER)) {
         let name = format!("{LOCKS_FOLDER}{}", path.file_name().unwrap_or_default().display());
-        let has = |pin: Option<&WheelsPin>| pin.is_some_and(|pin| pin.toolchains.contains_key(&name));
-        if has(old) && !has(new) {
+        if old.toolchains.contains_key(&name) && !new.toolchains.contains_key(&name) {
             std::fs::remove_file(&path).cannot_input("remove", from_here(&path))?;
         }
     }

@@ -339,7 +339,7 @@ pub fn check_no_login(project: &str, index: &str) -> Result<()> {
     let variables = regex::Regex::new(r"\$\{\w+\}(:\$\{\w+\})?@").expect("it is valid");
     let message = format!("the index of `{project}` holds a login, which the lock would publish");
     require(!crate::base::secret::has_login(&variables.replace(index, "")), message)
-        .map_err(|error| error.hint("write `https://${LOGIN}@HOST/simple`, and set that variable"))
+        .map_err(|error| error.hint("write `${LOGIN}` in its place, and set that variable"))
 }
 
 pub fn check_channel(channel: &str) -> Result<()> {

@@ -97,6 +97,9 @@ pub struct WheelsPin {
     /// The build takes its version from git.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub git: bool,
+    /// It would, but there was no commit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_commit: bool,
     /// The build calls nvcc itself, and not through torch or CMake.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub calls_nvcc: bool,

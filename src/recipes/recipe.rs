@@ -47,6 +47,8 @@ pub struct Package {
     pub is_abi3: bool,
     /// It has kernels, and neither torch nor CMake compiles them.
     pub calls_nvcc: bool,
+    /// It takes its version from git, and there is no commit.
+    pub awaits_commit: bool,
     pub cmake_options: Vec<String>,
     /// For the back end, each as `NAME=VALUE`.
     pub settings: Vec<String>,

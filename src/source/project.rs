@@ -8,6 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::work_tree::{Lookup, WorkTree};
 use crate::base::{Digest, Document, Error, IoContext, Pattern, Patterns, RelPath, Result, entries, secret};
+use crate::model::manifest::Name;
 use crate::model::plan::Source;
 use crate::model::project_lock::{self, Request};
 use crate::model::wheels::WheelsPin;
@@ -80,8 +81,11 @@ pub fn plan(root: &Path, set: &[(String, String)], pin: Option<&WheelsPin>) -> R
 
 /// The project's files, for a recipe to read.
 pub fn checkout(root: &Path) -> Result<Checkout> {
-    let has_commit = WorkTree::owning(root)?.is_some_and(|(tree, ..)| tree.describe().is_ok());
-    Ok(Checkout::new(root, super::snapshot::paths(root)?, has_commit))
+    Ok(Checkout::new(root, super::snapshot::paths(root)?, has_commit(root)?))
+}
+
+fn has_commit(root: &Path) -> Result<bool> {
+    Ok(WorkTree::owning(root)?.is_some_and(|(tree, ..)| tree.describe().is_ok()))
 }
 
 pub fn read_lock(path: &Path) -> Result<Lock> {
@@ -386,7 +390,19 @@ impl Project {
             return Ok(());
         };
         let request = wheels::toolchains::request(&self.root, &self.manifest, table.get_ref())?;
+        // An option or a variable may be part of an address.
+        let has_moved = |(project, written): (&Name, _)| {
+            let locked = lock.content().definition.index.get(project);
+            let address = self.plan.expand(&self.manifest, job, written);
+            locked.zip(address.ok()).is_some_and(|(locked, address)| *locked.get_ref() != address)
+        };
         let why = match &self.pins.wheels {
+            Some(_) if table.get_ref().index.iter().any(has_moved) => {
+                "an index of [wheels] has changed".to_owned()
+            }
+            Some(pin) if pin.awaits_commit && has_commit(&self.root)? => {
+                "the project takes its version from git, and had no commit then".to_owned()
+            }
             Some(pin) if pin.request != request => {
                 "[wheels] or the project's build requirements have changed".to_owned()
             }

@@ -53,7 +53,7 @@ impl<'a> FlatFolder<'a> {
             self.write(&draft(index), content)?;
         }
         self.ours.retain(|name| self.path.join(name).symlink_metadata().is_ok());
-        self.ours.extend(files.keys().cloned());
+        self.ours.extend(changed.iter().map(|(name, _)| (*name).clone()));
         let (list, text) = collected::list(&self.path, &self.ours);
         self.write(&draft(changed.len()), &Content::Text(text))?;
 
@@ -106,9 +106,10 @@ pub fn flatten(receipt: &Receipt) -> Result<BTreeMap<String, Content>> {
             && !(is_wheel && *leaf == artifact.leaf)
         {
             let message = format!("cannot collect two files of one name: {other} and {}", artifact.path);
-            return Err(Error::input(printable(&message)).hint(match name.contains("-abi3-") {
-                true => "one abi3 wheel serves all later Pythons: keep only the oldest in `python`, as \"3.N-abi3\"",
-                false => "rename one in its step, give a step `publish = false`, or build fewer jobs",
+            return Err(Error::input(printable(&message)).hint(match name.rsplit('-').nth(1).filter(|_| is_wheel) {
+                Some("abi3") => "one abi3 wheel serves all later Pythons: keep only the oldest in `python`, as \"3.N-abi3\"",
+                Some("none") => "this wheel serves every Python: keep one in `python`",
+                _ => "rename one in its step, give a step `publish = false`, or build fewer jobs",
             }));
         }
     }

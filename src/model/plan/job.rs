@@ -58,7 +58,7 @@ pub struct Job {
 impl Job {
     /// Whether its toolchain is one that `hermetic lock` makes for `[wheels]`.
     pub fn has_wheel_lock(&self) -> bool {
-        self.lock.as_ref().is_some_and(|lock| lock.name.starts_with(wheels::LOCKS_FOLDER))
+        self.lock.as_ref().is_some_and(|lock| lock.is_for_wheels)
     }
 }
 
@@ -67,6 +67,7 @@ pub struct LockName {
     pub place: Place,
     /// The step names it, so `--lock` does not replace it.
     pub own: bool,
+    is_for_wheels: bool,
 }
 
 pub struct Need {
@@ -126,6 +127,7 @@ pub fn fill(
     let lock = step.lock.as_ref().or(manifest.body.lock.as_ref()).map(|written| {
         let name = expand(written.get_ref(), written.span(), Target::Text)?;
         Ok::<_, crate::base::Error>(LockName {
+            is_for_wheels: manifest.body.wheels.is_some() && name.starts_with(wheels::LOCKS_FOLDER),
             name,
             place: document.place(written.span()),
             own: step.lock.is_some(),

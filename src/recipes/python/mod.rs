@@ -181,6 +181,7 @@ fn recipe(checkout: &Checkout, settings: &Settings, has_cuda: Option<bool>) -> R
     if (settings.requires_any(&WITH_GIT) || checkout.has("versioneer.py")) && !checkout.has("PKG-INFO") {
         recipe.read_version_from_git(checkout, "the build");
         if !recipe.git {
+            package.awaits_commit = true;
             recipe.env.insert("SETUPTOOLS_SCM_PRETEND_VERSION".to_owned(), "0.0.0".to_owned());
             recipe.guess("the build takes its version from git, and there is no commit, so it is 0.0.0");
         }

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 
 use super::axes::{AARCH64, X86_64};
 use crate::base::{Result, printable};
-use crate::model::definition::{check_pypi, check_variable};
+use crate::model::definition::{check_pypi, check_variable, pypi_name};
 use crate::recipes::checkout::Checkout;
 use crate::recipes::python;
 use crate::recipes::recipe::Package;
@@ -46,7 +46,7 @@ pub fn read(checkout: &Checkout, package: &Package) -> Result<Option<Settings>> 
     if !left_out.is_empty() {
         let names = printable(&Vec::from_iter(left_out).join(", "));
         settings.notes.push(format!(
-            "the wheels can do without these of [tool.cibuildwheel], which are left out: {names}"
+            "of [tool.cibuildwheel], these have no key in the table, and are left out: {names}"
         ));
     }
     Ok(Some(settings))
@@ -124,7 +124,9 @@ impl Reader<'_> {
             };
             package.allows(python) && is_named && !selects(&skip, &name)
         };
-        let mut pythons = Vec::from_iter(PYTHONS.into_iter().filter(|python| is_built(python, "x86_64")));
+        let mut pythons = Vec::from_iter(
+            PYTHONS.into_iter().filter(|python| is_built(python, "x86_64") || is_built(python, "aarch64")),
+        );
         if package.is_abi3 {
             pythons.truncate(1);
         }
@@ -137,7 +139,8 @@ impl Reader<'_> {
             match &cpu[..] {
                 "auto" | "auto64" | "native" | "x86_64" => {}
                 "aarch64" if pythons.iter().all(|python| is_built(python, &cpu)) => {
-                    self.set("platforms", vec![X86_64.to_owned(), AARCH64.to_owned()]);
+                    let native = pythons.iter().any(|python| is_built(python, "x86_64")).then_some(X86_64);
+                    self.set("platforms", native.into_iter().chain([AARCH64]).map(str::to_owned).collect());
                 }
                 _ => drop(self.left_out.insert(format!("archs {cpu}"))),
             }
@@ -161,14 +164,27 @@ impl Reader<'_> {
         }
         self.settings.keys.insert("test".to_owned(), plain(&command).into());
         let mut requirements = self.words("test-requires");
-        for extra in self.words("test-extras").iter().flat_map(|word| word.split(',')) {
-            let list =
-                self.file.get("project").and_then(|project| project.get("optional-dependencies")?.get(extra));
-            self.left_out.extend(list.is_none().then(|| format!("test-extras {extra}")));
-            requirements.extend(list.map(strings).unwrap_or_default());
+        // Each of these options is followed by a file's name.
+        while let Some(at) = requirements.iter().position(|word| ["-r", "-c", "-e"].contains(&&word[..])) {
+            let option = Vec::from_iter(requirements.drain(at..requirements.len().min(at + 2))).join(" ");
+            self.left_out.insert(format!("test-requires {option}"));
         }
+        let mut extras = self.words("test-extras");
         for group in self.words("test-groups") {
             self.add_group(&group, 0, &mut requirements);
+        }
+        let (project, mut seen) = (self.file.get("project"), BTreeSet::new());
+        let name = project.and_then(|project| project.get("name")?.as_str()).map(pypi_name);
+        loop {
+            // The project itself, as in `demo[cli]`, stands for more of its extras.
+            let own = requirements.extract_if(.., |text| Some(pypi_name(text)) == name);
+            extras.extend(own.filter_map(|text| Some(text.split(['[', ']']).nth(1)?.to_owned())));
+            let Some(listed) = extras.pop() else { break };
+            for extra in listed.split(',').map(str::trim).filter(|extra| seen.insert((*extra).to_owned())) {
+                let list = project.and_then(|project| project.get("optional-dependencies")?.get(extra));
+                self.left_out.extend(list.is_none().then(|| format!("test-extras {extra}")));
+                requirements.extend(list.map(strings).unwrap_or_default());
+            }
         }
         let is_refused = |text: &mut String| check_pypi(text).is_err() || text.ends_with(".txt");
         self.left_out

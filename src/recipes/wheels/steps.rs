@@ -10,10 +10,10 @@ use super::axes::{self, CPU};
 use crate::base::{RelPath, Result};
 use crate::model::Manifest;
 use crate::model::definition::pypi_name;
-use crate::model::manifest::{Gpu, Step, Table, Text};
+use crate::model::manifest::{Gpu, Name, Step, Table, Text};
 use crate::model::plan;
 use crate::model::wheels::{BUILD, LOCKS_FOLDER, REPAIR, SDIST, TEST, Wheels, WheelsPin};
-use crate::recipes::recipe::{arguments, quoted};
+use crate::recipes::recipe::arguments;
 
 pub(super) const TOOLS: &str = "/usr/local/lib/wheels";
 /// The driver's libraries, and those that must be the very ones that `import torch` has loaded.
@@ -77,6 +77,12 @@ impl Expansion<'_> {
         Spanned::new(self.span.clone(), text.into())
     }
 
+    /// A variable with a line for each of `texts`, if there are any. In a command, a placeholder's value would not stay text.
+    fn lines<'t>(&self, name: &str, texts: impl Iterator<Item = &'t str>) -> Option<(Name, Spanned<Text>)> {
+        let text = Vec::from_iter(texts).join("\n");
+        (!text.is_empty()).then(|| (self.text(name), Spanned::new(self.span.clone(), Text(text))))
+    }
+
     fn add_variables(&self, manifest: &mut Manifest) {
         for version in self.wheels.cuda.iter().map(|version| &version.get_ref().0) {
             let values = manifest.body.variables.entry(self.text("cuda")).or_default();
@@ -99,28 +105,30 @@ impl Expansion<'_> {
             ..Step::new(self.text(format!("/opt/python/bin/python {TOOLS}/{program}.py{options}")))
         };
         let folder = arguments(folder(manifest, wheels)?.map(|folder| format!("--folder={folder}")));
-        let patterns =
-            NEVER_VENDORED.into_iter().chain(wheels.exclude_libs.iter().map(|text| &text.get_ref()[..]));
-        let left_out = arguments(patterns.map(|pattern| format!("--exclude={pattern}")));
-        let settings = arguments(wheels.config_settings.iter().map(|setting| format!("--setting={setting}")));
-        let from_source = |kind: &str, options: &str, output: &str| Step {
+        let own = wheels.exclude_libs.iter().map(|text| &text.get_ref()[..]);
+        let left_out = self.lines("HERMETIC_WHEEL_EXCLUDE", NEVER_VENDORED.into_iter().chain(own));
+        let settings = self
+            .lines("HERMETIC_WHEEL_SETTINGS", wheels.config_settings.iter().map(|text| &text.get_ref()[..]));
+        let from_source = |kind: &str, output: &str| Step {
             outputs: vec![self.text(output)],
-            env: self.env(manifest),
+            env: self.env(manifest).into_iter().chain(settings.clone()).collect(),
             needs: wheels.needs.clone(),
             stabilize: wheels.stabilize.clone(),
             git: self.pin.is_some_and(|pin| pin.git),
-            ..step(&format!("build-{variant}"), "build_wheel", format!(" {kind}{folder}{options}"))
+            ..step(&format!("build-{variant}"), "build_wheel", format!(" {kind}{folder}"))
         };
 
-        let build = Step { publish: false, ..from_source("wheel", &format!("{settings}{left_out}"), "dist") };
+        let mut build = Step { publish: false, ..from_source("wheel", "dist") };
+        build.env.extend(left_out.clone());
         let repair = Step {
             needs: vec![self.text(BUILD)],
             inputs: Some(Vec::new()),
             outputs: vec![self.text("*.whl")],
-            ..step("repair", "repair_wheel", format!("{}{left_out}", self.local_version()))
+            env: left_out.into_iter().collect(),
+            ..step("repair", "repair_wheel", self.local_version())
         };
         // It has the first wheel's values, so that `--only` gives it to one part of a matrix.
-        let mut sdist = Step { exclude: Vec::new(), ..from_source("sdist", &settings, "dist/*.tar.gz") };
+        let mut sdist = Step { exclude: Vec::new(), ..from_source("sdist", "dist/*.tar.gz") };
         let first = plan::first_combination(manifest, &self.text(BUILD), &build)?;
         for (axis, values) in &mut sdist.matrix {
             values.retain(|value| value.get_ref().0 == first[axis.get_ref()]);
@@ -128,12 +136,17 @@ impl Expansion<'_> {
         let mut steps = vec![(BUILD, build), (REPAIR, repair), (SDIST, sdist)];
         match &wheels.test {
             Some(command) => {
-                let options = format!("{folder} -- {}", quoted(command.get_ref()));
+                let command = Spanned::new(command.span(), Text(command.get_ref().clone()));
                 let test = Step {
                     needs: vec![self.text(BUILD), self.text(REPAIR)],
-                    env: wheels.env.clone(),
+                    env: wheels
+                        .env
+                        .clone()
+                        .into_iter()
+                        .chain([(self.text("HERMETIC_WHEEL_TEST"), command)])
+                        .collect(),
                     gpu: Gpu(wheels.gpu.0.clone()),
-                    ..step(&format!("test-{variant}"), "try_wheel", options)
+                    ..step(&format!("test-{variant}"), "try_wheel", folder)
                 };
                 steps.push((TEST, test));
             }

@@ -112,7 +112,7 @@ fn the_axes_reach_the_versions_the_indexes_and_the_architectures() {
     assert_eq!(plan.jobs.len(), 6 * 3 + 1);
     assert_eq!(job("sdist").name.as_str(), "sdist/3.11-manylinux_2_28_x86_64-12.6-2.7-2.2");
     let variant = "3.12-manylinux_2_28_x86_64-12.8-2.8-2.2";
-    assert!(job(&format!("wheel-repair/{variant}")).run.contains(" --local-version=cu128torch2.8 "));
+    assert!(job(&format!("wheel-repair/{variant}")).run.ends_with(" --local-version=cu128torch2.8"));
     let build = job(&format!("wheel-build/{variant}"));
     assert_eq!([&build.env["TORCH_CUDA_ARCH_LIST"], &build.env["CUDAARCHS"]], ["8.0;9.0+PTX", "80-real;90"]);
     assert!(build.gpus.is_empty() && !job(&format!("wheel-test/{variant}")).gpus.is_empty());

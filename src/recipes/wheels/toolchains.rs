@@ -38,8 +38,16 @@ pub fn request(root: &Path, manifest: &Manifest, wheels: &Wheels) -> Result<Dige
     let settings = file.map(|file| Document::read(&file)?.parse::<toml::Table>()).transpose()?;
     let requires = settings.as_ref().and_then(|settings| settings.get("build-system")?.get("requires"));
     let lists = [&wheels.pypi, &wheels.libraries, &wheels.tools, &wheels.test_requires];
-    let index = BTreeMap::from_iter(&wheels.index);
-    Ok(Digest::of_json(&(requires, lists, index, uses_pytest(wheels), &wheels.folder, &wheels.wine_image)))
+    let (index, axes) = (BTreeMap::from_iter(&wheels.index), Vec::from_iter(wheels.requires.keys()));
+    Ok(Digest::of_json(&(
+        requires,
+        lists,
+        index,
+        axes,
+        uses_pytest(wheels),
+        &wheels.folder,
+        &wheels.wine_image,
+    )))
 }
 
 fn uses_pytest(wheels: &Wheels) -> bool {

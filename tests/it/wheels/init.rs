@@ -37,7 +37,8 @@ fn cibuildwheels_settings_are_read_and_the_rest_is_named() {
     let settings = r#"
 [project]
 requires-python = ">=3.10"
-optional-dependencies.test = ["numpy"]
+name = "demo"
+optional-dependencies = { test = ["demo[fast]"], fast = ["numpy"] }
 [dependency-groups]
 base = ["six"]
 test = ["pytest>=8", { include-group = "base" }]
@@ -60,7 +61,7 @@ archs = ["arm64"]
     let expected = r#"python = ["3.10", "3.12"]
 platforms = ["manylinux_2_28_x86_64", "manylinux_2_28_aarch64"]
 test = "pytest /src/tests -k '{{'{{'}}a}}'"
-test-requires = ["numpy", "pytest>=8", "six"]
+test-requires = ["pytest>=8", "six", "numpy"]
 env = { WITH_SPEEDUPS = "1" }
 config-settings = ["setup-args=-Da=1", "setup-args=-Db=2"]
 exclude-libs = ["libfoo.so.1"]

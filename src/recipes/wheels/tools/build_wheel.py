@@ -16,7 +16,7 @@ from typing import Any
 import compilers
 import cross
 import libraries
-from job import IS_ABI3, IS_WINDOWS, MAJOR, MINOR, SOURCE, WORK, fail, prepend, run, write
+from job import IS_ABI3, IS_WINDOWS, MAJOR, MINOR, SOURCE, WORK, fail, lines_of, prepend, run, write
 
 from build import BuildBackendException, ProjectBuilder  # type: ignore[import-not-found]
 
@@ -27,12 +27,21 @@ else:
 
 # What `hermetic lock` read in the project's build files.
 FOUND = json.loads(Path(__file__).with_name("project.json").read_text())
+BACK_ENDS = {"scikit-build-core": "scikit_build_core", "meson-python": "mesonpy", "maturin": "maturin"}
 MADE = WORK / "made"
 ABI3_TAG = f"cp{MAJOR}{MINOR}"
 
 
 def text_of(name: str) -> str:
     return Path(name).read_text("utf-8-sig", "replace") if os.path.isfile(name) else ""
+
+
+def back_end_of(system: dict[str, Any]) -> str:
+    """Its top module; for one that wraps a back end that we know, that one's."""
+    name = str(system.get("build-backend", "setuptools")).split(".")[0]
+    required = " ".join(system.get("requires", [])).replace("_", "-")
+    wrapped = [module for project, module in BACK_ENDS.items() if project in required]
+    return wrapped[0] if wrapped and name not in ("setuptools", "hatchling", *BACK_ENDS.values()) else name
 
 
 def ask_for_abi3(project: dict[str, Any], back_end: str, settings: dict[str, list[str]]) -> None:
@@ -109,16 +118,14 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("kind", choices=["wheel", "sdist"])
     parser.add_argument("--folder", default=".")
-    parser.add_argument("--setting", action="append", default=[])
-    parser.add_argument("--exclude", action="append", default=[])
     parser.add_argument("--report", type=Path)
     parser.add_argument("--has-test", action="store_true")
     args = parser.parse_args()
     os.chdir(SOURCE / args.folder)
     project = loads(text_of("pyproject.toml"))
-    back_end = project.get("build-system", {}).get("build-backend", "").split(".")[0]
+    back_end = back_end_of(project.get("build-system", {}))
     remove_leftovers()
-    settings = set_up(project, back_end, args.setting)
+    settings = set_up(project, back_end, lines_of("HERMETIC_WHEEL_SETTINGS"))
     builder = ProjectBuilder(".")
     if args.report:
         args.report.write_text(json.dumps(report(builder, project, settings, args.has_test)))
@@ -135,7 +142,7 @@ def main() -> None:
         lacking = args.kind == "wheel" and unmet(builder, settings)
         fail(f"the back end asks for {', '.join(lacking)}: run `hermetic lock`" if lacking else "the back end failed")
     if args.kind == "wheel":
-        libraries.gather(made, args.exclude)
+        libraries.gather(made, lines_of("HERMETIC_WHEEL_EXCLUDE"))
     shutil.rmtree(SOURCE / "dist", ignore_errors=True)
     shutil.move(str(MADE), SOURCE / "dist")
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from job import files_in, output
+from job import IS_ARM, IS_WINDOWS, files_in, output
 
+X86_64, AARCH64 = 62, 183
 # The newest symbol version of each family, as PEP 600's policy has them.
 NEWEST = {"GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
 GCC_RUNTIME = ("libstdc++.so.6", "libgcc_s.so.1")
@@ -25,9 +26,11 @@ def is_promised(version: str) -> bool:
     return family not in NEWEST or version_numbers(version) <= NEWEST[family]
 
 
-def is_elf(path: Path) -> bool:
+def machine(path: Path) -> int:
+    """The processor of a 64-bit ELF program or library; 0 for any other file."""
     with path.open("rb") as file:
-        return file.read(4) == b"\x7fELF"
+        head = file.read(20)
+    return int.from_bytes(head[18:], "little") if head.startswith(b"\x7fELF\2\1") and head[16:17] in b"\2\3" else 0
 
 
 class Elf:
@@ -47,4 +50,6 @@ class Elf:
 
 
 def elf_files(folder: Path) -> list[Elf]:
-    return [Elf(path) for path in files_in(folder) if is_elf(path)]
+    """Those for the wheel's platform. Any other is data."""
+    wanted = AARCH64 if IS_ARM else X86_64
+    return [Elf(path) for path in files_in(folder) if not IS_WINDOWS and machine(path) == wanted]

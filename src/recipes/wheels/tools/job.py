@@ -49,5 +49,9 @@ def prepend(name: str, value: str | Path, separator: str = os.pathsep) -> None:
     os.environ[name] = separator.join(filter(None, [str(value), os.environ.get(name)]))
 
 
+def lines_of(name: str) -> list[str]:
+    return os.environ.get(name, "").splitlines()
+
+
 def files_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())

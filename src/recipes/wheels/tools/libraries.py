@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import shutil
@@ -11,7 +12,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from compilers import real
-from elf import SYSTEM_LIBRARY, Elf, elf_files
+from elf import SYSTEM_LIBRARY, X86_64, Elf, elf_files, machine
 from job import ARM_SYSROOT, IS_ARM, IS_WINDOWS, SOURCE, TARGET, WORK, fail, files_in, output, run
 
 # The stubs stand in for the driver's libraries, which are always left out, in a test with no GPU.
@@ -20,26 +21,36 @@ ARM_FOLDERS = [f"{TARGET}/lib", f"{ARM_SYSROOT.parent}/lib", f"{ARM_SYSROOT}/lib
 
 
 def made_by_the_build(name: str) -> list[Path]:
-    return [path for top in (Path("/in"), SOURCE, WORK / "build") for path in sorted(top.rglob(name)) if path.is_file()]
+    return [path for top in (Path("/in"), SOURCE, WORK / "build") for path in sorted(top.rglob(glob.escape(name))) if path.is_file()]
 
 
 def find(name: str, user: Elf) -> Path | None:
-    """As the loader would; then among the build's own files, since installing often drops a run path."""
+    """As the loader would. Installing often drops a run path, so the build's own files count too."""
+
+    def first(folders: list[str]) -> list[Path]:
+        paths = [Path(folder, name[:-2] if folder.endswith("stubs") else name) for folder in folders if folder]
+        return [path for path in paths if path.is_file()][:1]
+
     run_path = [re.sub(r"\$ORIGIN|\$\{ORIGIN\}", str(user.path.parent), folder) for folder in user.run_path]
-    given = os.environ.get("LD_LIBRARY_PATH", "").split(":")
-    for folder in filter(None, run_path + given + (ARM_FOLDERS if IS_ARM else NATIVE_FOLDERS)):
-        for path in (Path(folder, name), *([Path(folder, name[:-2])] if folder.endswith("stubs") else [])):
-            if path.is_file():
-                return path
-    made = made_by_the_build(name)
-    if len({path.read_bytes() for path in made}) > 1:
-        fail(f"{name} may be any of {', '.join(map(str, made))}; name its folder in LD_LIBRARY_PATH under `env`")
-    return made[0] if made else None
+    found = first(run_path + os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    found = found or first(ARM_FOLDERS if IS_ARM else NATIVE_FOLDERS) + made_by_the_build(name)
+    if len(found) > 1 and len({path.read_bytes() for path in found}) > 1:
+        fail(f"{name} may be any of {', '.join(map(str, found))}; name its folder in LD_LIBRARY_PATH under `env`")
+    return found[0] if found else None
+
+
+def check_cross_compiled(unpacked: Path) -> None:
+    """A program for this machine is data if the source has it, where it is dated no later than the epoch."""
+    epoch = int(os.environ["SOURCE_DATE_EPOCH"])
+    for path in (path for path in files_in(unpacked) if machine(path) == X86_64):
+        given = (other for other in made_by_the_build(path.name) if other.stat().st_mtime <= epoch)
+        if not any(other.read_bytes() == path.read_bytes() for other in given):
+            fail(f"{path.name} is for x86-64 Linux: the build did not compile it with $CC")
 
 
 def check_dlls(unpacked: Path, is_left_out: list[str]) -> None:
     own = {path.name.lower() for path in files_in(unpacked)}
-    for path in (path for path in files_in(unpacked) if path.suffix in (".pyd", ".dll", ".exe")):
+    for path in (path for path in files_in(unpacked) if path.name.endswith((".pyd", ".dll", ".exe", ".abi3.so"))):
         for name in re.findall(r"DLL Name: (\S+)", output(real("objdump"), "-p", path)):
             is_missing = name.lower() not in own and not any(fnmatchcase(name, text) for text in is_left_out)
             if is_missing and (made_by_the_build(name) or any(Path("/opt/cross").rglob(name))):
@@ -51,12 +62,16 @@ def gather(wheel: Path, left_out: list[str]) -> None:
     unpacked = WORK / "unpacked"
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(unpacked)
+    if IS_WINDOWS or IS_ARM:
+        check_cross_compiled(unpacked)
     if IS_WINDOWS:
         check_dlls(unpacked, left_out)
         return
     seen = {path.name for path in files_in(unpacked)}
     waiting = [(user, "vendor") for user in elf_files(unpacked)]
     while waiting:
+        # A library that both kinds need must be vendored.
+        waiting.sort(key=lambda entry: entry[1] != "vendor")
         user, kind = waiting.pop(0)
         for name in user.needed:
             is_private = kind == "vendor" and name in user.too_new

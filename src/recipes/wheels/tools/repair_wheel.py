@@ -17,7 +17,7 @@ import zipfile
 from pathlib import Path
 
 from elf import Elf, elf_files
-from job import IS_ABI3, IS_ARM, IS_WINDOWS, PLATFORM, SOURCE, WORK, fail, files_in, run
+from job import IS_ABI3, IS_ARM, IS_WINDOWS, PLATFORM, SOURCE, WORK, fail, files_in, lines_of, run
 
 BUILT = Path("/in/wheel-build/dist")
 UNPACKED, VENDOR = WORK / "unpacked", WORK / "vendor"
@@ -60,13 +60,21 @@ def add_local_version(version: str, label: str) -> str:
     return version + added
 
 
+def install_scheme(path: Path) -> list[str]:
+    """An installer moves the folders of `NAME.data` apart, from each other and from the packages."""
+    return re.findall(rf"^{VENDOR}/|^{UNPACKED}/[^/]+\.data/[^/]+/", str(path))
+
+
 def drop_outside_run_paths(file: Elf) -> None:
     """Where a library of the wheel was found by such a path, a relative one takes its place."""
     kept = [folder for folder in file.run_path if re.match(r"\$ORIGIN|\$\{ORIGIN\}", folder)]
     if kept == file.run_path:
         return
     for library in (path for path in files_in(UNPACKED) if path.name in file.needed):
-        kept.append("$ORIGIN/" + os.path.relpath(library.parent, file.path.parent))
+        if install_scheme(library) == install_scheme(file.path):
+            kept.append("$ORIGIN/" + os.path.relpath(library.parent, file.path.parent))
+        else:
+            shutil.copyfile(library, VENDOR / library.name)
     # Setting it overwrites the old text, which removing it does not.
     run("patchelf", *["--force-rpath"] * file.has_rpath, "--set-rpath", ":".join(dict.fromkeys(kept)), file.path)
     if not kept:
@@ -110,7 +118,6 @@ def auditwheel(wheel: Path, left_out: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--local-version")
-    parser.add_argument("--exclude", action="append", default=[])
     args = parser.parse_args()
     (built,) = BUILT.glob("*.whl")
     name, version, *tags, tag = built.stem.split("-")
@@ -118,8 +125,9 @@ def main() -> None:
     if args.local_version:
         version = add_local_version(version, args.local_version)
     has_elf = bool(elf_files(UNPACKED))
-    if has_elf and IS_WINDOWS:
-        fail(f"{elf_files(UNPACKED)[0].path.name} is for Linux: the build did not use $CC")
+    # setuptools names a module with `py_limited_api` as this machine's Python would.
+    for path in list(UNPACKED.rglob("*.abi3.so")) if IS_WINDOWS else []:
+        path.rename(path.with_name(path.name.removesuffix(".abi3.so") + ".pyd"))
     # A package that carries a library for ctypes often calls itself pure.
     if has_elf or tag != "any":
         tag = "linux_" + ARCHITECTURE if has_elf else PLATFORM
@@ -132,7 +140,7 @@ def main() -> None:
     if IS_ABI3:
         check_abi3(wheel, tags[-1])
     if has_elf:
-        auditwheel(wheel, args.exclude)
+        auditwheel(wheel, lines_of("HERMETIC_WHEEL_EXCLUDE"))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -12,43 +13,34 @@ import sysconfig
 import venv
 from pathlib import Path
 
-from job import ARM_SYSROOT, IS_ARM, IS_WINDOWS, MAJOR, MINOR, SOURCE, TARGET, WORK, fail, prepend, write
+from job import ARM_SYSROOT, IS_ARM, IS_WINDOWS, MAJOR, MINOR, SOURCE, TARGET, WORK, fail, files_in, prepend, run, write
 
 ENVIRONMENT, BIN = WORK / "venv", WORK / "bin"
 INSTALLED = ENVIRONMENT / f"lib/python{MAJOR}.{MINOR}/site-packages"
 LEFT_OUT = Path("/in/wheel-build/dist/left-out")
-TESTS = ("test", "tests")
+TEST = re.compile(r"(^|/)(_?tests?(/|$)|conftest\.py$|test_[^/]*$)|_test\.py$")
 
 
 def install() -> None:
     (wheel,) = Path("/in/wheel-repair").glob("*.whl")
     venv.create(ENVIRONMENT, system_site_packages=True, symlinks=True)
-    pip = [str(ENVIRONMENT / "bin/python"), "-Im", "pip", "--disable-pip-version-check"]
-    if subprocess.call([*pip, "install", "--no-index", "--no-compile", str(wheel)]):
-        fail("pip cannot install the wheel; if its dependencies have changed, run `hermetic lock`")
-
-
-def remove_package(path: Path) -> None:
-    if path.is_symlink() or not path.is_dir():
-        path.unlink()
-    elif path.name not in TESTS:
-        for inner in path.iterdir():
-            remove_package(inner)
-        if not any(path.iterdir()):
-            path.rmdir()
+    pip = [str(ENVIRONMENT / "bin/python"), "-Im", "pip", "--disable-pip-version-check", "install", "--no-index"]
+    # The toolchain may have this very release, as a dependency of a test's requirement.
+    run(*pip, "--no-compile", "--no-deps", "--ignore-installed", wheel)
+    if subprocess.call([*pip, "--quiet", str(wheel)]):
+        fail("the toolchain lacks a dependency of the wheel: run `hermetic lock`")
 
 
 def hide_source(project: Path) -> None:
-    """Removes each copy of what the wheel installs, except its tests, so that no import finds it."""
-    names = {path.name.split(".")[0] for path in INSTALLED.iterdir()}
-    tops = {SOURCE, project, *(path for path in project.iterdir() if path.is_dir() and path.name not in TESTS)}
-    for path in [path for top in sorted(tops) for path in top.iterdir()]:
-        if not path.exists() or path == project or path in project.parents:
-            continue
-        if path.suffix in (".egg-info", ".dist-info") and not path.is_symlink() and path.is_dir():
-            shutil.rmtree(path)
-        elif path.name.split(".")[0] in names and (path.suffix in (".py", ".so") or any(path.glob("*.py"))):
-            remove_package(path)
+    """Removes each copy of a module that the wheel installs, so that no import finds it. Tests stay."""
+    installed = [path.relative_to(INSTALLED) for path in files_in(INSTALLED) if path.suffix in (".py", ".so")]
+    modules = [path for path in installed if not TEST.search(str(path))]
+    for top in {SOURCE, project, *(path for path in project.iterdir() if path.is_dir() and not TEST.search(path.name))}:
+        for path in (top / module for module in modules):
+            if path.is_file():
+                path.unlink()
+        for path in top.glob("*.egg-info"):
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def interpreter() -> list[str]:
@@ -74,7 +66,6 @@ def interpreter() -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--folder", default=".")
-    parser.add_argument("command")
     args = parser.parse_args()
     install()
     hide_source(SOURCE / args.folder)
@@ -91,7 +82,7 @@ def main() -> None:
     if LEFT_OUT.exists() and not IS_ARM:
         os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(LEFT_OUT)]))
     os.chdir(SOURCE / args.folder)
-    os.execv("/bin/sh", ["sh", "-e", "-c", "--", args.command])
+    os.execv("/bin/sh", ["sh", "-e", "-c", "--", os.environ["HERMETIC_WHEEL_TEST"]])
 
 
 if __name__ == "__main__":
