@@ -26,7 +26,7 @@ fn with_setuptools(table: &str) -> Project {
     let project = modern("setuptools", "setuptools.build_meta", table);
     project.write(
         "setup.py",
-        "from setuptools import *\nsetup(ext_modules=[Extension('modern', ['modern.cc'])])\n",
+        "from setuptools import *\nsetup(py_modules=[], ext_modules=[Extension('modern', ['modern.cc'])])\n",
     );
     project
 }

@@ -123,14 +123,13 @@ fn a_wheel_passes_check_rebuilds_from_a_bundle_and_runs_on_the_oldest_libstdcxx(
 
 #[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
-fn a_vendored_library_that_needs_a_newer_libstdcxx_gets_its_own() {
-    let project = with_setuptools(&format!("{PYTHON}libraries = ['yaml-cpp']\ntest = 'python try.py'\n"));
+fn a_library_that_needs_a_newer_libstdcxx_is_refused_by_name() {
+    let project = with_setuptools(&format!("{PYTHON}libraries = ['yaml-cpp=0.8']\n"));
     edit(&project, "setup.py", "['modern.cc']", "['modern.cc'], libraries=['yaml-cpp']");
     edit(&project, "modern.cc", "<< 1.5;", "<< YAML::Load(\"a: 1.5\")[\"a\"];");
     edit(&project, "modern.cc", "#include <regex>", "#include <regex>\n#include <yaml-cpp/yaml.h>");
-    collected(&project);
-    project.sh("unzip -l dist/*.whl").prints("libyaml-cpp-").prints("libstdc++-new-");
-    audit(&project);
+    project.hermetic(&["lock"]).succeeds();
+    project.hermetic(&["build"]).exits(1).says("libyaml-cpp.so.0.8 needs GLIBCXX_3.4.");
 }
 
 #[apply(test!)]

@@ -103,6 +103,6 @@ def set_up() -> None:
             CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=CC,
             HOST_CC="cc",
             HOST_CXX="c++",
-            PYO3_CROSS_LIB_DIR=str(TARGET / "lib"),
+            PYO3_CROSS_LIB_DIR=str(WORK / "python"),
             PYO3_CROSS_PYTHON_VERSION=f"{MAJOR}.{MINOR}",
         )

@@ -10,7 +10,6 @@ from job import IS_ARM, IS_WINDOWS, files_in, output
 X86_64, AARCH64 = 62, 183
 # The newest symbol version of each family, as PEP 600's policy has them.
 NEWEST = {"GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
-GCC_RUNTIME = ("libstdc++.so.6", "libgcc_s.so.1")
 SYSTEM_LIBRARY = re.compile(
     r"(ld-linux.*|libpython3.*|lib(c|m|mvec|dl|rt|anl|util|pthread|resolv|gcc_s|stdc\+\+|atomic|z|expat"
     r"|X11|Xext|Xrender|ICE|SM|GL|(gobject|gthread|glib)-2\.0)\.so\.\d+|libnsl\.so\.1)$"
@@ -40,13 +39,8 @@ class Elf:
         self.needed: list[str] = re.findall(r"\(NEEDED\).*\[(.*)\]", text)
         self.run_path = [part for found in re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", text) for part in found.split(":")]
         self.has_rpath = "(RPATH)" in text
-        needs = re.split(r"File: (\S+)", text.partition("Version needs section")[2])
-        # The libraries of which it needs more than is promised.
-        self.too_new = [
-            library
-            for library, versions in zip(needs[1::2], needs[2::2])
-            if library in GCC_RUNTIME and not all(map(is_promised, re.findall(r"Name: (\S+)", versions)))
-        ]
+        versions = re.findall(r"Name: (\S+)", text.partition("Version needs section")[2])
+        self.too_new: list[str] = sorted((name for name in versions if not is_promised(name)), key=version_numbers)
 
 
 def elf_files(folder: Path) -> list[Elf]:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from compilers import real
 from elf import SYSTEM_LIBRARY, X86_64, Elf, elf_files, machine
-from job import ARM_SYSROOT, IS_ARM, IS_WINDOWS, SOURCE, TARGET, WORK, fail, files_in, output, run
+from job import ARM_SYSROOT, IS_ARM, IS_WINDOWS, SOURCE, TARGET, WORK, fail, files_in, output
 
 # The stubs stand in for the driver's libraries, which are always left out, in a test with no GPU.
 NATIVE_FOLDERS = ["/opt/base/lib", "/opt/python/lib", "/usr/local/cuda/lib64", "/usr/local/cuda/lib64/stubs", "/lib64"]
@@ -73,9 +73,13 @@ def gather(wheel: Path, left_out: list[str]) -> None:
         # A library that both kinds need must be vendored.
         waiting.sort(key=lambda entry: entry[1] != "vendor")
         user, kind = waiting.pop(0)
+        if kind == "vendor" and user.too_new:
+            fail(
+                f"{user.path.name} needs {user.too_new[-1]}, which manylinux_2_28 does not promise; "
+                "compile that library with the project, or name an older build of it in `libraries`"
+            )
         for name in user.needed:
-            is_private = kind == "vendor" and name in user.too_new
-            if name in seen or (SYSTEM_LIBRARY.match(name) and not is_private):
+            if name in seen or SYSTEM_LIBRARY.match(name):
                 continue
             if "/" in name:
                 fail(f"{user.path.name} names a library by the path {name}; link that library with -soname")
@@ -88,7 +92,5 @@ def gather(wheel: Path, left_out: list[str]) -> None:
             if path is None or (folder == "left-out" and Path(sysconfig.get_path("platlib")) in path.parents):
                 continue
             (wheel.parent / folder).mkdir(exist_ok=True)
-            copy = shutil.copyfile(path, wheel.parent / folder / name)
-            if is_private:
-                run(real("strip"), "--strip-debug", copy)
+            shutil.copyfile(path, wheel.parent / folder / name)
             waiting.append((Elf(path), folder))

@@ -85,14 +85,8 @@ def prepare_libraries() -> None:
     VENDOR.mkdir()
     for path in files_in(BUILT / "vendor"):
         shutil.copyfile(path, VENDOR / path.name)
-    own, vendored = elf_files(UNPACKED), elf_files(VENDOR)
-    for file in own + vendored:
+    for file in elf_files(UNPACKED) + elf_files(VENDOR):
         drop_outside_run_paths(file)
-        # A library that was built elsewhere may need a newer runtime. auditwheel vendors that only under another name.
-        for name in file.too_new:
-            run("patchelf", "--replace-needed", name, name.replace(".so", "-new.so"), file.path)
-    for name in {name for file in own + vendored for name in file.too_new}:
-        (VENDOR / name).rename(VENDOR / name.replace(".so", "-new.so"))
 
 
 def check_abi3(wheel: Path, abi: str) -> None:
