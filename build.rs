@@ -11,19 +11,25 @@ fn main() {
     let linux_on = |architectures: &[&str]| target[0] == "linux" && architectures.contains(&&*target[1]);
 
     println!("cargo::rerun-if-changed=src/sandbox/cures/cures.h");
+    println!("cargo::rerun-if-changed=src/sandbox/cures/compiles.h");
     let cures = [
+        "compiles",
         "date",
         "enter",
+        "filter",
         "gcc",
+        "headers",
         "identity",
         "imports",
         "jobserver",
         "ldd",
+        "message",
         "nvcc",
         "python",
         "rpm",
         "settings",
         "text",
+        "trace",
     ]
     .map(|name| format!("src/sandbox/cures/{name}.c"));
     compile(

@@ -32,6 +32,12 @@ pub enum Event<'a> {
         job: &'a str,
         bytes: &'a [u8],
     },
+    /// One more of its compiles is done.
+    JobCompiled {
+        job: &'a str,
+        /// Of all of them so far.
+        summary: &'a str,
+    },
     JobEnded {
         job: &'a str,
         succeeded: bool,

@@ -13,6 +13,7 @@ use crate::source::Project;
 use crate::store::{Area, Store};
 
 const VERSION: u32 = 1;
+const MOST_MISSED: usize = 5;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
@@ -31,6 +32,9 @@ pub struct Entry {
     #[serde(default)]
     pub cached: bool,
     pub failed: bool,
+    /// The paths that made most of its compiles miss, each with how many.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missed: Vec<(String, u64)>,
 }
 
 /// The blobs that it names, and the action's source tree, are in the store.
@@ -129,7 +133,11 @@ pub(super) fn record(build: &Scanned<'_>) -> Result<()> {
                 drop(remove_tree(&folder));
             }
         }
-        let entry = Entry { last, before, logs: logs.clone(), cached, failed };
+        let mut missed =
+            Vec::from_iter(build.result(id).into_iter().flat_map(|result| result.compiles().changed.clone()));
+        missed.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        missed.truncate(MOST_MISSED);
+        let entry = Entry { last, before, logs: logs.clone(), cached, failed, missed };
         changed |= old != Some(&entry);
         history.jobs.insert(name.clone(), entry);
     }

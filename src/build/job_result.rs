@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::{Blob, Error};
-use crate::model::{Action, Job, ReceiptJob, ResultKey, Tree, normalized};
+use crate::model::{Action, Job, ReceiptJob, ResultKey, Tree, compiles, normalized};
 use crate::store::results::{self, Pulled, Record};
 
 pub enum JobResult {
@@ -30,6 +30,8 @@ pub struct Done {
     pub lacked_space: bool,
     /// Set if it came from a shared cache, now or earlier.
     pub pulled: Option<Pulled>,
+    /// Of this build's last try.
+    pub compiles: compiles::Report,
 }
 
 pub struct Failed {
@@ -38,6 +40,16 @@ pub struct Failed {
     pub action: Option<Action>,
     pub logs: Vec<Blob>,
     pub time: Duration,
+    pub compiles: compiles::Report,
+}
+
+impl JobResult {
+    pub fn compiles(&self) -> &compiles::Report {
+        match self {
+            Self::Done(done) => &done.compiles,
+            Self::Failed(failed) => &failed.compiles,
+        }
+    }
 }
 
 impl Done {
@@ -55,13 +67,24 @@ impl Done {
             copied: false,
             lacked_space: false,
             pulled: None,
+            compiles: Default::default(),
         }
     }
 
     pub fn from_record(record: Record, action: Action, outputs: Arc<Tree>) -> Self {
-        let Record { log, seconds, runtime, normalized, incremental, pulled, .. } = record;
+        let Record { log, seconds, runtime, normalized, incremental, pulled, pulled_compiles, .. } = record;
+        let compiles = compiles::Report { pulled: pulled_compiles, ..Default::default() };
         let (logs, time) = (vec![log], Duration::from_secs_f64(seconds));
-        Self { normalized, logs, time, runtime, incremental, pulled, ..Self::given(action, outputs) }
+        Self {
+            normalized,
+            logs,
+            time,
+            runtime,
+            incremental,
+            pulled,
+            compiles,
+            ..Self::given(action, outputs)
+        }
     }
 
     pub fn record(&self, key: ResultKey) -> Record {
@@ -75,6 +98,7 @@ impl Done {
             normalized: self.normalized.clone(),
             incremental: self.incremental,
             pulled: self.pulled.clone(),
+            pulled_compiles: self.compiles.pulled.clone(),
         }
     }
 

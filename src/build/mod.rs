@@ -27,6 +27,7 @@ mod schedule;
 mod secrets;
 mod settings;
 pub mod shared_cache;
+mod shared_compiles;
 mod shared_layers;
 pub mod shell;
 mod sources;

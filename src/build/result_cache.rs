@@ -1,9 +1,9 @@
 //! Which earlier results a job may use, from the cache folder and from a shared cache, and under which key.
 
 use super::job_result::Done;
-use super::secrets;
 use super::settings::{Reuse, Settings};
 use super::shared_cache::{EntryQuery, SharedResults, Transfer};
+use super::{secrets, shared_compiles};
 use crate::base::Result;
 use crate::model::{Action, HostFacts, ResultKey, TreeId};
 use crate::sandbox::RuntimeChoice;
@@ -83,7 +83,8 @@ impl<'a> ResultCache<'a> {
             let is_pinned = !query.action.network || query.pinned == Some(record.outputs);
             let same_secrets = secrets::allow(&self.cx.store, &query.action, entry.key, record.outputs);
             let done = Done::from_record(record, query.action.clone(), outputs);
-            (is_pinned && same_secrets && entry.trusts(&done)).then(|| query.found(done, copied))
+            let is_trusted = entry.trusts(&done) && shared_compiles::trusts_those_of(&done, self.settings);
+            (is_pinned && same_secrets && is_trusted).then(|| query.found(done, copied))
         };
         let usual = (!self.demands_copy()).then(|| read(false)).flatten();
         usual.or_else(|| read(true).filter(|_| self.may_copy()))
@@ -103,6 +104,14 @@ impl<'a> ResultCache<'a> {
         };
         results::write(&self.cx.store, &done.record(query.key(copied)))?;
         Ok(Some(query.found(done, copied)))
+    }
+
+    /// Whether someone has evicted the job's result from the shared cache. `local_or_shared` comes first.
+    pub fn was_evicted(&self, query: &Query<'_>) -> bool {
+        let is_marked = |shared: &SharedResults| {
+            [false, true].iter().any(|copied| shared.was_evicted(query.key(*copied)))
+        };
+        self.shared(&query.action).is_some_and(is_marked)
     }
 
     fn may_keep(&self, done: &Done) -> bool {

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::exec::{Attempt, Executor, Made, Outcome};
+use super::exec::{Attempt, Executor, Made, Outcome, Sharing};
 use super::failure::{self, Kept};
 use super::job_result::{Done, Failed, JobResult};
 use super::result_cache::Query;
 use super::scan::Scanned;
 use super::schedule::{Cores, Schedule};
 use super::settings::Reuse;
+use super::shared_compiles::JobCompiles;
 use super::stage::Staged;
 use super::{history, network, secrets, shared_layers};
 use crate::base::{Cause, Error, Result, parallel};
@@ -139,8 +140,15 @@ struct Runner<'a> {
 impl Runner<'_> {
     /// Gives a result to a job whose needs are done.
     fn end(&self, id: JobId, cores: &Cores) {
-        let not_run =
-            |error| JobResult::Failed(Failed { error, action: None, logs: Vec::new(), time: Duration::ZERO });
+        let not_run = |error| {
+            JobResult::Failed(Failed {
+                error,
+                action: None,
+                logs: Vec::new(),
+                time: Duration::ZERO,
+                compiles: Default::default(),
+            })
+        };
         if let Some(query) = self.build.query(id).transpose() {
             let result = query.and_then(|query| self.look_up_or_run(id, &query, cores));
             self.build.end(id, result.unwrap_or_else(not_run));
@@ -165,7 +173,13 @@ impl Runner<'_> {
         }
         let keep = history::failed_folder(&cx.store, project, name, query.action.id());
         let live_log = history::begin_log(&cx.store, project, name)?;
-        let attempt = Attempt { keep_failed: Some(&keep), live_log: Some(&live_log), ..attempt };
+        let is_cached = settings.reuse == Reuse::Results && self.build.job(id).compile_cache;
+        let has_secret = |id: &JobId| !self.build.job(*id).secrets.is_empty() && !self.build.job(*id).network;
+        let is_private = project.plan.with_needs([id]).iter().any(has_secret);
+        let shared = settings.shared_cache.as_ref().filter(|_| !is_private);
+        let sharing = JobCompiles { settings, shared, is_afresh: cache.was_evicted(query) };
+        let compiles = is_cached.then_some(&sharing as &dyn Sharing);
+        let attempt = Attempt { keep_failed: Some(&keep), live_log: Some(&live_log), compiles, ..attempt };
         let result = self.run_with_retries(id, query, &attempt)?;
         if let JobResult::Done(done) = &result {
             if done.lacked_space {
@@ -192,7 +206,7 @@ impl Runner<'_> {
         let (inputs, tries, mut logs) =
             (self.staged.inputs(id, &action)?, usize::from(job.retries) + 1, Vec::new());
         loop {
-            let Outcome { log, time, runtime, reused, incremental, copied, lacked_space, result } =
+            let Outcome { log, time, runtime, reused, incremental, copied, lacked_space, compiles, result } =
                 self.executor.execute(cx, &action, &inputs, attempt)?;
             logs.push(log);
             match result {
@@ -212,6 +226,7 @@ impl Runner<'_> {
                         cached: reused,
                         copied,
                         lacked_space,
+                        compiles,
                         pulled: reused.then_some(Pulled { signature: None }),
                         incremental: incremental || query.incremental_need,
                     }));
@@ -230,7 +245,13 @@ impl Runner<'_> {
                     let hints =
                         dependencies::hints(self.build.project.pins.dependencies.keys(), &error.message);
                     let error = hints.into_iter().fold(error, Error::hint);
-                    return Ok(JobResult::Failed(Failed { error, action: Some(action), logs, time }));
+                    return Ok(JobResult::Failed(Failed {
+                        error,
+                        action: Some(action),
+                        logs,
+                        time,
+                        compiles,
+                    }));
                 }
             }
         }

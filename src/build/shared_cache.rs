@@ -1,6 +1,6 @@
 //! What a build takes from a shared cache and gives to it. An error there is only ever a warning.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -31,6 +31,7 @@ pub struct SharedResults {
     push: PushMode,
     /// An ssh-agent takes one request at a time.
     signer: Option<Mutex<Signer>>,
+    own_key: Option<Signers>,
     events: Events,
     state: Mutex<State>,
 }
@@ -39,6 +40,7 @@ pub struct SharedResults {
 struct State {
     /// The keys whose entries cannot be used.
     rejected: HashSet<ResultKey>,
+    evicted: HashSet<ResultKey>,
     transfers: HashMap<ResultKey, Transfer>,
     /// Only the first of each kind is reported.
     problems: HashSet<Problem>,
@@ -47,6 +49,7 @@ struct State {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Problem {
     BadEntry,
+    BadCompile,
     Down,
     Unwritable,
     IncrementalNotPushed,
@@ -96,7 +99,8 @@ impl EntryQuery<'_> {
 
 impl SharedResults {
     pub fn new(cache: SharedCache, push: PushMode, signer: Option<Signer>, events: Events) -> Self {
-        Self { cache, push, signer: signer.map(Mutex::new), events, state: Mutex::default() }
+        let own_key = signer.as_ref().map(Signer::as_signers);
+        Self { cache, push, own_key, signer: signer.map(Mutex::new), events, state: Mutex::default() }
     }
 
     pub fn cache(&self) -> &SharedCache {
@@ -112,6 +116,11 @@ impl SharedResults {
         self.state.lock().transfers.get(&key).copied()
     }
 
+    /// Whether this run looked for the entry, and found the mark of an eviction.
+    pub(super) fn was_evicted(&self, key: ResultKey) -> bool {
+        self.state.lock().evicted.contains(&key)
+    }
+
     fn has_met(&self, problem: Problem) -> bool {
         self.state.lock().problems.contains(&problem)
     }
@@ -123,7 +132,9 @@ impl SharedResults {
         }
         let started = Instant::now();
         let pull = || {
-            let Lookup::Found(entry) = self.cache.look_up(slot.key)? else { return Ok(None) };
+            let found = self.cache.look_up(slot.key)?;
+            self.state.lock().evicted.extend(matches!(found, Lookup::Evicted).then_some(slot.key));
+            let Lookup::Found(entry) = found else { return Ok(None) };
             let record = slot.checked_record(&entry).map_err(CacheError::Entry)?;
             if pinned.is_some_and(|pinned| pinned != record.outputs) {
                 return Err(CacheError::entry("its outputs are not the pinned ones"));
@@ -176,6 +187,52 @@ impl SharedResults {
         self.warn(problem, &format!("cannot push `{}` to {}", slot.job, self.cache.address()), &error);
     }
 
+    /// The key that this build signs with.
+    pub(super) fn own_key(&self) -> Option<&Signers> {
+        self.own_key.as_ref()
+    }
+
+    /// The envelope, if there is a key to sign with.
+    pub(super) fn sign(&self, payload_type: &str, record: &[u8]) -> Result<Option<Vec<u8>>> {
+        let sign = |signer: &Mutex<Signer>| Envelope::sign(&signer.lock(), payload_type, record.to_vec());
+        Ok(self.signer.as_ref().map(sign).transpose()?.map(|envelope| envelope.bytes()))
+    }
+
+    /// Calls `read`, unless the server is down, and warns if it fails.
+    pub(super) fn try_to_read<T>(
+        &self,
+        what: &str,
+        read: impl FnOnce() -> Result<T, CacheError>,
+    ) -> Option<T> {
+        match (!self.has_met(Problem::Down)).then(read)? {
+            Ok(found) => return Some(found),
+            Err(CacheError::Entry(error)) => {
+                self.warn(
+                    Problem::BadCompile,
+                    &format!("ignoring the shared cache's entry for {what}"),
+                    &error,
+                );
+            }
+            Err(CacheError::Server(error)) => self.give_up(&error),
+        }
+        None
+    }
+
+    /// The same for a call that writes.
+    pub(super) fn try_to_write(&self, what: &str, write: impl FnOnce() -> Result<(), CacheError>) {
+        if !self.has_met(Problem::Down)
+            && !self.has_met(Problem::Unwritable)
+            && let Err(failure) = write()
+        {
+            let problem = if matches!(failure, CacheError::Entry(_)) {
+                Problem::BadCompile
+            } else {
+                Problem::Unwritable
+            };
+            self.warn(problem, &format!("cannot push {what} to {}", self.cache.address()), failure.error());
+        }
+    }
+
     /// Brings a layer of a toolchain into the store, if the server has it.
     pub(super) fn pull_layer(&self, layer: Blob) {
         if !self.has_met(Problem::Down)
@@ -186,19 +243,15 @@ impl SharedResults {
     }
 
     pub(super) fn push_layer(&self, layer: Blob) {
-        if !self.has_met(Problem::Down)
-            && !self.has_met(Problem::Unwritable)
-            && let Err(failure) = self.cache.upload("a toolchain's layer", &Tree::empty(), [layer], false)
-        {
-            let what = format!("cannot push a toolchain's layer to {}", self.cache.address());
-            self.warn(Problem::Unwritable, &what, failure.error());
-        }
+        let what = "a toolchain's layer";
+        self.try_to_write(what, || self.cache.upload(what, &Tree::empty(), [layer], false));
     }
 
     /// Pushes `done`, unless it is from an earlier run and the cache's entry is as good.
     /// `found` is `None` for an entry that cannot be read.
     fn replace(&self, slot: EntryQuery<'_>, done: &Done, found: Option<Lookup>) -> Result<(), CacheError> {
-        let (started, ours) = (Instant::now(), done.record(slot.key));
+        let (started, ours) =
+            (Instant::now(), Record { pulled_compiles: BTreeMap::new(), ..done.record(slot.key) });
         let is_rejected = self.state.lock().rejected.contains(&slot.key);
         let replaces = match &found {
             Some(Lookup::Found(entry)) => Some(Blob::of(&entry.record)),
@@ -222,8 +275,7 @@ impl SharedResults {
             _ => true,
         };
         let record = ours.bytes();
-        let sign = |signer: &Mutex<Signer>| Envelope::sign(&signer.lock(), PAYLOAD_TYPE, record.clone());
-        let signature = self.signer.as_ref().map(sign).transpose()?.map(|envelope| envelope.bytes());
+        let signature = self.sign(PAYLOAD_TYPE, &record)?;
         let entry = NewEntry {
             record: &record,
             signature: signature.as_deref(),

@@ -72,10 +72,15 @@ fn answer(build: &Scanned<'_>, history: &History, id: JobId) -> Result<Answer> {
     if !reasons.is_empty() {
         return answer(if cached { Status::Cached } else { Status::Changed }, reasons);
     }
+    let missed = entry.missed.iter().map(|(path, count)| Reason {
+        kind: "compile",
+        name: path.clone(),
+        change: format!("made {count} {} miss the cache", if *count == 1 { "compile" } else { "compiles" }),
+    });
     if cached {
         let before =
             entry.before.as_ref().and_then(|before| Some(since(before, &before.action(store).ok()?)));
-        return answer(Status::UpToDate, before.unwrap_or_default());
+        return answer(Status::UpToDate, missed.chain(before.unwrap_or_default()).collect());
     }
     let changed =
         [false, true].map(|copied| secrets::changed(store, &action, build.key(id, &action, copied)));
@@ -93,7 +98,7 @@ fn answer(build: &Scanned<'_>, history: &History, id: JobId) -> Result<Answer> {
     }
     match (reasons.is_empty(), entry.failed) {
         (false, _) => answer(Status::Waiting, reasons),
-        (true, true) => answer(Status::Failed, reasons),
+        (true, true) => answer(Status::Failed, missed.collect()),
         (true, false) => answer(Status::Evicted, reasons),
     }
 }

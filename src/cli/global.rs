@@ -5,6 +5,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use super::render::{progress, streams};
 use crate::base::{Cancel, Error, IoContext, Result, env};
@@ -58,6 +60,12 @@ impl Global {
             tracing_subscriber::fmt()
                 .with_max_level(tracing::Level::DEBUG)
                 .with_writer(|| streams::DebugLog)
+                .finish()
+                .with(
+                    Targets::new()
+                        .with_default(tracing::Level::DEBUG)
+                        .with_target("h2", tracing::Level::WARN),
+                )
                 .init();
         }
         // Trees are walked by recursion, and a thread that waits takes on other walks.

@@ -14,7 +14,7 @@ type Map = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Reason {
-    /// `file`, `variable`, `toolchain`, `need`, `mount`, `host` or `step`.
+    /// `file`, `variable`, `toolchain`, `need`, `mount`, `host`, `step` or `compile`.
     pub kind: &'static str,
     pub name: String,
     pub change: String,

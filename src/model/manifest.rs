@@ -174,6 +174,9 @@ pub struct Step {
     /// Keep nvcc's process id and file times out of what it compiles.
     #[serde(default = "yes")]
     pub deterministic_nvcc: bool,
+    /// Cache each call of gcc, clang and nvcc, so that an edit costs only the compiles that it reaches.
+    #[serde(default = "yes")]
+    pub compile_cache: bool,
     /// Facts of the host that the step's programs see fixed. `hermetic check --fix` writes this.
     #[serde(default)]
     pub stabilize: Vec<Stabilize>,

@@ -2,6 +2,7 @@
 
 pub mod action;
 pub mod cmake_syntax;
+pub mod compiles;
 pub mod contract;
 pub mod definition;
 pub mod dependencies;

@@ -2,6 +2,7 @@
 //! It also holds every other system call that needs `unsafe`.
 
 mod choice;
+pub mod compiles;
 pub mod cures;
 mod docker;
 pub mod gpu;

@@ -12,6 +12,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use indicatif::HumanBytes;
 use serde::{Deserialize, Serialize};
 
+use super::compiles::Compilers;
 use crate::base::secret::{PROXY_VARIABLES, Secrets};
 use crate::base::{Cause, Digest, Error, IoContext, RelPath, Result};
 use crate::formats::confined::Confined;
@@ -73,6 +74,8 @@ pub struct Process {
     pub secrets: Env,
     /// What its jobserver follows, if it has one.
     pub share: Option<Share>,
+    /// Gets the connections of its compilers. It must have no network.
+    pub compilers: Option<Compilers>,
     /// `/src` is a private, writable view of this folder, which is itself never written.
     /// Without one it starts empty. The folder is called `src`, and is alone in its parent.
     pub source: Option<PathBuf>,
@@ -231,6 +234,7 @@ impl Process {
             env,
             secrets: Env::new(),
             share: None,
+            compilers: None,
             source: None,
             epoch: crate::model::contract::EPOCH,
             outdated: Vec::new(),
@@ -308,7 +312,7 @@ pub(super) fn append_to_list(env: &mut Env, name: &str, entry: &str) {
 }
 
 impl Root {
-    pub(super) fn dir(&self) -> &Path {
+    pub fn dir(&self) -> &Path {
         let (Self::Fixed { dir, .. } | Self::Draft { dir }) = self;
         dir
     }

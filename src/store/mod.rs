@@ -1,6 +1,7 @@
 //! The cache folder, what it records and how it is trimmed, and the user's configuration.
 
 mod cache;
+pub mod compiles;
 pub mod config;
 pub mod confirmed_pins;
 mod context;

@@ -1,5 +1,6 @@
 //! The cache's record of what an action made.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::model::{Leaf, ResultKey, Tree, TreeId};
 
 pub const VERSION: u32 = 1;
 
-/// A shared cache holds the same JSON, without `pulled`.
+/// A shared cache holds the same JSON, without `pulled` and `pulled_compiles`.
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     pub version: u32,
@@ -28,6 +29,9 @@ pub struct Record {
     pub incremental: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pulled: Option<Pulled>,
+    /// As in `model::compiles::Report`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pulled_compiles: BTreeMap<String, Option<String>>,
 }
 
 /// Says that a result came from a shared cache, so that a later build can ask more of it.

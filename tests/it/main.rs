@@ -12,6 +12,7 @@ mod build;
 mod casd;
 mod check;
 mod ci_services;
+mod compiles;
 mod conformance;
 mod cures;
 mod dependencies;

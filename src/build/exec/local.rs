@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+use super::compiles::Session;
 use super::disk::Space;
 use super::log::Log;
 use super::{Attempt, Executor, Failure, Inputs, Outcome, caches, collect, leaks};
@@ -190,7 +191,11 @@ impl Executor for Local {
         let scratch = cx.store.scratch()?;
         let state = scratch.path().join("state");
         std::fs::create_dir(&state).cannot("create", &state)?;
-        let Prepared { process, borrowed } = self.process(cx, action, inputs, attempt, &state)?;
+        let Prepared { mut process, borrowed } = self.process(cx, action, inputs, attempt, &state)?;
+        let session = attempt
+            .compiles
+            .map(|sharing| Session::open(cx, attempt.job, action, &mut process, &borrowed.derived, sharing));
+        let (session, connections) = session.transpose()?.flatten().unzip();
         let incremental = process.caches.iter().any(|cache| !caches::is_empty(&cache.host));
 
         let (job, started) = (attempt.job, Instant::now());
@@ -198,17 +203,24 @@ impl Executor for Local {
         let mut log = Log::start(cx, attempt, &secrets)?;
         cx.events.emit(Event::JobStarted { job, timeout: process.timeout });
         let kills = memory_kills();
-        let (finished, space) = std::thread::scope(|scope| {
+        let (finished, space, time, compiles) = std::thread::scope(|scope| {
             let ((running, ended), state) = (mpsc::channel(), &state);
             let space = scope.spawn(move || Space::watch(state, &ended));
+            let serving = session
+                .as_ref()
+                .zip(connections)
+                .map(|(session, connections)| scope.spawn(|| session.serve(connections)));
             let finished = runtime.run(cx, &process, Console::Capture(&mut |bytes| log.add(bytes)));
-            drop(running);
-            (finished, space.join().expect("it does not panic"))
+            drop((running, process.compilers.take()));
+            let time = started.elapsed();
+            let compiles =
+                serving.map(|thread| thread.join().expect("it does not panic")).unwrap_or_default();
+            (finished, space.join().expect("it does not panic"), time, compiles)
         });
         log.flush();
-        let (time, passed) =
-            (started.elapsed(), finished.as_ref().is_ok_and(|finished| finished.exit == Exit::Code(0)));
+        let passed = finished.as_ref().is_ok_and(|finished| finished.exit == Exit::Code(0));
         let whole = borrowed.check_after(&cx.store, action, passed, time);
+        session.filter(|_| whole.is_err()).inspect(Session::forget);
         // Others may be waiting for its cache folders.
         drop((process, borrowed));
         cx.events.emit(Event::JobEnded { job, succeeded: passed && whole.is_ok(), time });
@@ -253,7 +265,13 @@ impl Executor for Local {
             cx.events.warning(secrets.mask(&error.message));
         }
         self.removals.lock().push(std::thread::spawn(move || drop(scratch)));
-        Ok(Outcome { incremental, copied, lacked_space, ..Outcome::new(log, time, runtime.name(), result) })
+        Ok(Outcome {
+            incremental,
+            copied,
+            lacked_space,
+            compiles,
+            ..Outcome::new(log, time, runtime.name(), result)
+        })
     }
 
     /// They are assembled before any step starts, since no hard link can be made while one runs.

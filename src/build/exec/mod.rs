@@ -2,6 +2,7 @@
 
 mod caches;
 mod collect;
+mod compiles;
 mod disk;
 mod leaks;
 mod local;
@@ -12,13 +13,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use compiles::{Sharing, Source as CompileSource};
 pub use leaks::remove_secrets;
 pub use local::{Local, Roots};
 pub use remote::{Remote, Service, work};
 
 use crate::base::{Blob, Digest, Error, Result};
 use crate::model::normalized::Report;
-use crate::model::{Action, Lock, Tree};
+use crate::model::{self, Action, Lock, Tree};
 use crate::sandbox::gpu::Gpus;
 use crate::sandbox::{Limits, Process, Share};
 use crate::source::TreeCopy;
@@ -61,6 +63,8 @@ pub struct Attempt<'a> {
     /// The project whose `caches` folders the step gets and leaves. Without one they start empty
     /// and are thrown away.
     pub caches: Option<Digest>,
+    /// Set if the step's compiles are cached.
+    pub compiles: Option<&'a dyn Sharing>,
     /// Where to leave the files that the step wrote if it fails.
     pub keep_failed: Option<&'a Path>,
     /// A file in the cache that is to show the log while the step runs, and after an interruption.
@@ -81,6 +85,7 @@ impl<'a> Attempt<'a> {
             gpus: None,
             limits,
             caches: None,
+            compiles: None,
             keep_failed: None,
             live_log: None,
             adjust: None,
@@ -100,6 +105,7 @@ pub struct Outcome {
     pub copied: bool,
     /// The log says that some disk was full, so the outputs may be short.
     pub lacked_space: bool,
+    pub compiles: model::compiles::Report,
     pub result: Result<Made, Failure>,
 }
 
@@ -114,6 +120,7 @@ impl Outcome {
             incremental: false,
             copied: false,
             lacked_space: false,
+            compiles: Default::default(),
             result,
         }
     }

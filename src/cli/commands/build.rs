@@ -17,6 +17,7 @@ use crate::cli::flags::{JobFlags, RunFlags};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{self, print_json};
 use crate::cli::render::{folds, report, summary, table};
+use crate::model::compiles::{Counts, Report};
 use crate::model::{ActionId, Artifact, JobId, Receipt, ResultKey, output_names};
 use crate::source::project;
 use crate::source::work_tree::Lookup;
@@ -82,6 +83,7 @@ struct Row<'a> {
     shared: Option<Transfer>,
     seconds: Option<f64>,
     tries: usize,
+    compiles: Counts,
     artifacts: Vec<Artifact>,
 }
 
@@ -147,7 +149,8 @@ fn collect(cx: &Context, receipt: &Receipt, folder: &Path, index: Option<&Path>)
 fn summarize(build: &Scanned<'_>, out: &Path, errors: &[Error], file: &Path) {
     let rows = build.selected.iter().map(|&id| cells(&row(build, id))).collect();
     let receipt = errors.is_empty().then(|| std::fs::read(out.join(output_names::RECEIPT)).ok()).flatten();
-    let page = summary::Page { rows, errors, receipt: receipt.map(Digest::of) };
+    let page =
+        summary::Page { rows, slowest: slowest_compiles(build), errors, receipt: receipt.map(Digest::of) };
     if let Err(error) = page.append_to(file) {
         build.cx.events.warning(&error.message);
     }
@@ -158,6 +161,10 @@ fn conclude(build: &Scanned<'_>, out: &Path, errors: &[Error], json: bool) -> Re
     let mut text = String::new();
     if errors.is_empty() || jobs.len() > 1 {
         text += &table::render(["job", "result", "time", "artifacts"], jobs.iter().map(cells));
+    }
+    let slowest = slowest_compiles(build);
+    if !slowest.is_empty() {
+        text += &format!("slowest compiles: {}\n", slowest.join(", "));
     }
     if errors.is_empty() {
         text += &format!("outputs are in {}\n", printable(&from_here(out).to_string_lossy()));
@@ -179,6 +186,22 @@ fn conclude(build: &Scanned<'_>, out: &Path, errors: &[Error], json: bool) -> Re
     Ok(errors.iter().map(Error::exit_code).max().map_or(ExitCode::SUCCESS, ExitCode::from))
 }
 
+/// Of all the jobs. A quick one is not worth naming.
+fn slowest_compiles(build: &Scanned<'_>) -> Vec<String> {
+    let mut all = Report::default();
+    for (&id, result) in build.selected.iter().filter_map(|id| Some((id, build.result(*id)?))) {
+        let job =
+            if build.selected.len() > 1 { format!(" in {}", build.job(id).name) } else { String::new() };
+        result
+            .compiles()
+            .slowest
+            .iter()
+            .for_each(|(source, seconds)| all.note_time(&format!("{source}{job}"), *seconds));
+    }
+    let slow = all.slowest.iter().filter(|(_, seconds)| *seconds >= 0.1);
+    slow.map(|(name, seconds)| format!("{name} ({seconds:.1}s)")).collect()
+}
+
 fn row<'a>(build: &Scanned<'a>, id: JobId) -> Row<'a> {
     let job = build.job(id);
     let (name, step, matrix) = (job.name.as_str(), job.step.as_str(), &job.matrix);
@@ -193,6 +216,7 @@ fn row<'a>(build: &Scanned<'a>, id: JobId) -> Row<'a> {
         shared: None,
         seconds: None,
         tries: 0,
+        compiles: build.result(id).map(|result| result.compiles().counts).unwrap_or_default(),
         artifacts: Vec::new(),
     };
     match build.result(id) {

@@ -13,7 +13,7 @@ use crate::cli::render::streams::{print, print_json};
 use crate::cli::render::table;
 use crate::model::{ResultKey, Selection};
 use crate::store::gc::{self, Inventory, Limit};
-use crate::store::{Context, results};
+use crate::store::{Context, compiles, results};
 
 #[derive(clap::Args)]
 #[command(
@@ -137,6 +137,8 @@ impl Evict {
             Ok(Evicted { name: name.clone(), key, local, shared: shared.transpose()? })
         };
         let mut evicted = Vec::new();
+        // A bad result may have been made of them.
+        compiles::remove_pulled(&cx.store)?;
         for (name, keys) in self.keys(cx, &settings)? {
             let mut all = keys.into_iter().map(|key| evict_one(&name, key)).collect::<Result<Vec<_>>>()?;
             // A job is listed under each key that it was found under, or else under its usual one.

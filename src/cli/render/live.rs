@@ -68,6 +68,14 @@ impl Live {
         self.list().rows.insert(item, Row { label, started: Instant::now(), done: 0, bytes });
     }
 
+    pub fn relabel(&self, item: &Item, label: &str) {
+        self.list()
+            .rows
+            .get_mut(item)
+            .into_iter()
+            .for_each(|row| row.label = label.replace(char::is_control, " "));
+    }
+
     pub fn advance(&self, item: &Item, bytes: u64) {
         self.list().rows.get_mut(item).into_iter().for_each(|row| row.done += bytes);
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use console::style;
 use parking_lot::Mutex;
@@ -15,13 +16,20 @@ use crate::base::{Event, Events, escape};
 /// A line longer than this is shown in pieces, so that a log with no line ends takes no more memory.
 const LONGEST_LINE: usize = 64 << 10;
 
+/// Off a terminal, a job says this often how many compiles are done.
+const COMPILES_SHOWN_EVERY: Duration = Duration::from_secs(30);
+
 /// One for the process, as stderr is.
 static VIEW: OnceLock<Mutex<View>> = OnceLock::new();
 
 pub fn events() -> Events {
     let view = VIEW.get_or_init(|| {
         let screen = Folds::detect().map(Screen::Folded).or_else(|| Live::detect().map(Screen::Live));
-        Mutex::new(View { screen: screen.unwrap_or(Screen::Plain), unfinished: BTreeMap::new() })
+        Mutex::new(View {
+            screen: screen.unwrap_or(Screen::Plain),
+            unfinished: BTreeMap::new(),
+            compiled: BTreeMap::new(),
+        })
     });
     Events::new(move |event| {
         // Before the view is locked: its holder may be waiting for a reader that has stopped.
@@ -51,6 +59,8 @@ struct View {
     screen: Screen,
     /// For each running job, what it has printed since its last line end.
     unfinished: BTreeMap<String, Vec<u8>>,
+    /// For each that has compiled: how many, and when that was last said.
+    compiled: BTreeMap<String, (String, Instant)>,
 }
 
 enum Screen {
@@ -96,9 +106,22 @@ impl View {
                 let lines: Vec<u8> = held.drain(..ready).collect();
                 self.log(job, &lines);
             }
+            (Event::JobCompiled { job, summary }, screen) => {
+                let (last, shown) =
+                    self.compiled.entry(job.to_owned()).or_insert((String::new(), Instant::now()));
+                summary.clone_into(last);
+                if let Screen::Live(live) = screen {
+                    live.relabel(&Item::Job(job.to_owned()), &format!("building {job} ({summary})"));
+                } else if shown.elapsed() >= COMPILES_SHOWN_EVERY {
+                    *shown = Instant::now();
+                    self.log(job, format!("hermetic: {summary} so far").as_bytes());
+                }
+            }
             (Event::JobEnded { job, succeeded, time }, _) => {
+                let compiles =
+                    self.compiled.remove(job).map(|(summary, _)| format!(" ({summary})")).unwrap_or_default();
                 let verdict = if succeeded { "finished" } else { "stopped" };
-                self.end(job, &format!("{verdict} {job} after {:.1}s\n", time.as_secs_f64()));
+                self.end(job, &format!("{verdict} {job} after {:.1}s{compiles}\n", time.as_secs_f64()));
             }
         }
     }

@@ -14,6 +14,7 @@ const ERROR_CHARS: usize = 10_000;
 pub struct Page<'a> {
     /// Job, result, time and artifacts.
     pub rows: Vec<[String; 4]>,
+    pub slowest: Vec<String>,
     pub errors: &'a [Error],
     /// The hash of the receipt's file, if the build succeeded.
     pub receipt: Option<Digest>,
@@ -37,6 +38,12 @@ impl Page<'_> {
             page += &format!("| {} |\n", row.each_ref().map(|text| cell(text)).join(" | "));
         }
         page += &more(self.rows.len().saturating_sub(ROWS), "jobs");
+        if !self.slowest.is_empty() {
+            page += &format!(
+                "\nSlowest compiles: {}\n",
+                Vec::from_iter(self.slowest.iter().map(|text| cell(text))).join(", ")
+            );
+        }
         if let Some(receipt) = self.receipt {
             page += &format!("\nSHA-256 of `receipt.json`: `{}`\n", receipt.hex());
         }
@@ -75,7 +82,7 @@ mod tests {
         let row = |result: &str| ["<".repeat(999), result.to_owned(), "-".to_owned(), "😀".repeat(999)];
         let rows = std::iter::repeat_n(row("built"), 2000).chain([row("failed")]).collect();
         let errors = vec![Error::step("\n".repeat(99_999)); 50];
-        let page = Page { rows, errors: &errors, receipt: None }.render();
+        let page = Page { rows, slowest: Vec::new(), errors: &errors, receipt: None }.render();
         assert!(page.len() < 1 << 20, "{}", page.len());
         assert!(page.find("| failed |").unwrap() < page.find("| built |").unwrap());
         assert!(page.contains("1501 more jobs") && page.contains("40 more errors"));

@@ -5,7 +5,7 @@ mod envelope;
 mod signer;
 mod signers;
 
-pub use envelope::Envelope;
+pub use envelope::{Envelope, Opened};
 pub use signer::Signer;
 pub use signers::{Signers, Trusted, parse_time};
 

@@ -41,6 +41,11 @@ impl Signer {
         fingerprint(self.public.key_data())
     }
 
+    /// A list that allows this key alone.
+    pub fn as_signers(&self) -> super::signers::Signers {
+        super::signers::Signers::only(self.public.clone(), self.fingerprint())
+    }
+
     /// The files that may hold the private key, with no symlink in their paths.
     pub fn secret_files(&self) -> Vec<PathBuf> {
         private_half(self.path.clone()).canonicalize().into_iter().collect()

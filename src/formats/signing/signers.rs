@@ -44,6 +44,14 @@ impl Signers {
         Ok(signers)
     }
 
+    pub(super) fn only(key: PublicKey, fingerprint: String) -> Self {
+        Self(vec![Line {
+            signer: Trusted { principals: "this build".to_owned(), fingerprint },
+            key,
+            refusal: None,
+        }])
+    }
+
     fn parse(document: &Document, namespace: &str, at: Timestamp) -> Result<Self> {
         let (mut lines, mut start) = (Vec::new(), 0);
         for text in document.text().split('\n') {

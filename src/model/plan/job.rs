@@ -42,6 +42,7 @@ pub struct Job {
     pub stabilize: BTreeSet<Stabilize>,
     pub gpus: Vec<String>,
     pub host_specific: bool,
+    pub compile_cache: bool,
     pub network: bool,
     /// The names of the variables that it gets from the caller.
     pub secrets: BTreeSet<String>,
@@ -166,6 +167,7 @@ pub fn fill(
         stabilize: step.stabilize.iter().copied().collect(),
         gpus: step.gpu.0.clone(),
         host_specific: step.host_specific,
+        compile_cache: step.compile_cache,
         network: step.network,
         // The pin of a job with a network must outlive a commit.
         epoch: (manifest.body.epoch.filter(|&epoch| epoch != Epoch::Commit || !step.network))

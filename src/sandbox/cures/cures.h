@@ -103,6 +103,8 @@ void cure_gcc(const char *program, char **argv, char **environment);
 void cure_python(const char *program, char **argv, char **environment);
 void cure_rpm(const char *program, char **environment);
 void cure_date(const char *program, char **environment);
+void hasten_headers(const char *program, char **environment);
 void hide_from_ldd(const char *program, char **argv);
-/* `path` is that of the file. It may start the program again. */
+/* `path` is that of the file. The first may end the process in the program's place, and the second start it again. */
+void cache_compile(const char *path, char **argv, char **environment);
 void join_jobserver(const char *path, char **argv, char **environment);

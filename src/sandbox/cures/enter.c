@@ -10,8 +10,11 @@ __attribute__((constructor)) static void enter(int argc, char **argv, char **env
     path[length] = 0;
     const char *program = file_name(path);
 
+    cache_compile(path, argv, environment);
     join_jobserver(path, argv, environment);
     cure_nvcc(program, argv, environment);
+    /* It comes first, since a cure's replacement must win. */
+    hasten_headers(program, environment);
     cure_gcc(program, argv, environment);
     cure_python(program, argv, environment);
     cure_rpm(program, environment);

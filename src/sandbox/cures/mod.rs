@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use super::compiles::Compilers;
 use super::preload::LibraryFolder;
 use super::{Mount, Process};
 use crate::base::{Error, Result};
@@ -55,6 +56,12 @@ fn add_with(store: &Store, process: &mut Process, deterministic_nvcc: bool) -> R
     Ok(Some(entry))
 }
 
+/// Makes each compiler that `process` starts connect to `compilers`. `add` comes first.
+pub fn connect_compilers(process: &mut Process, action: &Action, compilers: Compilers) -> Result<()> {
+    process.compilers = Some(compilers);
+    process.write_own_file(SETTINGS_FILE, &settings(process, action.contract.nvcc > 0))
+}
+
 fn has_nvcc(process: &Process) -> Result<bool> {
     let root = Confined::open(process.root.dir())?;
     let mut folders = process.env.get("PATH").into_iter().flat_map(|path| path.split(':'));
@@ -67,6 +74,9 @@ fn settings(process: &Process, deterministic_nvcc: bool) -> String {
     let mut entries = format!("epoch={}\0", process.epoch);
     if deterministic_nvcc {
         entries += "deterministic-nvcc=true\0";
+    }
+    if process.compilers.is_some() {
+        entries += "compile-cache=true\0";
     }
     if let Some((share, jobs)) = process.share.as_ref().zip(process.env.get("JOBS")) {
         entries += &format!("jobs={jobs}\0cores={}\0", share.machine);

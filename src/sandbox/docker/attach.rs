@@ -12,11 +12,12 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::engine::{ApiError, Engine, raw_request};
+use super::relay::{self, Relay};
 use super::transfer;
 use crate::base::{Error, IoContext, Result};
 use crate::net::tokio;
 use crate::sandbox::terminal::{RawMode, Streams};
-use crate::sandbox::{Console, Exit, Process, Share, jobserver};
+use crate::sandbox::{Console, Exit, Process};
 use crate::store::Context;
 
 /// Engines hold back a key that may begin this sequence. Their default takes Ctrl-P from the shell.
@@ -47,8 +48,17 @@ impl Engine {
             std::thread::spawn(|| forward_stdin(input));
             None
         };
+        let (mut relay, frames) = Relay::new(process);
         let to_the_end = async {
-            let shown = output.try_for_each(|piece| std::future::ready(show(&mut console, &piece)));
+            let shown = output.try_for_each(|piece| {
+                std::future::ready(match (&mut relay, &piece) {
+                    (Some(relay), LogOutput::StdErr { message }) => {
+                        relay.receive(message);
+                        Ok(())
+                    }
+                    _ => show(&mut console, &piece),
+                })
+            });
             match shown.await {
                 // Our reader has gone, as `head` does; the command would have had this signal.
                 Err(ApiError::IOError { err }) if err.kind() == io::ErrorKind::BrokenPipe => {
@@ -70,7 +80,7 @@ impl Engine {
                     self.kill(id).await;
                     to_the_end.await.map(|_| Some(Exit::TimedOut))
                 }
-                never = follow_share(held_stdin.as_mut().zip(process.share.as_ref())) => match never {},
+                never = relay::tell_init(held_stdin.as_mut(), process, frames) => match never {},
                 never = self.follow_size(id), if on_terminal => match never {},
             }
         }));
@@ -128,25 +138,6 @@ impl Engine {
             tokio::time::sleep(RESIZE_CHECK).await;
         }
     }
-}
-
-/// Tells init of each token that the step gains or loses. Init waits for the first message, which may hold none.
-async fn follow_share(
-    to: Option<(&mut Pin<Box<dyn AsyncWrite + Send>>, &Share)>,
-) -> std::convert::Infallible {
-    if let Some((stdin, share)) = to {
-        let mut told = None;
-        loop {
-            let (old, new) = (told.unwrap_or(0), share.tokens());
-            if told.replace(new) != Some(new) {
-                let message = if new > old { "+" } else { "-" }.repeat(new.abs_diff(old)) + "\n";
-                // A container that has ended needs no tokens.
-                drop(stdin.write_all(message.as_bytes()).await.and(stdin.flush().await));
-            }
-            tokio::time::sleep(jobserver::INTERVAL).await;
-        }
-    }
-    std::future::pending().await
 }
 
 /// A terminal's stream has no frames, but bollard looks for one in any piece that starts with a

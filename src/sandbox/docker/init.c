@@ -24,7 +24,7 @@
 #include <linux/seccomp.h>
 
 enum { SIGKILL = 9, SIGCHLD = 17, SIG_SETMASK = 2, WNOHANG = 1, WALL = 0x40000000 };
-enum { AF_INET = 2, AF_INET6 = 10, AF_NETLINK = 16, SOCK_RAW = 3 };
+enum { AF_UNIX = 1, SOCK_STREAM = 1, AF_INET = 2, AF_INET6 = 10, AF_NETLINK = 16, SOCK_RAW = 3 };
 /* contract::UID and GID. */
 enum { USER = 1000 };
 
@@ -266,12 +266,75 @@ static void take_secrets(char **variables) {
 /* The step's jobserver, and how many more tokens it should have; see jobserver.rs. */
 static long jobserver = -1, tokens_due;
 
-/* hermetic sends a sign for each token that the step gains or loses. The end of stdin means that it is gone. */
+/* relay.rs describes what comes on stdin, and what goes to stderr. */
+enum { ESCAPE = 0x1d, PIECE = 1 << 16, CHILDREN = 0, HERMETIC, TOKENS, LISTENER, COMPILERS, MOST_WATCHED = 4096 };
+static struct pollfd watched[MOST_WATCHED];
+/* The number of each compiler's connection. A descriptor's would be used again. */
+static unsigned numbers[MOST_WATCHED], watched_count = COMPILERS;
+static struct { unsigned number, length; unsigned char body[PIECE]; } frame;
+static unsigned char heard[PIECE];
+static long heard_size, first_unheard, excused_kills;
+
+/* The end of stdin means that hermetic is gone. */
+static unsigned char hear_byte(void) {
+    if (first_unheard == heard_size) first_unheard = 0, heard_size = SYS(read, 0, heard, sizeof heard);
+    if (heard_size <= 0) conclude("it lost its connection to hermetic", 125);
+    return heard[first_unheard++];
+}
+
+static void hear(void *to, long size) {
+    for (unsigned char *next = to; size--; next++)
+        if ((*next = hear_byte()) == ESCAPE) *next = hear_byte() + 2;
+}
+
+static void write_all(long file, void *bytes, long size) {
+    for (long count; size && (count = SYS(write, file, bytes, size)) > 0; size -= count) bytes = (char *)bytes + count;
+}
+
+static void hang_up(unsigned index) {
+    SYS(close, watched[index].fd);
+    frame.number = numbers[index], frame.length = 0;
+    write_all(2, &frame, 8);
+    watched[index] = watched[--watched_count], numbers[index] = numbers[watched_count];
+}
+
 static void hear_hermetic(void) {
-    static char signs[4096];
-    long count = SYS(read, 0, signs, sizeof signs);
-    if (count <= 0) conclude("it lost its connection to hermetic", 125);
-    while (count--) tokens_due += (signs[count] == '+') - (signs[count] == '-');
+    do {
+        char sign = hear_byte();
+        tokens_due += (sign == '+') - (sign == '-');
+        excused_kills += sign == 'k';
+        if (sign != 'F') continue;
+        hear(&frame, 8);
+        hear(frame.body, frame.length);
+        for (unsigned index = COMPILERS; index < watched_count; index++) {
+            if (numbers[index] != frame.number) continue;
+            if (frame.length) write_all(watched[index].fd, frame.body, frame.length);
+            else hang_up(index);
+        }
+    } while (first_unheard < heard_size);
+}
+
+/* ../compiles/mod.rs has the same name. */
+static long listen_for_compilers(void) {
+    static struct { unsigned short family; char name[18]; } address = {AF_UNIX, "\0hermetic-compiles"};
+    long listener = SYS(socket, AF_UNIX, SOCK_STREAM | O_CLOEXEC);
+    need(SYS(bind, listener, &address, sizeof address) ?: SYS(listen, listener, MOST_WATCHED), "it cannot listen for compilers");
+    return listener;
+}
+
+static void relay_compilers(void) {
+    static unsigned last_number;
+    for (unsigned index = watched_count; index-- > COMPILERS;) {
+        if (!watched[index].revents) continue;
+        long count = SYS(read, watched[index].fd, frame.body, PIECE);
+        frame.number = numbers[index], frame.length = count;
+        if (count > 0) write_all(2, &frame, 8 + count);
+        else hang_up(index);
+    }
+    long compiler = watched[LISTENER].revents ? SYS(accept4, watched[LISTENER].fd, 0, 0, O_CLOEXEC) : -1;
+    if (compiler < 0 || watched_count == MOST_WATCHED) return (void)SYS(close, compiler);
+    watched[watched_count] = (struct pollfd){compiler, POLLIN, 0};
+    numbers[watched_count++] = ++last_number;
 }
 
 static void settle_tokens(void) {
@@ -281,18 +344,20 @@ static void settle_tokens(void) {
 }
 
 /* Reaps orphans until `child` ends. With a `lifeline`, stdin comes from hermetic. */
-static long supervise(long child, long children, int lifeline) {
-    struct pollfd watched[] = {{children, POLLIN, 0}, {lifeline ? 0 : -1, POLLIN, 0}, {-1, POLLIN, 0}};
+static long supervise(long child, long children, int lifeline, long listener) {
+    for (int index = 0; index < COMPILERS; index++) watched[index].events = POLLIN;
+    watched[CHILDREN].fd = children, watched[HERMETIC].fd = lifeline ? 0 : -1, watched[LISTENER].fd = listener;
     for (char notice[128];;) {
         int status = 0;
         long pause[2] = {0, watch_disk()};
         for (long pid; (pid = SYS(wait4, -1, &status, WNOHANG | WALL)) > 0;)
             if (pid == child) return status & 127 ? 128 + (status & 127) : status >> 8;
-        watched[2].fd = tokens_due < 0 ? jobserver : -1;
-        SYS(ppoll, watched, 3, pause);
-        if (watched[1].revents) hear_hermetic();
+        watched[TOKENS].fd = tokens_due < 0 ? jobserver : -1;
+        if (SYS(ppoll, watched, watched_count, pause) <= 0) continue;
+        relay_compilers();
+        if (watched[HERMETIC].revents) hear_hermetic();
         settle_tokens();
-        if (watched[0].revents) SYS(read, children, notice, sizeof notice);
+        if (watched[CHILDREN].revents) SYS(read, children, notice, sizeof notice);
     }
 }
 
@@ -372,12 +437,12 @@ __attribute__((used)) _Noreturn void start(char **stack) {
     unsigned long child_signal = 1ul << (SIGCHLD - 1);
     SYS(rt_sigprocmask, SIG_SETMASK, &child_signal, 0, 8);
     long children = need(SYS(signalfd4, -1, &child_signal, 8, O_CLOEXEC), "it cannot watch processes");
-    long child = spawn();
+    long listener = *find(modes, 'r') ? listen_for_compilers() : -1, child = spawn();
     if (child == 0) execute(programs.first, argv, variables.first, captured);
-    long status = supervise(child, children, captured);
+    long status = supervise(child, children, captured, listener);
     SYS(kill, -1, SIGKILL);
     while (SYS(wait4, -1, 0, WALL) != -ECHILD) {}
-    if (memory && memory_kills()) conclude("memory", 125);
+    if (memory && memory_kills() > excused_kills) conclude("memory", 125);
     if (tasks && refused_forks()) conclude("processes", 125);
     if (captured && met_full_disk) conclude("disk", 125);
     if (status != 0) conclude("ran", status);

@@ -36,6 +36,7 @@ pub fn arguments(
         ('d', process.root.is_draft()),
         ('a', adds_addresses(process)),
         ('j', process.share.is_some()),
+        ('r', process.compilers.is_some()),
         ('1', process.variation.one_core),
         ('p', process.variation.shift_pids),
         ('k', process.variation.other_kernel),

@@ -14,6 +14,7 @@ mod gpu;
 mod images;
 mod init;
 mod lease;
+mod relay;
 mod transfer;
 mod volume;
 

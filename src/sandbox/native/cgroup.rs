@@ -69,12 +69,16 @@ impl Cgroups {
         self.memory.iter().chain(&self.pids).try_for_each(|group| write(&group.dir, "cgroup.procs", pid))
     }
 
-    /// Fails if a limit has stopped anything.
-    pub fn check(&self) -> Result<()> {
+    /// Fails if a limit has stopped anything, beyond so many `excused` kills.
+    pub fn check(&self, excused: u64) -> Result<()> {
         let events = |group: &Group| if group.unified { "memory.events" } else { "memory.oom_control" };
         match (&self.memory, &self.pids) {
-            (Some(group), _) if group.counted(events(group), "oom_kill")? => Err(self.limits.out_of_memory()),
-            (_, Some(group)) if group.counted("pids.events", "max")? => Err(self.limits.out_of_processes()),
+            (Some(group), _) if group.counted(events(group), "oom_kill")? > excused => {
+                Err(self.limits.out_of_memory())
+            }
+            (_, Some(group)) if group.counted("pids.events", "max")? > 0 => {
+                Err(self.limits.out_of_processes())
+            }
             _ => Ok(()),
         }
     }
@@ -99,11 +103,12 @@ impl Group {
         Ok(Self { _file_lock: Some(locked(&dir)?), dir, unified })
     }
 
-    fn counted(&self, file: &str, event: &str) -> Result<bool> {
+    fn counted(&self, file: &str, event: &str) -> Result<u64> {
         let path = self.dir.join(file);
         let text = fs::read_to_string(&path).cannot("read", &path)?;
         let count = text.lines().find_map(|line| line.strip_prefix(event)?.strip_prefix(' '));
-        Ok(count.ok_or_else(|| Error::machine(format!("{} does not count {event}", path.display())))? != "0")
+        let count = count.and_then(|count| count.parse().ok());
+        count.ok_or_else(|| Error::machine(format!("{} does not count {event}", path.display())))
     }
 }
 

@@ -16,6 +16,7 @@ use super::plan::{Plan, Report};
 use super::{confine, rootfs, terminal, variation};
 use crate::base::{Error, IoContext, Result};
 use crate::model::contract::{SOURCE_DIR, UMASK};
+use crate::sandbox::compiles;
 use crate::sandbox::terminal::Streams;
 
 /// Threads take process ids, so their number must not follow the machine's cores.
@@ -37,9 +38,11 @@ pub fn run(channel: &Channel, plan: &Plan, fds: Vec<OwnedFd>) -> Result<(), Fail
     let (streams, master) = open_streams(plan.streams, fds).cannot("open", "the step's input and output")?;
     confine::apply(plan)?;
 
-    let handed: Vec<_> = [source.as_fd()].into_iter().chain(master.as_ref().map(AsFd::as_fd)).collect();
+    let listener = plan.compilers.then(compiles::listen).transpose().cannot("listen for", "compilers")?;
+    let handed: Vec<_> =
+        [source.as_fd()].into_iter().chain(master.iter().chain(&listener).map(AsFd::as_fd)).collect();
     channel.send(&Report::Ready(view), &handed).cannot("report to", "hermetic")?;
-    drop((source, master));
+    drop((source, master, listener));
     let code = run_step(plan, &streams).cannot("run", "the step")?;
     Ok(channel.send(&Report::Exited(code), &[]).cannot("report to", "hermetic")?)
 }

@@ -159,7 +159,7 @@ fn launch(
     let (view, fds) = ready.or_else(|failure| {
         monitor.end();
         cx.cancel.check()?;
-        cgroups.check()?;
+        cgroups.check(0)?;
         if let Failure::Denied(_) = failure {
             // An engine may be given the same scratch folder next.
             remove_tree(plan.scratch()).cannot("remove", plan.scratch())?;
@@ -173,13 +173,16 @@ fn launch(
     let mut symptoms = Symptoms::new();
     let mut wait = || monitor.wait(process.timeout);
     let exit = match (console, fds.next()) {
-        (Console::Capture(sink), _) => std::thread::scope(|scope| {
+        (Console::Capture(sink), listener) => std::thread::scope(|scope| {
             let on_output = |bytes: &[u8]| {
                 symptoms.read(bytes);
                 sink(bytes);
             };
             scope.spawn(|| terminal::forward_output(log, on_output));
-            wait()
+            match process.compilers.as_ref().zip(listener) {
+                Some((compilers, listener)) => compilers.accept_during(listener, wait),
+                None => wait(),
+            }
         }),
         (Console::Inherit, Some(master)) => {
             terminal::relay(&File::from(master), wait).cannot("set up", "the terminal")?
@@ -187,7 +190,7 @@ fn launch(
         (Console::Inherit, None) => wait(),
     };
     cx.cancel.check()?;
-    cgroups.check()?;
+    cgroups.check(process.compilers.as_ref().map_or(0, |compilers| compilers.excused.count()))?;
     let exit = exit?;
     for hint in symptoms.hints(exit, plan.root(), matches!(view, View::Overlay { .. })) {
         cx.events.notice(hint);

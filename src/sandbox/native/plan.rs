@@ -31,6 +31,8 @@ pub struct Plan {
     /// Device nodes of GPUs.
     pub devices: Vec<Bind>,
     pub network: bool,
+    /// Init is to listen for compilers.
+    pub compilers: bool,
     pub variation: Variation,
     /// Decides which descriptors come with the plan: the log's pipe; the caller's three streams; or
     /// the caller's terminal and stderr.
@@ -77,7 +79,7 @@ impl View {
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// It comes with descriptors for `/src`, and for the master side of the terminal if there is one.
+    /// It comes with descriptors for `/src`, and then for the master side of the terminal or for the compilers' socket.
     Ready(View),
     Denied(String),
     Failed {
@@ -109,6 +111,7 @@ impl Plan {
             mounts,
             devices: binds(gpus.into_iter().flat_map(|gpus| &gpus.devices))?,
             network: process.network,
+            compilers: process.compilers.is_some(),
             variation: process.variation.clone(),
             streams,
         })

@@ -16,6 +16,7 @@ pub const GATE: &str = "locks/gate";
 #[serde(rename_all = "kebab-case")]
 pub enum Category {
     Results,
+    Compiles,
     Blobs,
     Toolchains,
     Sources,
@@ -51,6 +52,8 @@ macro_rules! areas {
 areas! {
     /// What an action made, written after the blobs that it names; or which tree a pinned source gave.
     Results = "results", Some(Results);
+    /// What the calls of compilers saw and made, by the call; see `store::compiles`.
+    Compiles = "compiles", Some(Compiles);
     /// Bytes by SHA-256, as `AB/DIGEST`: downloads, outputs, logs, actions and the folders of trees.
     Blobs = "blobs", Some(Blobs);
     /// Conda packages, unpacked. Roots hold hard links to their files.

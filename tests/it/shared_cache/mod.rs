@@ -1,6 +1,7 @@
 //! Runners that share results through a folder, nginx, MinIO or buildbox-casd.
 
 mod back_ends;
+mod compiles;
 mod formats;
 mod http;
 mod incremental;

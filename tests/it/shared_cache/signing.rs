@@ -8,13 +8,13 @@ use super::servers::Shared;
 use crate::fixture::Project;
 use crate::harness::need;
 
-struct Office {
-    shared: Shared,
+pub struct Office {
+    pub shared: Shared,
     keys: Project,
 }
 
 impl Office {
-    fn open() -> Self {
+    pub fn open() -> Self {
         need(&["ssh-keygen"]);
         let keys = Project::empty();
         keys.sh(r#"for key in main stranger; do ssh-keygen -q -t ed25519 -N '' -f $key; done
@@ -24,7 +24,7 @@ impl Office {
         Self { shared: Shared::folder(), keys }
     }
 
-    fn file(&self, name: &str) -> String {
+    pub fn file(&self, name: &str) -> String {
         self.keys.path(name).display().to_string()
     }
 

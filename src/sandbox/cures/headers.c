@@ -1,0 +1,48 @@
+/* Nearly every stop of a traced gcc would be for a header of the toolchain, which needs no record: to open it, and to look
+ * at each folder on the way for its real name. The kernel can tell, unseen by the tracer, that a path stays in the toolchain. */
+
+#include <asm/unistd.h>
+
+#include "compiles.h"
+
+enum { ABSENT = 2 };
+
+IMPORTED int open(const char *, int, ...);
+IMPORTED char *realpath(const char *, char *);
+IMPORTED char *canonicalize_file_name(const char *);
+IMPORTED int *__errno_location(void);
+
+/* Only a file and `-ABSENT` are answers. Another error comes if the path leads into a mount, and before Linux 5.6. */
+static long open_in_toolchain(const char *path, uint64_t flags) {
+    enum { SAME_MOUNT = 1 };
+    const uint64_t how[] = {flags, 0, SAME_MOUNT};
+    return *path == '/' ? call6(SYS_OPEN_AT_2, OWN_CALL, (long)path, (long)how, sizeof how, 0, 0) : -1;
+}
+
+static int quick_open(const char *path, int flags, int mode) {
+    enum { NO_TERMINAL = 0400 };
+    long file = flags & ~NO_TERMINAL ? -1 : open_in_toolchain(path, flags);
+    if (file == -ABSENT) return *__errno_location() = ABSENT, -1;
+    return file >= 0 ? file : open(path, flags, mode);
+}
+
+static char *quick_realpath(const char *path, char *buffer) {
+    if (!buffer) return canonicalize_file_name(path);
+    char link[64];
+    long file = open_in_toolchain(path, PLACE_ONLY), length = 0;
+    if (file < 0 && file != -ABSENT) file = call(SYS_OPEN, (long)path, PLACE_ONLY, 0);
+    if (file == -ABSENT) return *__errno_location() = ABSENT, NULL;
+    if (file >= 0) {
+        length = call6(__NR_readlinkat, OWN_CALL, (long)with_number(link, "/proc/self/fd/", file, ""), (long)buffer, PATH_LIMIT, 0, 0);
+        call(SYS_CLOSE, file, 0, 0);
+    }
+    if (length <= 0 || length == PATH_LIMIT || *buffer != '/') return realpath(path, buffer);
+    buffer[length] = 0;
+    return buffer;
+}
+
+void hasten_headers(const char *program, char **environment) {
+    static const struct replacement QUICK[] = {{"open", quick_open}, {"open64", quick_open}, {"realpath", quick_realpath}, {NULL, NULL}};
+    /* A preloaded library may have paths of its own. */
+    if (after(program, "cc1") && is_traced() && !find(environment, "LD_PRELOAD=")) replace_imports(QUICK, MAIN_PROGRAM);
+}
