@@ -264,7 +264,7 @@ impl Executor for Local {
             // The step's own failure matters more.
             cx.events.warning(secrets.mask(&error.message));
         }
-        self.removals.lock().push(std::thread::spawn(move || drop(scratch)));
+        self.removals.lock().push(std::thread::spawn(move || scratch.remove_quickly()));
         Ok(Outcome {
             incremental,
             copied,

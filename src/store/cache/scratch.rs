@@ -25,6 +25,20 @@ impl Scratch {
     pub fn path(&self) -> &Path {
         &self.path
     }
+
+    /// Drops it, with many threads if it is large: a disk that is told of each freed block makes each removal wait.
+    /// Nothing else may be changing it, since paths are followed.
+    pub fn remove_quickly(self) {
+        const FEW: usize = 1000;
+        const THREADS: usize = 16;
+        let entries = walkdir::WalkDir::new(&self.path).into_iter().flatten();
+        let files =
+            parking_lot::Mutex::new(entries.filter(|entry| !entry.file_type().is_dir()).skip(FEW).peekable());
+        let threads = if files.lock().peek().is_some() { THREADS } else { 0 };
+        let remove =
+            || std::iter::from_fn(|| files.lock().next()).for_each(|file| drop(fs::remove_file(file.path())));
+        std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(remove))));
+    }
 }
 
 impl Drop for Scratch {
