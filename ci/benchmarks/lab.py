@@ -16,7 +16,8 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 
 
 def lock(name: str) -> Path:
-    return REPOSITORY / "lockfiles" / f"{name}.lock"
+    own = Path(__file__).with_name(f"{name}.lock")
+    return own if own.exists() else REPOSITORY / "lockfiles" / own.name
 
 
 @dataclass

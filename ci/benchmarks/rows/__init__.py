@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..figure import Figure
 from ..lab import Lab
-from . import sandbox, source, toolchain
+from . import compiles, sandbox, source, toolchain
 
 ROWS: dict[str, Callable[[Lab], list[Figure]]] = {
     "no-op": source.no_op,
@@ -16,4 +16,8 @@ ROWS: dict[str, Callable[[Lab], list[Figure]]] = {
     "compile": sandbox.real_compile,
     "matrix": source.matrix,
     "scale": source.scale,
+    "outputs": source.many_outputs,
+    "cache-c++": compiles.cxx,
+    "cache-cuda": compiles.cuda,
+    "cache-libgit2": compiles.libgit2,
 }

@@ -1,5 +1,6 @@
 """The rows whose cost is the source tree's."""
 
+import os
 from pathlib import Path
 
 from ..builders import Bazel, Builder, BuildKit, Hermetic, Nix
@@ -112,3 +113,27 @@ def scale(lab: Lab) -> list[Figure]:
         figures.append(Figure.of_time(work, ours, peer, 12))
         figures.append(Figure(work, f"{peer.name}: memory", "MB", ours.megabytes, peer.megabytes, 10))
     return figures
+
+
+def many_outputs(lab: Lab) -> list[Figure]:
+    def runner(count: int) -> Runner:
+        """Each file is another, and a folder has a hundred."""
+        write = 'awk \'{ file = "out/" int($1 / 100) "/" $1; print > file; close(file) }\''
+        script = f"mkdir -p $(seq -f out/%.0f 0 {count // 100}); seq {count} | {write}"
+        project = lab.project(f"[step.many]\noutputs = ['out']\nrun = \'\'\'{script}\n\'\'\'\n")
+        outs: list[Path] = []
+
+        def start(_: int) -> Command:
+            outs.append(lab.folder("out") / "out")
+            return [*lab.hermetic(lab.cache("shell"), "build", "shell"), "--out", outs[-1]]
+
+        def check(_: str) -> None:
+            found = sum(len(files) for _, _, files in os.walk(outs[-1] / "many"))
+            require(found == count, f"{found} files were published, and not {count}")
+
+        return Runner(f"hermetic, {count:,} files", project, start, check)
+
+    count = 5_000 if lab.quick else 100_000
+    work, ours, peer = f"A step with {count:,} output files", runner(count), runner(count // 10)
+    race(work, [ours, peer], rounds=3, warm_ups=0, flush=True)
+    return [Figure.of_time(work, ours, peer, 12)]
