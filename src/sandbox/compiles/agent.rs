@@ -19,7 +19,7 @@ enum Order {
     Describe = 1,
     Send,
     Write,
-    Remove,
+    Unlink,
     Confirm,
     Hold,
     Exit,
@@ -64,6 +64,7 @@ impl Status {
 
 /// An error is its number.
 pub type Found = Result<Status, u64>;
+pub const ABSENT: Found = Err(2);
 
 /// What is at a path now.
 #[derive(Clone)]
@@ -76,7 +77,7 @@ pub struct Description {
     pub real: Vec<u8>,
 }
 
-/// `enum use` in `cures/trace.c`.
+/// `enum use` in `cures/compiles.h`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Use {
     Look,
@@ -327,7 +328,7 @@ impl<'a> Agent<'a> {
     }
 
     pub fn remove(&mut self, path: &[u8]) -> io::Result<()> {
-        self.put_number(Order::Remove as u64).and_then(|()| self.put_text(path))
+        self.put_number(Order::Unlink as u64).and_then(|()| self.put_text(path))
     }
 
     pub fn has_written(&mut self) -> io::Result<bool> {

@@ -15,7 +15,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-pub use agent::{Agent, Call, Description, Event, Found, Run, Status, Use};
+pub use agent::{ABSENT, Agent, Call, Description, Event, Found, Run, Status, Use};
 
 /// `cures/compiles.c` and `docker/init.c` have the same name.
 const NAME: &str = "hermetic-compiles";

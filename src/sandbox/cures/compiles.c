@@ -6,7 +6,7 @@
 #include "compiles.h"
 
 /* `Order` in agent.rs. */
-enum order { DESCRIBE = 1, SEND, WRITE, REMOVE, CONFIRM, HOLD, EXIT, RUN, FINISH, PLAIN };
+enum order { DESCRIBE = 1, SEND, WRITE, UNLINK, CONFIRM, HOLD, EXIT, RUN, FINISH, PLAIN };
 enum { PIECE = 1 << 16, TYPE = 0170000, FOLDER = 0040000, LINK = 0120000, NO_SIGNAL = 0x4000 };
 
 /* In the abstract namespace, which each step has its own of. ../compiles/mod.rs and docker/init.c have the same name. */
@@ -248,7 +248,7 @@ void cache_compile(const char *path, char **argv, char **environment) {
         if (order == DESCRIBE) for_each_path(describe);
         if (order == SEND) for_each_path(send_file);
         if (order == WRITE) write_file(take_path(name));
-        if (order == REMOVE) call(SYS_UNLINK, (long)take_path(name), 0, 0);
+        if (order == UNLINK) call(SYS_UNLINK, (long)take_path(name), 0, 0);
         if (order == CONFIRM) put_number(&reply, !write_failed), send();
         /* Nothing is printed while hermetic speaks: a full pipe would hold up an engine's relay. */
         if (order == HOLD) open_streams(), take_into(streams[0]), take_into(streams[1]);

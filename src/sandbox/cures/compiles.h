@@ -15,7 +15,7 @@ enum {
     INTERRUPTED = -4,
 };
 
-/* As a first argument, it hides `readlinkat` and `openat2` from the tracer, and makes `getppid` give this error in a traced process. */
+/* As a first argument, it hides `readlinkat`, `faccessat` and `openat2` from the tracer, and makes `getppid` give this error in a traced process. */
 enum { OWN_CALL = 0x48657221, WE_ARE_TRACED = 4001 };
 
 static inline int is_traced(void) {
@@ -40,6 +40,7 @@ struct message {
     int is_cut;
 };
 
+void put_bytes(struct message *message, const void *bytes, size_t size);
 void put_number(struct message *message, uint64_t number);
 void put_text(struct message *message, const char *bytes, size_t size);
 void put_string(struct message *message, const char *string);
@@ -53,6 +54,13 @@ char *with_number(char buffer[static 64], const char *start, long number, const 
 int64_t file_clock(void);
 
 /* trace.c */
+
+/* `Use` in agent.rs. */
+enum use { LOOK, LOOK_AT_LINK, READ, LIST, CREATE, REPLACE, CHANGE, APPEND, REMOVE, START, PROGRAM, MAP_CODE, READ_INPUT, UNKNOWN };
+
+/* A traced process inherits a file in memory under this number and name, and may add events to it that needed no stop. */
+enum { EVENTS_FILE = 1000 };
+#define EVENTS_NAME "hermetic-events"
 
 struct traced {
     /* As `wait` gives it. */

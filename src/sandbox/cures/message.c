@@ -2,7 +2,7 @@
 
 #include "compiles.h"
 
-static void append(struct message *message, const void *bytes, size_t size) {
+void put_bytes(struct message *message, const void *bytes, size_t size) {
     enum { SYS_MREMAP = 25, MAY_MOVE = 1, READ_WRITE = 3, PRIVATE_ANONYMOUS = 0x22 };
     if (message->size + size > message->room) {
         size_t room = 2 * (message->size + size) + (1 << 18);
@@ -17,11 +17,11 @@ static void append(struct message *message, const void *bytes, size_t size) {
     __asm__ volatile("rep movsb" : "+D"(to), "+S"(bytes), "+c"(size) : : "memory");
 }
 
-void put_number(struct message *message, uint64_t number) { append(message, &number, sizeof number); }
+void put_number(struct message *message, uint64_t number) { put_bytes(message, &number, sizeof number); }
 
 void put_text(struct message *message, const char *bytes, size_t size) {
     put_number(message, size);
-    append(message, bytes, size);
+    put_bytes(message, bytes, size);
 }
 
 void put_string(struct message *message, const char *string) {
@@ -38,7 +38,7 @@ void put_status(struct message *message, long result, const struct status *statu
         status->modified.seconds * 1000000000ull + status->modified.nanoseconds,
         status->changed.seconds * 1000000000ull + status->changed.nanoseconds,
     };
-    append(message, fields, sizeof fields);
+    put_bytes(message, fields, sizeof fields);
 }
 
 int write_all(long file, const char *bytes, size_t size) {

@@ -5,12 +5,10 @@
 
 #include "compiles.h"
 
-/* `Use` in agent.rs. */
-enum use { LOOK, LOOK_AT_LINK, READ, LIST, CREATE, REPLACE, CHANGE, APPEND, REMOVE, START, PROGRAM, MAP_CODE, READ_INPUT, UNKNOWN };
-
 enum { TRACE_ME = 0, CONTINUE = 7, GET_REGISTERS = 12, SET_OPTIONS = 0x4200, EXEC_EVENT = 4, FILTER_EVENT = 7 };
 /* Follow forks, vforks and clones; stop at exec and for the filter; and kill them all if we die. */
 enum { OPTIONS = 2 | 4 | 8 | 0x10 | 0x80 | 0x100000 };
+enum { GET_FLAGS = 1, SET_STATUS = 4, AT_END = 02000 };
 enum { KILL = 9, STOP = 19, CHILD = 17, ALL_CHILDREN = 0x40000000, WORKING_FOLDER = -100, NO_FOLLOW = 0x100 };
 
 struct registers {
@@ -107,7 +105,7 @@ static void note_path(struct tracer *tracer, enum use use, int folder, long addr
 }
 
 static enum use use_of_open(long flags) {
-    enum { ACCESS = 3, MAKE = 0100, EXCLUSIVE = 0200, TRUNCATE = 01000, AT_END = 02000, FOLDER = 0200000 };
+    enum { ACCESS = 3, MAKE = 0100, EXCLUSIVE = 0200, TRUNCATE = 01000, FOLDER = 0200000 };
     if (flags & (FOLDER | PLACE_ONLY)) return LOOK;
     if (!(flags & (ACCESS | MAKE | TRUNCATE))) return READ;
     return flags & MAKE && flags & EXCLUSIVE ? CREATE : flags & TRUNCATE ? REPLACE : flags & AT_END ? APPEND : CHANGE;
@@ -158,13 +156,14 @@ static void note_call(struct tracer *tracer) {
     note_unknown(tracer, at.number);
 }
 
-_Noreturn static void become_compiler(const char *path, char **argv, char **environment, const long streams[2]) {
+_Noreturn static void become_compiler(const char *path, char **argv, char **environment, const long streams[2], long events) {
     /* If memory runs out, the kernel is to kill a compile, which can be run again, and not the build tool. */
     long score = call(SYS_OPEN, (long)"/proc/self/oom_score_adj", 1 | CLOSE_ON_EXEC, 0);
     write_all(score, "1000", 4);
     if (call6(__NR_ptrace, TRACE_ME, 0, 0, 0, 0, 0) == 0) {
         call(__NR_dup2, streams[0], 1, 0);
         call(__NR_dup2, streams[1], 2, 0);
+        if (call(SYS_FCNTL, EVENTS_FILE, GET_FLAGS, 0) < 0) call(__NR_dup2, events, EVENTS_FILE, 0);
         if (install_filter() && call(__NR_kill, call(SYS_GETPID, 0, 0, 0), STOP, 0) == 0)
             call(__NR_execve, (long)path, (long)argv, (long)environment);
     }
@@ -200,16 +199,20 @@ int trace(const char *path, char **argv, char **environment, const long streams[
     tracer.memory = -1;
     call(SYS_FSTAT, 0, (long)&tracer.input, 0);
     int has_started = 0;
-    compiler = call6(__NR_clone, CHILD, 0, 0, 0, 0, 0);
-    if (compiler == 0) become_compiler(path, argv, environment, streams);
-    if (compiler < 0) return 0;
+    long events = call(SYS_MEMFD_CREATE, (long)EVENTS_NAME, 1, 0);
+    compiler = call(SYS_FCNTL, events, SET_STATUS, AT_END) ?: call6(__NR_clone, CHILD, 0, 0, 0, 0, 0);
+    if (compiler == 0) become_compiler(path, argv, environment, streams, events);
+    if (compiler < 0) return call(SYS_CLOSE, events, 0, 0), 0;
     replace_handlers(NULL, pass_on);
     for (;;) {
         struct { long times[4], most_memory, rest[13]; } usage;
         int status = 0;
         tracer.process = call6(__NR_wait4, -1, (long)&status, ALL_CHILDREN, (long)&usage, 0, 0);
         if (tracer.process == INTERRUPTED) continue;
-        if (tracer.process < 0) return replace_handlers(pass_on, NULL), 0;
+        if (tracer.process < 0) {
+            has_started = 0;
+            break;
+        }
         if ((status & 0xff) != 0x7f) {
             traced->killed += (status & 0x7f) == KILL;
             if (tracer.process == tracer.opened) tracer.opened = 0;
@@ -230,6 +233,11 @@ int trace(const char *path, char **argv, char **environment, const long streams[
         call6(__NR_ptrace, CONTINUE, tracer.process, 0, event || signal == STOP ? 0 : signal, 0, 0);
     }
     replace_handlers(pass_on, NULL);
+    long count = 0;
+    for (long place = 0; (count = call6(__NR_pread64, events, (long)tracer.path, PATH_LIMIT, place, 0, 0)) > 0; place += count)
+        put_bytes(tracer.events, tracer.path, count);
+    tracer.events->is_cut |= count < 0;
+    call(SYS_CLOSE, events, 0, 0);
     call(SYS_CLOSE, tracer.memory, 0, 0);
     return has_started;
 }

@@ -10,6 +10,12 @@ const CASES: &[[&str; 4]] = &[
     ["header", "", "gcc -c a.c", "echo '#define N 2' >n.h"],
     ["shadow", "mkdir x y; mv n.h y", "gcc -Ix -Iy -c a.c", "echo '#define N 2' >x/n.h"],
     ["new-folder", "mkdir y; mv n.h y", "gcc -Ix -Iy -c a.c", "mkdir x; echo '#define N 2' >x/n.h"],
+    [
+        "new-subfolder",
+        "mkdir x; echo '#include <sys/types.h>' >>a.c",
+        "gcc -Ix -c a.c",
+        "mkdir x/sys; echo 'int m = 1;' >x/sys/types.h",
+    ],
     ["unshadow", "mkdir y; echo '#define N 2' >y/n.h", "gcc -Iy -c a.c", "rm n.h"],
     [
         "shadows-system",

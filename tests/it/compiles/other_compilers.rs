@@ -1,4 +1,4 @@
-//! nvcc and clang.
+//! nvcc and clang, and the compiles that CMake makes for itself.
 
 use super::{build, build_as_if_clean, counts, project};
 use crate::conformance::Runtime;
@@ -55,4 +55,26 @@ fn clang() {
         .write("a.c", "#include \"n.h\"\nint n = N;\n")
         .write("b.cc", "#include <string>\nstd::string b = \"b\";\n");
     one_of_two_misses_after_an_edit(Runtime::Native, &project);
+}
+
+#[apply(test!)]
+fn the_trial_compiles_of_cmake_are_hits_until_their_answer_changes() {
+    let project =
+        project("cmake.lock", "cmake -B build >/dev/null; grep HAS_ build/CMakeCache.txt >out/found");
+    let lists = "cmake_minimum_required(VERSION 3.15)\nproject(p C)\ninclude(CheckSymbolExists)\n\
+        set(CMAKE_REQUIRED_INCLUDES /src)\nforeach(name puts own absent)\n\
+        check_symbol_exists(${name} \"stdio.h;own.h\" HAS_${name})\nendforeach()\n";
+    let (native, found) = (Runtime::Native.runner(), || project.read("hermetic-out/c/out/found"));
+    project.write("CMakeLists.txt", lists).write("own.h", "");
+    let [_, misses, _] = counts(&build(&native, &project));
+    let second = build(&native, &project);
+    assert!(misses > 3 && counts(&second) == [misses, 0, 0], "{}", second.stderr);
+    assert!(
+        found().contains("HAS_puts:INTERNAL=1") && found().contains("HAS_own:INTERNAL=\n"),
+        "{}",
+        found()
+    );
+    project.write("own.h", "#define own\n");
+    build_as_if_clean(&native, &project);
+    assert!(found().contains("HAS_own:INTERNAL=1"), "{}", found());
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 use std::sync::LazyLock;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use regex::bytes::Regex;
 
 use super::call::Named;
@@ -12,7 +12,7 @@ use super::places::Place;
 use super::view::{Content, View, output_words};
 use super::{MAX_FILE_BYTES, Session};
 use crate::base::Blob;
-use crate::sandbox::compiles::{Agent, Event, Run, Status, Use};
+use crate::sandbox::compiles::{ABSENT, Agent, Event, Run, Status, Use};
 use crate::store::compiles::{self, Compile, Output, Role, Seen};
 
 fn pattern(text: &str) -> Regex {
@@ -93,11 +93,13 @@ pub fn account(
     run: &Run,
 ) -> io::Result<Result<Compile, Reason>> {
     let Some(events) = run.events() else { return Ok(Err("its trace is too long".to_owned())) };
-    let (code, uses) = match check_ending(run).and_then(|code| Ok((code, gather(session, call, &events)?))) {
-        Ok(found) => found,
-        Err(reason) => return Ok(Err(reason)),
-    };
+    let (code, mut uses) =
+        match check_ending(run).and_then(|code| Ok((code, gather(session, call, &events)?))) {
+            Ok(found) => found,
+            Err(reason) => return Ok(Err(reason)),
+        };
     let mut view = View::new(&session.contents);
+    merge_absent(agent, &mut view, &mut uses)?;
     view.describe(agent, uses.keys().copied())?;
     let (written, inputs): (Vec<_>, Vec<_>) =
         uses.iter().partition(|(_, uses)| uses.first_change().is_some());
@@ -128,6 +130,9 @@ pub fn account(
         bytes.take(SMALL_BYTES).read_to_end(&mut start).map_err(|_| unreadable(path))?;
         if has_recent && start.starts_with(b"CPCH") {
             return Err("clang's precompiled header holds the time of a file that the step wrote".to_owned());
+        }
+        if call.trial.are_in(&start) || !call.trial.is_empty() && start.len() as u64 == SMALL_BYTES {
+            return Err(format!("{path} may hold the random name of a trial compile"));
         }
         match start.len() as u64 {
             SMALL_BYTES => {
@@ -198,7 +203,7 @@ pub fn account(
             pulled: None,
         })
     };
-    Ok(record())
+    Ok(record().map(|compile| call.trial.mask(compile)))
 }
 
 fn unreadable(path: &str) -> Reason {
@@ -272,6 +277,24 @@ fn gather<'a>(
         !is_nvccs_own(path) || uses.has(&[Use::Read, Use::Create, Use::Replace, Use::Change, Use::Append])
     });
     Ok(all)
+}
+
+/// A compiler looks for each header in each folder. Where it looked in one that is not there, that folder says it all.
+fn merge_absent<'a>(
+    agent: &mut Agent<'_>,
+    view: &mut View<'_>,
+    all: &mut IndexMap<&'a str, Uses<'a>>,
+) -> io::Result<()> {
+    let parent = |path: &'a str, uses: &Uses<'_>| {
+        let is_absent = uses.events.iter().all(|event| event.before == ABSENT && !is_change(event.kind));
+        path.rsplit_once('/').filter(|(parent, _)| is_absent && !parent.is_empty()).map(|(parent, _)| parent)
+    };
+    let mut parents = IndexSet::<_>::from_iter(all.iter().filter_map(|(path, uses)| parent(path, uses)));
+    view.describe(agent, parents.iter().copied())?;
+    parents.retain(|path| view.at(path).own == ABSENT && !all.contains_key(path));
+    all.retain(|path, uses| parent(path, uses).is_none_or(|parent| !parents.contains(parent)));
+    all.extend(parents.into_iter().map(|path| (path, Uses::default())));
+    Ok(())
 }
 
 /// Fails unless the input is what it was at each use, so that what is recorded now is what the compiler saw.

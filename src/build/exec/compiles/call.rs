@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::trial;
 use crate::base::{Blob, Digest, Hashing};
 use crate::model::ResultKey;
 use crate::sandbox::compiles::{Agent, Call};
@@ -36,13 +37,13 @@ const SOURCE_ENDINGS: [&str; 18] = [
 /// Options whose value is the next word, and is no source.
 const WITH_VALUE: [&str; 8] =
     ["-o", "-MF", "-MT", "-MQ", "-include", "-imacros", "--output-file", "--dependency-output"];
-/// What is in the names that CMake, Meson, Go and rustc choose anew for each call.
-const RANDOM_NAMES: [&str; 5] =
-    ["/CMakeScratch/TryCompile-", "/CMakeFiles/CMakeTmp", "/meson-private/tmp", "/go-build", "/symbols.o"];
+/// What is in the names that Go and rustc choose anew for each call.
+const RANDOM_NAMES: [&str; 2] = ["/go-build", "/symbols.o"];
 
 pub struct Named {
     pub key: ResultKey,
     pub call: Call,
+    pub trial: trial::Names,
     words: Vec<String>,
     variables: Vec<String>,
 }
@@ -64,24 +65,24 @@ impl Named {
         let may_use_jobs = !call.argv.iter().any(|word| word == b"-c") && call.env.iter().any(is_jobserver);
         let facts =
             format!("{setting} {may_use_jobs} {:?} {} {}", call.limits, call.has_one_stream, call.argv.len());
+        let texts = || [&call.program, &call.folder].into_iter().chain(&call.argv).chain(env.iter().copied());
+        let trial = trial::Names::of(texts());
         let mut hash = Hashing::new(io::sink());
-        for part in [&facts.into_bytes(), &call.program, &call.folder]
-            .into_iter()
-            .chain(&call.argv)
-            .chain(env.iter().copied())
+        for part in std::iter::once(facts.as_bytes().into()).chain(texts().map(|text| trial.mask_text(text)))
         {
-            io::Write::write_all(&mut hash, &[&part.len().to_le_bytes()[..], part].concat())
+            io::Write::write_all(&mut hash, &[&part.len().to_le_bytes()[..], &part].concat())
                 .expect("a sink takes all");
         }
         let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
         let (words, variables) =
             (call.argv.iter().skip(1).map(text).collect(), env.into_iter().map(text).collect());
-        Self { key: ResultKey(hash.finish().1.digest), words, variables, call }
+        Self { key: ResultKey(hash.finish().1.digest), words, variables, trial, call }
     }
 
-    /// `configure` makes one call hundreds of times, with another text in its source. Each text gets a key.
+    /// `configure` and its kin make one call hundreds of times, with another text in its source. Each text gets a key.
     pub fn tell_probes_apart(&mut self, agent: &mut Agent<'_>) -> io::Result<()> {
-        if let Some(probe) = self.source().filter(|source| source.starts_with("conftest.")) {
+        let file = self.source().or_else(|| self.free_words().find(|word| word.ends_with(".o")));
+        if let Some(probe) = file.filter(|file| file.starts_with("conftest.") || !self.trial.is_empty()) {
             let (_, read) = agent.read(&[probe], |_, text| Blob::copy(text, io::sink()).ok())?;
             self.key = ResultKey(Digest::of_json(&(self.key, read[0].0)));
         }

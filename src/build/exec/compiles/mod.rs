@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! call.rs      names a call, and knows those that cannot be cached by their arguments
+//! trial.rs     masks the random names of trial compiles
 //! view.rs      what a step's files are now, in the words of a record
 //! account.rs   from a traced run to a record, or to the reason why there can be none
 //! places.rs    which paths belong to the toolchain, and so need no record
@@ -12,6 +13,7 @@ mod account;
 mod call;
 mod memory;
 mod places;
+mod trial;
 mod view;
 
 use std::collections::HashMap;
@@ -213,8 +215,9 @@ impl<'a> Session<'a> {
         if refusal.is_none()
             && let Some((compile, source)) = self.find(&mut agent, &call, &mut search)?
         {
-            if self.replay(&mut agent, &compile)? {
-                self.note_writer(&compile, started);
+            let unmasked = call.trial.unmask(&compile);
+            if self.replay(&mut agent, &unmasked)? {
+                self.note_writer(&unmasked, started);
                 self.note_source(source);
                 self.note_memory(&call, compile.memory);
                 self.tell(&call, &Fate::Hit, None);
@@ -244,7 +247,7 @@ impl<'a> Session<'a> {
             Ok(compile) => {
                 self.added.lock().push(call.key);
                 self.tell(&call, &Fate::Miss(search.changed), Some(seconds));
-                self.note_writer(&compile, started).then(|| push(compile, true));
+                self.note_writer(&call.trial.unmask(&compile), started).then(|| push(compile, true));
             }
             Err(reason) => self.tell(&call, &Fate::Uncached(reason), Some(seconds)),
         }
@@ -260,7 +263,7 @@ impl<'a> Session<'a> {
     ) -> io::Result<Option<(Compile, Source)>> {
         let (store, mut view) = (&self.cx.store, View::new(&self.contents));
         let mut usable = |compile: &Compile| {
-            let changed = view.changed(agent, &compile.seen)?;
+            let changed = view.changed(agent, &call.trial.unmask(compile).seen)?;
             let holds = changed.is_empty();
             if search.memory.is_none() {
                 *search = Search { memory: Some(compile.memory), changed };

@@ -10,7 +10,7 @@ use regex::bytes::{Regex, RegexSet};
 use super::MAX_FILE_BYTES;
 use super::call::IDLE_VARIABLES;
 use crate::base::{Blob, Digest};
-use crate::sandbox::compiles::{Agent, Description, Found, Status};
+use crate::sandbox::compiles::{ABSENT, Agent, Description, Found, Status};
 use crate::store::compiles::{Role, Seen};
 
 const SECOND: i64 = 1_000_000_000;
@@ -191,7 +191,7 @@ impl<'a> View<'a> {
         let word = |path: &'p str| {
             let Description { own, link, target, real } = self.at(path);
             let mut words = match target {
-                Err(2) => String::new(),
+                &ABSENT => String::new(),
                 Err(number) => format!("error {number}"),
                 Ok(folder) if folder.kind().is_dir() => format!("{:o}", folder.mode),
                 Ok(file) if self.contents.is_recent(file) => format!("{:o} {} new", file.mode, file.size),
