@@ -97,7 +97,7 @@ fn an_impossible_combination_is_refused_by_name() {
         ("python = ['3.12']\n[step.sdist]\nrun = ''", "has a step `sdist`"),
         ("", "names no Python"),
     ] {
-        let error = definitions(table, &[("pyproject.toml", &settings)]).err().expect(table);
+        let error = definitions(table, &[("pyproject.toml", &settings)]).expect_err(table);
         assert!(error.message.contains(message), "{table}: {error}");
     }
 }
