@@ -9,13 +9,12 @@ enum {
     SYS_MMAP = 9,
     SYS_GETPPID = 110,
     SYS_CLOCK_GETTIME = 228,
-    SYS_OPEN_AT_2 = 437,
     CLOSE_ON_EXEC = 02000000,
     PLACE_ONLY = 010000000,
     INTERRUPTED = -4,
 };
 
-/* As a first argument, it hides `readlinkat`, `faccessat` and `openat2` from the tracer, and makes `getppid` give this error in a traced process. */
+/* As a first argument, it hides `readlinkat` and `openat` from the tracer, and makes `getppid` give this error in a traced process. */
 enum { OWN_CALL = 0x48657221, WE_ARE_TRACED = 4001 };
 
 static inline int is_traced(void) {
@@ -53,12 +52,17 @@ char *with_number(char buffer[static 64], const char *start, long number, const 
 /* The time that a file would get now, in nanoseconds. */
 int64_t file_clock(void);
 
+/* Until the clock ticks, another change would leave its times as they are. */
+static inline int has_just_changed(const struct status *file) {
+    return file->changed.seconds * 1000000000 + file->changed.nanoseconds == file_clock();
+}
+
 /* trace.c */
 
 /* `Use` in agent.rs. */
 enum use { LOOK, LOOK_AT_LINK, READ, LIST, CREATE, REPLACE, CHANGE, APPEND, REMOVE, START, PROGRAM, MAP_CODE, READ_INPUT, UNKNOWN };
 
-/* A traced process inherits a file in memory under this number and name, and may add events to it that needed no stop. */
+/* The events go to a file in memory. A traced process inherits it under this number and name, and may add its own. */
 enum { EVENTS_FILE = 1000 };
 #define EVENTS_NAME "hermetic-events"
 

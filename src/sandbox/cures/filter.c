@@ -44,7 +44,7 @@ static const struct sock_filter BY_ARGUMENT[] = {
     IF(__NR_mmap, 4), LOAD(args[2]), IF_ANY(EXECUTABLE, 1), SHOW, ALLOW,
     /* This is how glibc 2.33 and later call `fstat`. */
     IF(__NR_newfstatat, 7), LOAD(args[0]), IF((uint32_t)WORKING_FOLDER, 1), SHOW, LOAD(args[3]), IF_ANY(EMPTY_PATH, 1), ALLOW, SHOW,
-    HIDE_OWN(__NR_readlinkat), HIDE_OWN(__NR_faccessat), HIDE_OWN(SYS_OPEN_AT_2),
+    HIDE_OWN(__NR_readlinkat), HIDE_OWN(__NR_openat),
     IF(__NR_getppid, 4), LOAD(args[0]), IF(OWN_CALL, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | WE_ARE_TRACED), ALLOW,
 };
 

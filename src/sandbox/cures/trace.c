@@ -37,8 +37,7 @@ static void put_use(struct tracer *tracer, enum use use, const char *path) {
     while (path[length]) length++;
     struct status status;
     long result = call(kind, (long)path, (long)&status, 0);
-    if (use == READ && !result && status.changed.seconds * 1000000000 + status.changed.nanoseconds == file_clock()) {
-        /* Until the clock ticks, another change would leave its times as they are. */
+    if (use == READ && !result && has_just_changed(&status)) {
         uint64_t bit = add_bytes(0, (const unsigned char *)path, length) % 4096;
         for (int64_t now = file_clock(); !(tracer->written[bit / 64] >> bit % 64 & 1) && now == file_clock();)
             call(__NR_nanosleep, (long)(long[]){0, 500000}, 0, 0);
@@ -229,6 +228,8 @@ int trace(const char *path, char **argv, char **environment, const long streams[
             tracer.opened = 0;
             note_link(&tracer, PROGRAM, "/exe", -1, __NR_execve);
         }
+        tracer.events->is_cut |= !write_all(events, tracer.events->bytes, tracer.events->size);
+        tracer.events->size = 0;
         /* Each new process starts with a stop of its own. */
         call6(__NR_ptrace, CONTINUE, tracer.process, 0, event || signal == STOP ? 0 : signal, 0, 0);
     }

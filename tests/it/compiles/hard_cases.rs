@@ -88,6 +88,12 @@ const CASES: &[[&str; 4]] = &[
         "gcc -g -gsplit-dwarf -save-temps --coverage -frandom-seed=1 -fstack-usage -c a.c",
         "echo '#define N 2' >n.h",
     ],
+    [
+        "own-input",
+        "",
+        "cp a.c /tmp/own.c; cp n.h /tmp; gcc -c /tmp/own.c -o a.o; rm /tmp/own.c /tmp/n.h",
+        "echo 'int m = 1;' >>a.c",
+    ],
     ["piped", "", "gcc -pipe -c a.c", "echo '#define N 2' >n.h"],
     ["printed", "", "gcc -E a.c >a.txt", "echo '#define N 2' >n.h"],
     ["warning", "echo '#warning 1' >>a.c", "gcc -c a.c 2>a.txt", "sed -i 's/ing 1/ing 2/' a.c"],

@@ -28,7 +28,7 @@ fn edit(dice: &mut Dice) -> String {
         4 => format!("mkdir -p {folder}; ln -sf ../last/{}.h {file}", dice.pick(&HEADERS)),
         5 => format!("ln -sfn {folder} link"),
         6 => format!(
-            "echo -I. {} {other} -I{folder} -I{} >paths",
+            "echo -I. {} {other} -I/src/{folder} -I{} >paths",
             dice.pick(&["-I", "-isystem"]),
             dice.pick(&FOLDERS)
         ),
@@ -39,7 +39,7 @@ fn edit(dice: &mut Dice) -> String {
 
 fn edits_give_a_clean_builds_bytes(runtime: Runtime, seed: u8, rounds: usize) {
     let (runner, project, mut dice) = (runtime.runner(), project("gcc12.lock", SCRIPT), Dice::new(seed));
-    project.write("variables", "").write("paths", "-Ip -Iq -Ilink").write("flags", " -DM=0");
+    project.write("variables", "").write("paths", "-Ip -I/src/q -Ilink").write("flags", " -DM=0");
     for (header, next) in HEADERS.iter().zip(HEADERS.iter().cycle().skip(1)) {
         project.write(&format!("last/{header}.h"), format!("#pragma once\nint last_{header} = M;\n"));
         project.write(&format!("{header}.c"), format!("#include <{header}.h>\n#include \"{next}.h\"\n"));

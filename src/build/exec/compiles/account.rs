@@ -8,11 +8,11 @@ use indexmap::{IndexMap, IndexSet};
 use regex::bytes::Regex;
 
 use super::call::Named;
-use super::places::Place;
-use super::view::{Content, View, output_words};
-use super::{MAX_FILE_BYTES, Session};
+use super::places::{Place, Places};
+use super::view::{Content, Contents, MAX_FILE_BYTES, View, output_words};
 use crate::base::Blob;
 use crate::sandbox::compiles::{ABSENT, Agent, Event, Run, Status, Use};
+use crate::store::Store;
 use crate::store::compiles::{self, Compile, Output, Role, Seen};
 
 fn pattern(text: &str) -> Regex {
@@ -44,6 +44,13 @@ static MACHINE_FAILURE: LazyLock<Regex> = LazyLock::new(|| {
 const SMALL_BYTES: u64 = 1 << 20;
 
 type Reason = String;
+
+/// What the calls of one step share.
+pub struct Step<'a> {
+    pub store: &'a Store,
+    pub places: &'a Places,
+    pub contents: &'a Contents,
+}
 
 /// All that a run did at one path outside the toolchain.
 #[derive(Default)]
@@ -87,18 +94,17 @@ pub fn left_by(run: &Run) -> Option<Vec<&[u8]>> {
 
 /// Puts the run's files in the store, and gives its record.
 pub fn account(
-    session: &Session<'_>,
+    step: &Step<'_>,
     agent: &mut Agent<'_>,
     call: &Named,
     run: &Run,
 ) -> io::Result<Result<Compile, Reason>> {
     let Some(events) = run.events() else { return Ok(Err("its trace is too long".to_owned())) };
-    let (code, mut uses) =
-        match check_ending(run).and_then(|code| Ok((code, gather(session, call, &events)?))) {
-            Ok(found) => found,
-            Err(reason) => return Ok(Err(reason)),
-        };
-    let mut view = View::new(&session.contents);
+    let (code, mut uses) = match check_ending(run).and_then(|code| Ok((code, gather(step, call, &events)?))) {
+        Ok(found) => found,
+        Err(reason) => return Ok(Err(reason)),
+    };
+    let mut view = View::new(step.contents);
     merge_absent(agent, &mut view, &mut uses)?;
     view.describe(agent, uses.keys().copied())?;
     let (written, inputs): (Vec<_>, Vec<_>) =
@@ -123,7 +129,7 @@ pub fn account(
         places.iter().map(|Seen(path, ..)| &path[..]).filter(|path| view.at(path).own.is_ok()),
     );
     let has_recent = inputs.iter().any(|(path, _, is_read)| {
-        *is_read && view.at(path).target.is_ok_and(|file| session.contents.is_recent(&file))
+        *is_read && view.at(path).target.is_ok_and(|file| step.contents.is_recent(&file))
     });
     let (_, stored) = agent.read(&files, |path, bytes| {
         let mut start = Vec::new();
@@ -136,9 +142,9 @@ pub fn account(
         }
         match start.len() as u64 {
             SMALL_BYTES => {
-                session.cx.store.put(start.chain(bytes).take(MAX_FILE_BYTES)).map_err(|error| error.message)
+                step.store.put(start.chain(bytes).take(MAX_FILE_BYTES)).map_err(|error| error.message)
             }
-            _ => store(session, &start),
+            _ => store(step, &start),
         }
     })?;
     let stored = files.iter().zip(stored).map(|(path, (blob, file))| match (blob?, file) {
@@ -173,7 +179,7 @@ pub fn account(
                 // gcc takes two such files for one if they have the same bytes, and were written in the same second.
                 let at = view.at(path);
                 let is_new =
-                    content.is_read_once && at.target.is_ok_and(|file| session.contents.is_recent(&file));
+                    content.is_read_once && at.target.is_ok_and(|file| step.contents.is_recent(&file));
                 if is_new && *read_once.entry(content.digest).or_insert(&at.real) != &at.real {
                     return Err(format!("{path} has `#pragma once`, and the step wrote it twice"));
                 }
@@ -191,7 +197,7 @@ pub fn account(
         let outputs = places.iter().map(output).collect::<Result<_, Reason>>()?;
         let [out, errors] = run.printed.as_ref().ok_or("it printed too much")?;
         seen.extend(places.iter().cloned());
-        let printed = [store(session, out)?, store(session, errors)?];
+        let printed = [store(step, out)?, store(step, errors)?];
         Ok(Compile {
             version: compiles::VERSION,
             key: call.key,
@@ -210,11 +216,11 @@ fn unreadable(path: &str) -> Reason {
     format!("{path} changed meanwhile, cannot be read, or is larger than 1 GiB")
 }
 
-fn store(session: &Session<'_>, bytes: &[u8]) -> Result<Blob, Reason> {
+fn store(step: &Step<'_>, bytes: &[u8]) -> Result<Blob, Reason> {
     if bytes.is_empty() {
         Ok(Blob::of(bytes))
     } else {
-        session.cx.store.put_bytes(bytes).map_err(|error| error.message)
+        step.store.put_bytes(bytes).map_err(|error| error.message)
     }
 }
 
@@ -231,7 +237,7 @@ fn check_ending(run: &Run) -> Result<u8, Reason> {
 
 /// The events by path, without those that the key accounts for.
 fn gather<'a>(
-    session: &Session<'_>,
+    step: &Step<'_>,
     call: &Named,
     events: &'a [Event<'a>],
 ) -> Result<IndexMap<&'a str, Uses<'a>>, Reason> {
@@ -257,7 +263,7 @@ fn gather<'a>(
             Use::List if Some(event.path) == temporary_folder => continue,
             _ => {}
         }
-        match (event.kind, session.places.of(event.path)) {
+        match (event.kind, step.places.of(event.path)) {
             (Use::Program, Place::Fixed(_)) if !KNOWN_PROGRAMS.is_match(event.path) => {
                 return Err(format!("it runs {}, which is no part of a compiler", shown()));
             }

@@ -24,11 +24,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Instant;
 
+use account::Step;
 use call::Named;
 use memory::Memory;
 use parking_lot::Mutex;
 use places::{Place, Places};
-use view::{Contents, View};
+use view::{Contents, MAX_FILE_BYTES, View};
 
 use crate::base::{Blob, Digest, Event, Result, printable};
 use crate::model::compiles::Report;
@@ -38,8 +39,6 @@ use crate::sandbox::{Process, cures};
 use crate::store::compiles::{self, Compile};
 use crate::store::{Context, Depth, Derived};
 
-/// A call that reads, writes or prints more in one file is not cached.
-const MAX_FILE_BYTES: u64 = 1 << 30;
 const PUSHES_AT_ONCE: usize = 8;
 
 /// Which compiles a job may use, and a shared cache of them if there is one.
@@ -238,7 +237,12 @@ impl<'a> Session<'a> {
         };
         let made = match refusal.or((!self.is_whole()).then_some("the toolchain is damaged")) {
             Some(reason) => Err(reason.to_owned()),
-            None => account::account(self, &mut agent, &call, &run)?,
+            None => account::account(
+                &Step { store: &self.cx.store, places: &self.places, contents: &self.contents },
+                &mut agent,
+                &call,
+                &run,
+            )?,
         };
         let keep = |compile| {
             compiles::add(&self.cx.store, &compile).map(|()| compile).map_err(|error| error.message)

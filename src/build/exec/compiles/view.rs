@@ -7,12 +7,13 @@ use std::sync::LazyLock;
 use parking_lot::Mutex;
 use regex::bytes::{Regex, RegexSet};
 
-use super::MAX_FILE_BYTES;
 use super::call::IDLE_VARIABLES;
 use crate::base::{Blob, Digest};
 use crate::sandbox::compiles::{ABSENT, Agent, Description, Found, Status};
 use crate::store::compiles::{Role, Seen};
 
+/// A call that reads, writes or prints more in one file is not cached.
+pub const MAX_FILE_BYTES: u64 = 1 << 30;
 const SECOND: i64 = 1_000_000_000;
 /// An engine's clock may be this far from ours.
 const CLOCK_SLACK: i64 = 600 * SECOND;
