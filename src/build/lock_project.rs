@@ -1,7 +1,6 @@
 //! Working out a project's `hermetic.lock`.
 
 use super::exec::{Local, Roots};
-use super::lock_wheels::Locker;
 use super::network;
 use super::scan::scan;
 use super::settings::{Reuse, Settings};
@@ -10,20 +9,19 @@ use crate::base::{Cause, Error, Result, parallel};
 use crate::dependencies;
 use crate::model::plan::Source;
 use crate::model::project_lock::JobPin;
-use crate::model::{JobId, Lock, ProjectLock};
+use crate::model::{JobId, ProjectLock};
 use crate::sandbox::RuntimeKind;
 use crate::source::Project;
 use crate::source::pinned::{self, PARALLEL_FETCHES};
 use crate::store::Context;
 
 /// Replaces `project.pins` with pins that fit the manifest. Those that still fit are kept.
-/// The locks of `[wheels]` keep theirs unless `update` is set, and `write` gets each that changes.
+/// `pin_wheels` makes the toolchains of `[wheels]`, once the sources are pinned.
 pub fn pin(
     cx: &Context,
     project: &mut Project,
     runtime: Option<RuntimeKind>,
-    update: bool,
-    write: &dyn Fn(&Lock) -> Result<()>,
+    pin_wheels: impl FnOnce(&mut Project, &Local) -> Result<()>,
 ) -> Result<()> {
     let old = std::mem::replace(&mut project.pins, ProjectLock::empty());
     let plan = &project.plan;
@@ -49,7 +47,7 @@ pub fn pin(
 
     let local = Local::new(runtime, Roots::Cached);
     project.pins.wheels = old.wheels;
-    Locker { cx, runtime, local: &local, update, write }.pin(project)?;
+    pin_wheels(project, &local)?;
 
     let plan = &project.plan;
     let online: Vec<JobId> = (0..plan.jobs.len()).filter(|&id| plan.jobs[id].network).collect();

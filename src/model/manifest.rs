@@ -6,7 +6,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
@@ -16,19 +15,12 @@ use toml::{Spanned, Value};
 
 use super::contract::EPOCHS;
 use super::stabilize::Stabilize;
+use super::values::Map;
+pub use super::values::{Gpu, List, Name, Table, Text};
 use super::wheels::Wheels;
 use crate::base::{Digest, Document, Result};
 
 pub const FILE: &str = "hermetic.toml";
-/// The JSON Schema types that a `Text` may have.
-const TEXT_TYPES: [&str; 3] = ["string", "integer", "boolean"];
-
-pub type Name = Spanned<String>;
-/// Keeps its keys in the order in which they are written.
-pub type Table<T> = IndexMap<Name, T>;
-pub type List = Vec<Spanned<String>>;
-/// A `Table`, as schemars is told of it.
-pub(super) type Map<T> = IndexMap<String, T>;
 
 pub struct Manifest {
     pub document: Document,
@@ -231,27 +223,6 @@ impl Manifest {
     }
 }
 
-/// A string, a whole number or a boolean, taken as text.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(try_from = "Value")]
-#[schemars(try_from = "Json", extend("type" = TEXT_TYPES))]
-pub struct Text(pub String);
-
-impl TryFrom<Value> for Text {
-    type Error = String;
-
-    fn try_from(value: Value) -> Result<Self, String> {
-        match value {
-            Value::String(text) => Ok(Self(text)),
-            Value::Integer(_) | Value::Boolean(_) => Ok(Self(value.to_string())),
-            Value::Float(_) => {
-                Err("put this number in quotes: without them, 3.10 and 3.1 are the same".to_owned())
-            }
-            other => Err(format!("expected a string, found {}", other.type_str())),
-        }
-    }
-}
-
 /// An option: its default alone, or a table that also limits its values.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, remote = "Self")]
@@ -322,28 +293,6 @@ impl<'de> Deserialize<'de> for Submodules {
             }
         }
         deserializer.deserialize_any(FlagOrList)
-    }
-}
-
-/// The devices that a step asks for. `gpu = true` is read as `["all"]`.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(try_from = "Value")]
-#[schemars(try_from = "Json", extend("type" = ["boolean", "array"], "items" = { "type": TEXT_TYPES }))]
-pub struct Gpu(pub Vec<String>);
-
-impl TryFrom<Value> for Gpu {
-    type Error = String;
-
-    fn try_from(value: Value) -> Result<Self, String> {
-        match value {
-            Value::Boolean(wanted) => Ok(Self(wanted.then(|| "all".to_owned()).into_iter().collect())),
-            Value::Array(devices) => devices
-                .into_iter()
-                .map(|device| Ok(Text::try_from(device)?.0))
-                .collect::<Result<_, _>>()
-                .map(Self),
-            _ => Err("expected true, false or a list of devices, such as [0, 1]".to_owned()),
-        }
     }
 }
 

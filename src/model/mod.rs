@@ -19,6 +19,7 @@ pub mod receipt;
 pub mod shipped_locks;
 mod stabilize;
 pub mod tree;
+mod values;
 pub mod wheels;
 
 pub use action::{Action, HostFacts};

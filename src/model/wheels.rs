@@ -5,11 +5,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use toml::Spanned;
 
-use super::manifest::{Gpu, List, Map, Table, Text};
 use super::stabilize::Stabilize;
+use super::values::{Gpu, List, Map, Table, Text};
 use crate::base::Digest;
 
 /// The steps that the table stands for.
@@ -22,7 +24,7 @@ pub const LOCKS_FOLDER: &str = "lockfiles/wheels/";
 
 /// Wheels for each combination of Python, platform, CUDA and build requirements.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case", remote = "Self")]
 pub struct Wheels {
     /// Versions such as "3.12". "3.11-abi3" is one wheel for that Python and later ones.
     #[schemars(with = "Vec<Text>")]
@@ -83,6 +85,25 @@ pub struct Wheels {
     pub needs: List,
     /// Facts of the host that the build's programs see fixed. `hermetic check --fix` writes this.
     pub stabilize: Vec<Stabilize>,
+}
+
+/// serde would also take a list, of the keys' values in their order.
+impl<'de> Deserialize<'de> for Wheels {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OnlyTable;
+        impl<'de> Visitor<'de> for OnlyTable {
+            type Value = Wheels;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a table")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Wheels, A::Error> {
+                Wheels::deserialize(MapAccessDeserializer::new(map))
+            }
+        }
+        deserializer.deserialize_map(OnlyTable)
+    }
 }
 
 /// What `hermetic lock` found in the project, and made for the table.

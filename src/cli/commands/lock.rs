@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::lock_wheels::Locker;
 use crate::base::{Document, Error, IoContext, Result, from_here};
 use crate::cli::flags::ProjectFlags;
 use crate::cli::global::Global;
@@ -185,7 +186,9 @@ fn lock_project(cx: &Context, root: &Path, args: &Args, has_locked: bool) -> Res
         let old = Document::read(lock.path()).and_then(|text| Content::parse(&text)).ok();
         write_lock(lock, old, from_here(lock.path()))
     };
-    crate::build::lock_project::pin(cx, &mut project, *runtime, *update, &write)?;
+    crate::build::lock_project::pin(cx, &mut project, *runtime, |project, local| {
+        Locker { cx, runtime: *runtime, local, update: *update, write: &write }.pin(project)
+    })?;
 
     let (path, new) = (root.join(project_lock::FILE), &project.pins);
     let dropped = new

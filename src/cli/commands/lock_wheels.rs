@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::trial::Trials;
 use crate::base::{Cause, Digest, Document, Error, IoContext, Result, entries, from_here};
+use crate::build::Trials;
 use crate::build::exec::Local;
 use crate::dependencies::{Steps, Trial};
 use crate::model::lock::Content;

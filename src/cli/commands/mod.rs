@@ -13,6 +13,7 @@ pub mod image;
 pub mod init;
 pub mod key;
 pub mod lock;
+mod lock_wheels;
 pub mod log;
 pub mod man;
 pub mod plan;
