@@ -19,7 +19,9 @@ class Figure:
 
     @classmethod
     def of_time(cls, work: str, ours: Runner, peer: Runner, target: float) -> "Figure":
-        return cls(work, peer.name, "s", ours.seconds, peer.seconds, target)
+        """Of the rounds that both ran."""
+        rounds = min(len(ours.seconds), len(peer.seconds))
+        return cls(work, peer.name, "s", ours.seconds[:rounds], peer.seconds[:rounds], target)
 
     @property
     def ratios(self) -> list[float]:

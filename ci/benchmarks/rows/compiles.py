@@ -61,7 +61,8 @@ def _figures(lab: Lab, program: Program) -> list[Figure]:
     kinds = ("First build", "All hits", "One edit", "New runner")
     first, hits, edit, shared = (f"{kind}, {program.name}" for kind in kinds)
 
-    cold = [one.runner(lambda one, _: one.first(), ": 0 hits") for one in (ours, plain, *peers)]
+    # CMake makes one trial compile twice.
+    cold = [one.runner(lambda one, _: one.first(), ": (0 hits|1 hit),") for one in (ours, plain, *peers)]
     race(first, cold, rounds=3, warm_ups=0)
     warm = [one.runner(lambda one, _: one.build(), ", 0 misses") for one in (ours, *peers)]
     race(hits, warm, rounds=3, warm_ups=1)
@@ -74,7 +75,8 @@ def _figures(lab: Lab, program: Program) -> list[Figure]:
     require(ours.made() == plain.made(), "the new runner made another program than a clean build")
 
     edited = [one.runner(Checkout.edit, ", 1 miss") for one in (ours, *peers)]
-    race(edit, edited, rounds=3, warm_ups=1)
+    race(edit, edited[:2], rounds=10, warm_ups=1)
+    race(edit, edited[2:], rounds=3, warm_ups=0)
     clean = cold[1]
     return [
         Figure.of_time(first, cold[0], clean, 1.1),
