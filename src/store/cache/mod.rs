@@ -244,5 +244,7 @@ pub fn lock_file(path: &Path) -> Result<File> {
 }
 
 pub fn create_parent(path: &Path) -> Result<()> {
-    path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).cannot("create", parent))
+    // To try to make it would lock the folder above, which other threads use too.
+    let absent = path.parent().filter(|parent| !parent.is_dir());
+    absent.map_or(Ok(()), |parent| fs::create_dir_all(parent).cannot("create", parent))
 }
