@@ -63,6 +63,10 @@ impl Compile {
         json::compact(&Self { pulled: None, ..self.clone() })
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.outputs.iter().map(|output| &output.path[..])
+    }
+
     /// The empty one is not stored.
     pub fn blobs(&self) -> impl Iterator<Item = Blob> {
         self.outputs

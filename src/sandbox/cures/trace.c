@@ -234,6 +234,9 @@ int trace(const char *path, char **argv, char **environment, const long streams[
         call6(__NR_ptrace, CONTINUE, tracer.process, 0, event || signal == STOP ? 0 : signal, 0, 0);
     }
     replace_handlers(pass_on, NULL);
+    /* It may be run again, and then none of this run may be left. */
+    for (int other, state = 0; traced->killed && (other = call6(__NR_wait4, -1, (long)&state, ALL_CHILDREN, 0, 0, 0)) > 0;)
+        if ((state & 0xff) == 0x7f) call(__NR_kill, other, KILL, 0);
     long count = 0;
     for (long place = 0; (count = call6(__NR_pread64, events, (long)tracer.path, PATH_LIMIT, place, 0, 0)) > 0; place += count)
         put_bytes(tracer.events, tracer.path, count);

@@ -196,6 +196,17 @@ fn a_compile_that_reads_the_clock_is_not_cached() {
 }
 
 #[apply(test!)]
+fn a_cleared_environment_gets_the_date_that_the_step_has_now() {
+    let project = project("gcc12.lock", "env -i PATH=$PATH gcc -c a.c -o out/a.o");
+    let (manifest, native) = (project.read("hermetic.toml"), Runtime::Native.runner());
+    project.write("a.c", "char date[] = __DATE__;\n");
+    for (date, counted) in [("1000000000", [0, 1, 0]), ("1000000000", [1, 0, 0]), ("1200000000", [0, 1, 0])] {
+        project.write("hermetic.toml", format!("{manifest}env = {{ SOURCE_DATE_EPOCH = '{date}' }}\n"));
+        assert_eq!(counts(&build_as_if_clean(&native, &project)), counted);
+    }
+}
+
+#[apply(test!)]
 fn a_damaged_record_or_file_is_a_miss() {
     let project = project("gcc12.lock", "gcc -c a.c; sha256sum <a.o >out/sum");
     project.write("a.c", format!("char a[] = {:?};\n", project.dir));
@@ -245,7 +256,7 @@ fn a_compile_that_is_told_to_end_prints_its_warnings_and_clears_up() {
 fn two_calls_that_write_one_file_at_once_are_not_kept() {
     let project = project(
         "gcc12.lock",
-        "for name in a b; do g++ -MD -MF both.d -c slow.cc -o out/$name.o & done; wait",
+        "mkdir a b; for name in a b; do g++ -MD -MF $name/../both.d -c slow.cc -o out/$name.o & done; wait",
     );
     project.write("slow.cc", "#include <regex>\nstd::regex any(\".\");\n");
     build(&Runtime::Native.runner(), &project);

@@ -50,6 +50,8 @@ pub struct Step<'a> {
     pub store: &'a Store,
     pub places: &'a Places,
     pub contents: &'a Contents,
+    /// Its `SOURCE_DATE_EPOCH` is a number.
+    pub has_date: bool,
 }
 
 /// All that a run did at one path outside the toolchain.
@@ -90,6 +92,13 @@ pub fn left_by(run: &Run) -> Option<Vec<&[u8]>> {
     let made =
         first.into_iter().filter(|(path, before)| before.is_err() && !path.ends_with(b"/.hermetic-nvcc"));
     (!events.iter().any(is_stream)).then(|| made.map(|(path, _)| path).collect())
+}
+
+/// The files that it wrote anew, but for temporary ones.
+pub fn written_by(run: &Run) -> Vec<&str> {
+    let replaced = run.events().into_iter().flatten().filter(|event| event.kind == Use::Replace);
+    let paths = replaced.filter_map(|event| str::from_utf8(event.path).ok());
+    paths.filter(|path| !path.starts_with("/dev/") && !is_nvccs_own(path)).collect()
 }
 
 /// Puts the run's files in the store, and gives its record.
@@ -154,7 +163,8 @@ pub fn account(
         _ => Err(unreadable(path)),
     });
 
-    let knows_date = call.has_date()
+    let knows_date = step.has_date
+        && call.has_date()
         && events.iter().any(|event| event.kind == Use::Program && KNOWS_EPOCH.is_match(event.path));
     let check = |what: &str, content: Content| match content {
         Content { names_date: true, .. } if !knows_date => {
@@ -341,6 +351,10 @@ fn output_place(view: &View<'_>, path: &str, uses: &Uses<'_>) -> Result<Option<S
     }
     if was_there && now == change.before {
         return Err(format!("it could not write {path}"));
+    }
+    let last_change = later.iter().rfind(|event| is_change(event.kind));
+    if now.is_err() && last_change.is_some_and(|event| event.kind == Use::Replace) {
+        return Err(format!("it could not write {path}, or another program removed that"));
     }
     let was_read = earlier.iter().any(|event| !matches!(event.kind, Use::Look | Use::LookAtLink));
     let is_steady = earlier.iter().all(|event| event.before.is_ok() == was_there);

@@ -40,6 +40,8 @@ const WITH_VALUE: [&str; 8] =
 /// What is in the names that Go and rustc choose anew for each call.
 const RANDOM_NAMES: [&str; 2] = ["/go-build", "/symbols.o"];
 
+const LEAST_FILE_LIMIT: u64 = 256 << 20;
+
 pub struct Named {
     pub key: ResultKey,
     pub call: Call,
@@ -154,6 +156,7 @@ impl Named {
         let has = |parts: &[&str]| self.words.iter().any(|word| parts.iter().any(|part| word.contains(part)));
         let folder = String::from_utf8_lossy(&self.call.folder);
         [
+            (self.call.limits[1] < LEAST_FILE_LIMIT, "its limit on a file's size leaves no room for a trace"),
             (self.call.has_terminal, "it prints to a terminal"),
             (!self.call.has_no_input && self.names_its_input(), "it reads its standard input"),
             (has(&["/dev/std", "/dev/fd/", "/proc/self/fd/"]), "it names one of its open files"),

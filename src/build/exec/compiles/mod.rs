@@ -16,9 +16,10 @@ mod places;
 mod trial;
 mod view;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -78,9 +79,11 @@ pub struct Session<'a> {
     is_whole: OnceLock<bool>,
     added: Mutex<Vec<ResultKey>>,
     /// For each output, the last call that wrote it, and when that ended.
-    writers: Mutex<HashMap<String, (ResultKey, Instant)>>,
+    writers: Mutex<HashMap<PathBuf, (ResultKey, Instant)>>,
+    clashed: Mutex<HashSet<ResultKey>>,
     /// A hash of all that the step's calls have in common.
     setting: Digest,
+    has_date: bool,
     is_nvcc_steady: bool,
     places: Places,
     contents: Contents,
@@ -118,8 +121,17 @@ impl<'a> Session<'a> {
         let excused = compilers.excused.clone();
         cures::connect_compilers(process, action, compilers)?;
         let release = env!("CARGO_PKG_VERSION");
-        let setting =
-            (compiles::VERSION, release, action.contract, action.toolchain, action.epoch, &action.stabilize);
+        // A compiler with a cleared environment is given the step's value.
+        let date = process.env.get("SOURCE_DATE_EPOCH");
+        let setting = (
+            compiles::VERSION,
+            release,
+            action.contract,
+            action.toolchain,
+            action.epoch,
+            date,
+            &action.stabilize,
+        );
         let session = Self {
             cx,
             job,
@@ -128,7 +140,9 @@ impl<'a> Session<'a> {
             is_whole: OnceLock::new(),
             added: Mutex::default(),
             writers: Mutex::default(),
+            clashed: Mutex::default(),
             setting: Digest::of_json(&setting),
+            has_date: date.is_some_and(|date| date.parse::<u64>().is_ok()),
             is_nvcc_steady: action.contract.nvcc > 0,
             places: Places::new(process),
             contents: Contents::new(action.epoch),
@@ -161,6 +175,8 @@ impl<'a> Session<'a> {
             self.has_ended.store(true, Ordering::Relaxed);
             drop(to_push);
         });
+        // Only now can no push come after it.
+        self.clashed.lock().drain().for_each(|key| self.remove(key));
         self.report.lock().clone()
     }
 
@@ -175,15 +191,24 @@ impl<'a> Session<'a> {
     }
 
     /// Of two calls that write one file at once, each record may hold the other's bytes. Says whether this one was alone.
-    fn note_writer(&self, compile: &Compile, started: Instant) -> bool {
+    fn note_writer<'p>(
+        &self,
+        key: ResultKey,
+        paths: impl Iterator<Item = &'p str>,
+        started: Instant,
+    ) -> bool {
         let mut writers = self.writers.lock();
-        let last = compile
-            .outputs
-            .iter()
-            .filter_map(|output| writers.insert(output.path.clone(), (compile.key, Instant::now())));
+        let last = paths
+            .map(tidied)
+            .collect::<HashSet<_>>()
+            .into_iter()
+            .filter_map(|path| writers.insert(path, (key, Instant::now())));
         let others = Vec::from_iter(last.filter(|(_, ended)| *ended > started));
         drop(writers);
-        others.iter().flat_map(|(other, _)| [*other, compile.key]).for_each(|key| self.remove(key));
+        for key in others.iter().flat_map(|(other, _)| [*other, key]) {
+            drop(compiles::remove(&self.cx.store, key));
+            self.clashed.lock().insert(key);
+        }
         others.is_empty()
     }
 
@@ -216,7 +241,7 @@ impl<'a> Session<'a> {
         {
             let unmasked = call.trial.unmask(&compile);
             if self.replay(&mut agent, &unmasked)? {
-                self.note_writer(&unmasked, started);
+                self.note_writer(call.key, unmasked.paths(), started);
                 self.note_source(source);
                 self.note_memory(&call, compile.memory);
                 self.tell(&call, &Fate::Hit, None);
@@ -238,7 +263,12 @@ impl<'a> Session<'a> {
         let made = match refusal.or((!self.is_whole()).then_some("the toolchain is damaged")) {
             Some(reason) => Err(reason.to_owned()),
             None => account::account(
-                &Step { store: &self.cx.store, places: &self.places, contents: &self.contents },
+                &Step {
+                    store: &self.cx.store,
+                    places: &self.places,
+                    contents: &self.contents,
+                    has_date: self.has_date,
+                },
                 &mut agent,
                 &call,
                 &run,
@@ -251,9 +281,13 @@ impl<'a> Session<'a> {
             Ok(compile) => {
                 self.added.lock().push(call.key);
                 self.tell(&call, &Fate::Miss(search.changed), Some(seconds));
-                self.note_writer(&call.trial.unmask(&compile), started).then(|| push(compile, true));
+                self.note_writer(call.key, call.trial.unmask(&compile).paths(), started)
+                    .then(|| push(compile, true));
             }
-            Err(reason) => self.tell(&call, &Fate::Uncached(reason), Some(seconds)),
+            Err(reason) => {
+                self.note_writer(call.key, account::written_by(&run).into_iter(), started);
+                self.tell(&call, &Fate::Uncached(reason), Some(seconds));
+            }
         }
         agent.finish()
     }
@@ -391,4 +425,13 @@ impl<'a> Session<'a> {
 struct Search {
     memory: Option<u64>,
     changed: Vec<String>,
+}
+
+/// With no `.` or `..`.
+fn tidied(path: &str) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
+        if name == ".." { _ = tidy.pop() } else { tidy.push(name) }
+    }
+    tidy
 }
