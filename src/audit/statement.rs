@@ -1,17 +1,24 @@
-//! What is signed: an in-toto statement whose predicate is SLSA provenance.
+//! What is signed: an in-toto statement, with SLSA provenance for a build, or with what `reproduce` found.
 //!
-//! It holds no time and no host, so rebuilders who agree sign the same bytes.
+//! It holds no time and no host.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::claims::{Claims, Parameters};
 use super::components::Components;
+use super::coverage::Coverage;
+use super::origin::Origin;
 use crate::base::{Cause, Digest, Error, RelPath, Result};
-use crate::model::explain::{self, Side};
-use crate::model::{Action, HostFacts, Receipt, TreeId, output_names};
+use crate::formats::diff::SetAside;
+use crate::formats::signing::{Envelope, Signer};
+use crate::model::{Action, LockId, Receipt, TreeId, output_names};
 
+/// More than the statement of the largest receipt takes.
+pub const MAX_BYTES: u64 = 1 << 30;
 pub const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 /// What the `namespaces=` option of an allowed signer must match.
 pub const NAMESPACE: &str = "hermetic";
@@ -24,52 +31,71 @@ const REBUILDER: &str = "urn:hermetic:builder:rebuild:v1";
 const ENDORSER: &str = "urn:hermetic:builder:receipt:v1";
 const TREE: &str = "application/vnd.hermetic.tree";
 
-type Map = BTreeMap<String, String>;
-
-/// SLSA asks a verifier to refuse parameters that it does not know, and to ignore other new fields.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Parameters {
-    #[serde(default)]
-    options: Map,
-    jobs: BTreeMap<RelPath, Job>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Job {
-    #[serde(default)]
-    matrix: Map,
-    action: Action,
-}
-
-/// All that signers must agree on.
-pub struct Claims {
-    parameters: Parameters,
-    /// Each job's tree, which also covers symlinks, modes and empty folders.
-    outputs: BTreeMap<RelPath, Digest>,
-    /// The plain form of each, for a comparison with a statement whose trees are all plain.
-    plain_outputs: BTreeMap<RelPath, Digest>,
-    pub subjects: BTreeMap<RelPath, Digest>,
-}
+const REPRODUCTION: &str = "urn:hermetic:reproduction:v1";
+/// The name of the dependency that says where the source is from.
+const REPOSITORY: &str = "repository";
+/// The numbers of a contract that say whether a step has switched something off, or trees have modes.
+const KNOWN_LABELS: [&str; 4] = ["sandbox", "root", "normalize", "nvcc"];
 
 /// A statement that has been read.
 pub struct Statement {
-    pub claims: Claims,
+    about: About,
     pub rebuilt: bool,
+    pub origin: Option<Origin>,
+    /// `None` if the signer's hermetic did not look.
+    pub coverage: Option<Coverage>,
 }
 
-/// The payload for `receipt`.
-pub fn statement(receipt: &Receipt, components: &Components, rebuilt: bool) -> Result<Vec<u8>> {
-    let Claims { parameters, outputs, plain_outputs, subjects } = Claims::of(receipt)?;
-    if subjects.is_empty() {
-        return Err(Error::mismatch(
-            "the build has no file among its outputs, so there is nothing to attest",
-        ));
+enum About {
+    Build(Claims),
+    /// The subjects, and what became of each.
+    Files(BTreeMap<RelPath, Digest>, BTreeMap<RelPath, Reproduced>),
+}
+
+/// A file that someone else built, and the job that made its like.
+#[derive(Serialize, Deserialize)]
+pub struct Reproduced {
+    /// The file that the job made.
+    pub artifact: RelPath,
+    pub artifact_sha256: Digest,
+    /// Empty if the two are identical.
+    pub set_aside: BTreeSet<SetAside>,
+    pub action: Action,
+}
+
+/// The bytes of an attestation. Fails if `verify` could not read them.
+pub fn sign(signer: &Signer, payload: Vec<u8>) -> Result<Vec<u8>> {
+    Statement::parse(&payload)?;
+    let bytes = Envelope::sign(signer, PAYLOAD_TYPE, payload)?.bytes();
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Error::input(format!(
+            "the attestation would be larger than the limit of {} MiB",
+            MAX_BYTES >> 20
+        ))
+        .hint("pack the artifacts into fewer files"));
     }
-    let named = |name: &str, digest: &Digest| json!({ "name": name, "digest": { "sha256": digest.hex() } });
-    let tree = |name: &str, digest: &Digest| json!({ "name": name, "digest": { "sha256": digest.hex() }, "mediaType": TREE });
-    let sources: BTreeSet<TreeId> = receipt.jobs.iter().map(|job| job.action.source).collect();
+    Ok(bytes)
+}
+
+fn named(name: &str, digest: &Digest) -> Value {
+    json!({ "name": name, "digest": { "sha256": digest.hex() } })
+}
+
+fn tree(name: &str, digest: &Digest) -> Value {
+    json!({ "name": name, "digest": { "sha256": digest.hex() }, "mediaType": TREE })
+}
+
+fn dependencies(sources: BTreeSet<TreeId>, components: &Components, origin: Option<&Origin>) -> Vec<Value> {
+    let repository = origin.map(|origin| {
+        let mut descriptor =
+            json!({ "name": REPOSITORY, "digest": { "gitCommit": origin.commit }, "annotations": origin });
+        if let Some(address) = &origin.repository {
+            let revision =
+                origin.tags.first().map_or(origin.commit.clone(), |tag| format!("refs/tags/{tag}"));
+            descriptor["uri"] = json!(format!("git+{address}@{revision}"));
+        }
+        descriptor
+    });
     let parts = components.parts().into_iter().map(|part| {
         let mut descriptor = named(&part.name, &part.sha256);
         descriptor["uri"] = json!(part.purl);
@@ -78,10 +104,50 @@ pub fn statement(receipt: &Receipt, components: &Components, rebuilt: bool) -> R
         }
         descriptor
     });
-    let dependencies: Vec<Value> = (sources.iter().map(|digest| tree("source", &digest.0)))
+    (repository.into_iter().chain(sources.iter().map(|digest| tree("source", &digest.0))))
         .chain(components.toolchains.keys().map(|id| named("lock", &id.0)))
         .chain(parts)
-        .collect();
+        .collect()
+}
+
+/// The payload for files that `reproduce` has matched, each with its name and digest.
+pub fn of_files(
+    files: BTreeMap<RelPath, (Digest, Reproduced)>,
+    components: &Components,
+    origin: Option<&Origin>,
+    coverage: &Coverage,
+) -> Vec<u8> {
+    let sources = files.values().map(|(_, file)| file.action.source).collect();
+    let statement = json!({
+        "_type": STATEMENT_TYPE,
+        "subject": files.iter().map(|(name, (digest, _))| named(name.as_str(), digest)).collect::<Value>(),
+        "predicateType": REPRODUCTION,
+        "predicate": {
+            "buildType": BUILD_TYPE,
+            "coverage": coverage,
+            "files": BTreeMap::from_iter(files.iter().map(|(name, (_, file))| (name, file))),
+            "hermetic": env!("CARGO_PKG_VERSION"),
+            "resolvedDependencies": dependencies(sources, components, origin),
+        },
+    });
+    statement.to_string().into_bytes()
+}
+
+/// The payload for `receipt`.
+pub fn of_build(
+    receipt: &Receipt,
+    components: &Components,
+    origin: Option<&Origin>,
+    coverage: &Coverage,
+    rebuilt: bool,
+) -> Result<Vec<u8>> {
+    let Claims { parameters, outputs, plain_outputs, subjects } = Claims::of(receipt)?;
+    if subjects.is_empty() {
+        return Err(Error::mismatch(
+            "the build has no file among its outputs, so there is nothing to attest",
+        ));
+    }
+    let sources = receipt.jobs.iter().map(|job| job.action.source).collect();
     let output = |(job, digest): (&RelPath, &Digest)| {
         let mut descriptor = tree(job.as_str(), digest);
         if plain_outputs[job] != *digest {
@@ -100,8 +166,8 @@ pub fn statement(receipt: &Receipt, components: &Components, rebuilt: bool) -> R
             "buildDefinition": {
                 "buildType": BUILD_TYPE,
                 "externalParameters": parameters,
-                "internalParameters": { "rebuilt": rebuilt },
-                "resolvedDependencies": dependencies,
+                "internalParameters": { "rebuilt": rebuilt, "coverage": coverage },
+                "resolvedDependencies": dependencies(sources, components, origin),
             },
             "runDetails": {
                 "builder": {
@@ -122,12 +188,15 @@ impl Statement {
             Error::input(format!("not a statement that this hermetic can read: {cause}"))
                 .because(Cause::Unreadable)
         };
-        let statement: Value = serde_json::from_slice(payload).map_err(unreadable)?;
+        let mut statement: Value = serde_json::from_slice(payload).map_err(unreadable)?;
+        restore_numbers(&mut statement);
+        let predicate = &statement["predicate"];
+        let is_build = statement["predicateType"] != REPRODUCTION;
         let (definition, run) =
-            (&statement["predicate"]["buildDefinition"], &statement["predicate"]["runDetails"]);
+            (if is_build { &predicate["buildDefinition"] } else { predicate }, &predicate["runDetails"]);
         for (what, found, expected) in [
             ("statement", &statement["_type"], STATEMENT_TYPE),
-            ("predicate", &statement["predicateType"], PREDICATE_TYPE),
+            ("predicate", &statement["predicateType"], if is_build { PREDICATE_TYPE } else { REPRODUCTION }),
             ("build", &definition["buildType"], BUILD_TYPE),
         ] {
             if found != expected {
@@ -135,9 +204,16 @@ impl Statement {
             }
         }
         let subjects = digests(statement["subject"].as_array().into_iter().flatten())?;
-        let mut parameters = definition["externalParameters"].clone();
-        restore_integers(&mut parameters);
-        let parameters = Parameters::deserialize(parameters).map_err(unreadable)?;
+        let mut dependencies = definition["resolvedDependencies"].as_array().into_iter().flatten();
+        let origin = dependencies
+            .find(|found| found["name"] == REPOSITORY)
+            .and_then(|found| Origin::deserialize(&found["annotations"]).ok());
+        if !is_build {
+            let files = Deserialize::deserialize(&predicate["files"]).map_err(unreadable)?;
+            let coverage = Some(Coverage::deserialize(&predicate["coverage"]).map_err(unreadable)?);
+            return Ok(Self { about: About::Files(subjects, files), rebuilt: true, origin, coverage });
+        }
+        let parameters = Parameters::deserialize(&definition["externalParameters"]).map_err(unreadable)?;
         if subjects.is_empty() || parameters.jobs.is_empty() {
             let lacking = if subjects.is_empty() { "subject" } else { "job" };
             return Err(Error::mismatch(format!("the statement has no {lacking}, so it proves nothing")));
@@ -154,14 +230,90 @@ impl Statement {
         }));
         let rebuilt =
             run["builder"]["id"] == REBUILDER && definition["internalParameters"]["rebuilt"] == true;
-        Ok(Self { claims: Claims { parameters, outputs, plain_outputs, subjects }, rebuilt })
+        let coverage = Coverage::deserialize(&definition["internalParameters"]["coverage"]).ok();
+        Ok(Self {
+            about: About::Build(Claims { parameters, outputs, plain_outputs, subjects }),
+            rebuilt,
+            origin,
+            coverage,
+        })
+    }
+
+    /// `None` unless it is about a whole build.
+    pub fn claims(&self) -> Option<&Claims> {
+        match &self.about {
+            About::Build(claims) => Some(claims),
+            About::Files(..) => None,
+        }
+    }
+
+    pub fn option(&self, name: &str) -> Option<&String> {
+        match &self.about {
+            About::Build(claims) => claims.parameters.options.get(name),
+            About::Files(..) => self.coverage.as_ref()?.chosen_options.get(name),
+        }
+    }
+
+    pub fn has_lock(&self, lock: LockId) -> bool {
+        match &self.about {
+            About::Build(claims) => claims.parameters.jobs.values().any(|job| job.action.toolchain == lock),
+            About::Files(_, files) => files.values().any(|file| file.action.toolchain == lock),
+        }
+    }
+
+    fn subjects(&self) -> &BTreeMap<RelPath, Digest> {
+        let (About::Build(Claims { subjects, .. }) | About::Files(subjects, _)) = &self.about;
+        subjects
+    }
+
+    /// The inputs of the job that made `subject`, or its like.
+    pub fn maker(&self, subject: &RelPath) -> Option<&Action> {
+        match &self.about {
+            About::Build(claims) => claims.maker(subject),
+            About::Files(_, files) => Some(&files.get(subject)?.action),
+        }
+    }
+
+    /// `None` unless the signer's build was only equivalent to `subject`.
+    pub fn set_aside(&self, subject: &RelPath) -> Option<&BTreeSet<SetAside>> {
+        let About::Files(subjects, files) = &self.about else { return None };
+        files
+            .get(subject)
+            .filter(|file| Some(&file.artifact_sha256) != subjects.get(subject))
+            .map(|file| &file.set_aside)
+    }
+
+    fn namesakes(&self, file: &Path) -> impl Iterator<Item = (&RelPath, &Digest)> {
+        self.subjects().iter().filter(move |(path, _)| path.as_ref().file_name() == file.file_name())
+    }
+
+    /// The subject that `file` is. It may have any name but another subject's.
+    pub fn name_of(&self, file: &Path, digest: Digest) -> Option<&RelPath> {
+        let is_it = |&(path, found): &(&RelPath, &Digest)| *found == digest && self.maker(path).is_some();
+        let renamed = || self.subjects().iter().find(is_it).filter(|_| self.namesakes(file).next().is_none());
+        self.namesakes(file).find(is_it).or_else(renamed).map(|(path, _)| path)
+    }
+
+    /// A subject that has the name of `file`, if none that has it has `digest`.
+    pub fn other_hash(&self, file: &Path, digest: Digest) -> Option<(&RelPath, &Digest)> {
+        self.namesakes(file).next().filter(|_| self.namesakes(file).all(|(_, found)| *found != digest))
     }
 }
 
-/// in-toto's libraries hold a predicate as a protobuf `Struct`, which writes 1 as 1.0.
-fn restore_integers(value: &mut Value) {
+/// in-toto's libraries hold a predicate as a protobuf `Struct`, which writes 1 as 1.0. And a later hermetic may
+/// number more parts of its contract, which signers need not agree on.
+fn restore_numbers(value: &mut Value) {
     match value {
-        Value::Object(fields) => fields.values_mut().for_each(restore_integers),
+        Value::Object(fields) => {
+            if let Some(Value::Object(labels)) =
+                fields.get_mut("contract").filter(|contract| contract["sandbox"].is_number())
+            {
+                labels.retain(|name, number| {
+                    KNOWN_LABELS.contains(&&name[..]) || !number.as_f64().is_some_and(|number| number > 0.0)
+                });
+            }
+            fields.values_mut().for_each(restore_numbers);
+        }
         _ => {
             if let Some(number) = value.as_f64().filter(|&number| f64::from(number as u32) == number) {
                 *value = json!(number as u32);
@@ -183,83 +335,4 @@ fn digests<'a>(descriptors: impl Iterator<Item = &'a Value>) -> Result<BTreeMap<
         return Err(Error::mismatch(format!("in the statement, {:?} {flaw}", name.as_str())));
     }
     Ok(found)
-}
-
-impl Claims {
-    pub fn of(receipt: &Receipt) -> Result<Self> {
-        let (mut jobs, mut outputs, mut plain_outputs) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-        for job in &receipt.jobs {
-            jobs.insert(job.name.clone(), Job { matrix: job.matrix.clone(), action: job.action.clone() });
-            let tree = job.outputs()?;
-            outputs.insert(job.name.clone(), tree.id().0);
-            plain_outputs.insert(job.name.clone(), tree.plain().id().0);
-        }
-        let subjects =
-            receipt.artifacts().filter_map(|file| Some((file.path.clone(), file.leaf.blob()?.digest)));
-        let parameters = Parameters { options: receipt.options.clone(), jobs };
-        Ok(Self { parameters, outputs, plain_outputs, subjects: subjects.collect() })
-    }
-
-    /// The inputs of the job that made `subject`.
-    pub fn maker(&self, subject: &RelPath) -> Option<&Action> {
-        let name = subject.as_str();
-        let mut folders = name.match_indices('/').filter_map(|(end, _)| RelPath::new(&name[..end]).ok());
-        folders.find_map(|job| Some(&self.parameters.jobs.get(&job)?.action))
-    }
-
-    fn tree(&self, job: &RelPath, with_modes: bool) -> Option<Digest> {
-        if with_modes { &self.outputs } else { &self.plain_outputs }.get(job).copied()
-    }
-
-    fn needs<'a>(
-        &'a self,
-        action: &'a Action,
-        with_modes: bool,
-    ) -> impl Iterator<Item = (&'a RelPath, Digest)> {
-        action.needs.iter().map(move |(at, &TreeId(need))| {
-            let plain = || self.tree(self.outputs.iter().find(|&(_, &made)| made == need)?.0, false);
-            (at, if with_modes { need } else { plain().unwrap_or(need) })
-        })
-    }
-
-    /// The first way in which `other` does not say all that this says. It may have further jobs.
-    pub fn dissent(&self, other: &Self) -> Option<String> {
-        let (ours, theirs) = (&self.parameters, &other.parameters);
-        if ours.options != theirs.options {
-            return Some(format!("other options: {:?}", theirs.options));
-        }
-        let mut consequence = None;
-        for (name, job) in &ours.jobs {
-            let Some(same) = theirs.jobs.get(name) else { return Some(format!("it has no job `{name}`")) };
-            // Other outputs of a needed job are better told where that job is compared.
-            let (action, other_action) = (job.action.unlabelled(), same.action.unlabelled());
-            let own = Action { needs: action.needs.clone(), ..other_action.clone() };
-            if own != action || same.matrix != job.matrix {
-                return Some(format!("{} in `{name}`", other_inputs(&action, &own)));
-            }
-            let with_modes = job.action.contract.keeps_modes() && same.action.contract.keeps_modes();
-            let (outputs, other_outputs) = (self.tree(name, with_modes), other.tree(name, with_modes));
-            let same_needs = self.needs(&action, with_modes).eq(other.needs(&other_action, with_modes));
-            if !same_needs || outputs.is_none() || outputs != other_outputs {
-                consequence.get_or_insert_with(|| format!("other files, links or modes around `{name}`"));
-            }
-        }
-        let added = other.subjects.keys().filter(|path| self.maker(path).is_some());
-        let differs = |path: &&RelPath| self.subjects.get(*path) != other.subjects.get(*path);
-        let artifact = self.subjects.keys().chain(added).find(differs);
-        artifact.map(|path| format!("other artifact `{path}`")).or(consequence)
-    }
-}
-
-fn other_inputs(ours: &Action, theirs: &Action) -> String {
-    if ours.source != theirs.source {
-        return "other source".to_owned();
-    }
-    if ours.toolchain != theirs.toolchain {
-        return "another toolchain".to_owned();
-    }
-    let host = HostFacts::new();
-    let side = |action| Side { action, components: None, host: &host };
-    let reasons = explain::reasons(&side(ours), &side(theirs), |_| None);
-    reasons.first().map_or("other inputs".to_owned(), |reason| format!("other inputs ({reason})"))
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::error::{Error, IoContext, Place, Result};
+use super::path::from_here;
 
 /// Far above the largest real lock, which holds a few thousand packages.
 const MAX_BYTES: u64 = 16 << 20;
@@ -26,8 +27,21 @@ impl Document {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let text = std::io::read_to_string(&read_at_most(path, MAX_BYTES)?[..]).cannot_input("read", path)?;
-        Ok(Self::new(&super::path::from_here(path).to_string_lossy(), &text))
+        let text = String::from_utf8(read_at_most(path, MAX_BYTES)?).map_err(|cause| {
+            let line =
+                cause.as_bytes()[..cause.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
+            let error = Error::input("this line is not UTF-8").hint("save the file as UTF-8");
+            error.within(format_args!("{}:{line}", from_here(path).display()))
+        })?;
+        Ok(Self::new(&from_here(path).to_string_lossy(), &text))
+    }
+
+    /// For a format whose comments and names of people may be in any encoding.
+    pub fn read_lossy(path: &Path) -> Result<Self> {
+        Ok(Self::new(
+            &from_here(path).to_string_lossy(),
+            &String::from_utf8_lossy(&read_at_most(path, MAX_BYTES)?),
+        ))
     }
 
     pub fn text(&self) -> &str {

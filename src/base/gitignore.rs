@@ -41,13 +41,18 @@ impl Rules {
         if !file.is_file() {
             return Ok(self.clone());
         }
-        let text = std::fs::read(file).cannot_input("read", file)?;
-        let patterns: Vec<_> = gix_ignore::parse(&text, false).map(|(pattern, ..)| pattern).collect();
+        Ok(self.with_patterns(&std::fs::read(file).cannot_input("read", file)?, base))
+    }
+
+    /// Adds the lines of `text`, as patterns that start from `base`.
+    #[must_use]
+    pub fn with_patterns(&self, text: &[u8], base: &Path) -> Self {
+        let patterns: Vec<_> = gix_ignore::parse(text, false).map(|(pattern, ..)| pattern).collect();
         if patterns.is_empty() {
-            return Ok(self.clone());
+            return self.clone();
         }
         let file = IgnoreFile { base: base.join(""), patterns, outer: self.innermost.clone() };
-        Ok(Self { innermost: Some(Arc::new(file)), ..*self })
+        Self { innermost: Some(Arc::new(file)), ..*self }
     }
 
     /// `path` lies in the folder that these rules are for.

@@ -61,6 +61,8 @@ enum Command {
     Fetch(fetch::Args),
     /// Find out whether a build is reproducible, and if not, why
     Check(check::Args),
+    /// Build the checkout, and compare it with files that someone else built
+    Reproduce(reproduce::Args),
     /// Explain how two files, folders or receipts differ
     Diff(diff::Args),
     /// Turn a lock into an OCI image
@@ -106,6 +108,7 @@ pub fn main() -> ExitCode {
         Command::Log(args) => log::run(&global, args).map(success),
         Command::Fetch(args) => fetch::run(&global, args).map(success),
         Command::Check(args) => check::run(&global, args),
+        Command::Reproduce(args) => reproduce::run(&global, args),
         Command::Diff(args) => diff::run(&global, args),
         Command::Image(args) => image::run(&global, args).map(success),
         Command::Key(args) => key::run(&global, args).map(success),

@@ -72,6 +72,11 @@ impl ReceiptJob {
         self.unpublished.is_none()
     }
 
+    /// Its files, published or not.
+    pub fn made(&self) -> &[Artifact] {
+        self.unpublished.as_ref().unwrap_or(&self.artifacts)
+    }
+
     /// The content of the files that are not published.
     pub fn unpublished_blobs(&self) -> impl Iterator<Item = Blob> {
         self.unpublished.iter().flatten().filter_map(|file| file.leaf.blob())
@@ -81,7 +86,7 @@ impl ReceiptJob {
     pub fn outputs(&self) -> Result<Arc<Tree>> {
         let prefix = format!("{}/", self.name);
         let mut listing = Listing::new();
-        for Artifact { path, leaf } in self.unpublished.as_ref().unwrap_or(&self.artifacts) {
+        for Artifact { path, leaf } in self.made() {
             let inside = path.as_str().strip_prefix(&prefix).and_then(|rest| RelPath::new(rest).ok());
             let inside = inside
                 .ok_or_else(|| Error::input(format!("{:?} lies outside its job's folder", path.as_str())))?;

@@ -27,6 +27,12 @@ const MAX_CALL: usize = 16 << 10;
 static MACRO: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)(?:\bdnl\b|^\s*#).*|\b[A-Za-z]\w*_[A-Z]\w*"));
 static GENERATED: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?mi)^# Generated .*(?:by|using) (?:GNU )?Autoconf"));
+/// A rule for `install`, or a line that may bring one in.
+static MAY_INSTALL: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?m)^(?:[^\t#:=\n]*\binstall\b[^:=\n]*:|\$[({][^:=\n]*(?:TARGET|INSTALL)[^:=\n]*:|[-s]?include\s|@\w+@\s*$|%\s*:)",
+    )
+});
 static DEFINITION: LazyLock<Regex> = LazyLock::new(|| pattern(r"AC_DEFUN\(\[?(\w+)"));
 /// A line of `configure --help`, or of the call that makes it.
 static SWITCH: LazyLock<Regex> = LazyLock::new(|| {
@@ -82,7 +88,12 @@ fn recipe(checkout: &Checkout, is_generated: bool) -> Result<Recipe> {
     options.extend(help.contains("--disable-rpath").then(|| "--disable-rpath".to_owned()));
     let shell = if is_generated && !checkout.is_executable("configure") { "sh " } else { "" };
     recipe.line(format!("{shell}./configure{}", arguments(options)));
-    recipe.line(r#"make -j"$JOBS""#);
+    let build = r#"make -j"$JOBS""#;
+    if !has_automake && checkout.has(first) && !MAY_INSTALL.is_match(&makefiles.text) {
+        super::make::gather(&mut recipe, checkout, build, "the makefile installs nothing", true);
+        return Ok(recipe);
+    }
+    recipe.line(build);
     let root = recipe.output_folder(checkout, "root");
     if has_automake || makefiles.text.contains("DESTDIR") {
         recipe.line(format!("make install DESTDIR={root}"));

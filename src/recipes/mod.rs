@@ -8,6 +8,7 @@ mod checkout;
 mod cmake;
 mod conditions;
 mod cuda;
+pub mod debian;
 mod description;
 mod go;
 mod make;
@@ -26,7 +27,7 @@ use std::collections::BTreeSet;
 pub use checkout::{Checkout, free_name};
 use packages::Name;
 pub use python::choose_for_step;
-pub use recipe::Recipe;
+pub use recipe::{Recipe, arguments};
 pub use toolchain::Toolchain;
 
 use crate::base::Result;

@@ -144,7 +144,7 @@ impl Recipe {
         }
     }
 
-    pub fn manifest(&self, lock: &str, epoch: jiff::civil::Date) -> String {
+    pub fn manifest(&self, lock: &str, epoch: impl std::fmt::Display) -> String {
         let list = |key: &str, values: &[String]| match values {
             [] => String::new(),
             _ => format!("{key} = {}\n", toml::Value::from(values.to_vec())),

@@ -58,6 +58,14 @@ struct NamedLock {
     lock: OnceLock<Result<Arc<Lock>>>,
 }
 
+impl NamedLock {
+    /// `None` if there is no such file.
+    fn read(&self) -> Option<Result<Arc<Lock>>> {
+        let path = self.path.as_ref()?;
+        Some(self.lock.get_or_init(|| read_lock(path).map(Arc::new)).clone())
+    }
+}
+
 /// The folder of the manifest that governs the current folder.
 pub fn find_root() -> Result<PathBuf> {
     let here = std::env::current_dir().cannot_input("find", "the current folder")?;
@@ -196,6 +204,20 @@ impl Project {
 
     pub fn options(&self) -> Vec<(String, String)> {
         Vec::from_iter(self.plan.options.clone())
+    }
+
+    /// The options that are not at their defaults.
+    pub fn chosen_options(&self) -> BTreeMap<String, String> {
+        let is_default = |name: &str, value: &String| {
+            self.manifest.body.options.get(name).is_some_and(|setting| setting.default.0 == *value)
+        };
+        self.plan.options.clone().into_iter().filter(|(name, value)| !is_default(name, value)).collect()
+    }
+
+    /// Whether the job's lock is the one that the manifest names.
+    pub fn has_named_lock(&self, id: JobId) -> bool {
+        let named = self.plan.jobs[id].lock.as_ref().and_then(|lock| self.named[&lock.name].read()?.ok());
+        named.zip(self.lock(id).ok()).is_some_and(|(named, used)| named.id() == used.id())
     }
 
     /// Takes another pin for `[wheels]`, and reads the locks again.
@@ -469,14 +491,12 @@ impl Project {
                 );
             }
         };
-        let NamedLock { path, lock } = &self.named[&name.name];
         let missing = || match job.has_wheel_lock() {
             true => Error::input(format!("the toolchain of `{}` is not locked yet", job.name))
                 .hint("run `hermetic lock`"),
             false => no_such_lock(&self.root, &name.name),
         };
-        let path = path.as_ref().ok_or_else(|| missing().at(name.place.clone()))?;
-        lock.get_or_init(|| read_lock(path).map(Arc::new)).clone()
+        self.named[&name.name].read().unwrap_or_else(|| Err(missing().at(name.place.clone())))
     }
 
     /// The patterns for each distinct `inputs`. hermetic's own files are left out unless an input

@@ -68,7 +68,7 @@ fn is_evidence(start: &[u8]) -> bool {
     let statement = start.strip_prefix(ENVELOPE).and_then(|payload| payload.get(..200));
     let statement = statement.and_then(|text| base64::engine::general_purpose::STANDARD.decode(text).ok());
     let is_report = start.starts_with(b"<!DOCTYPE html>\n")
-        && [&b"<title>hermetic check: "[..], b"<title>hermetic diff: "]
+        && [&b"<title>hermetic check: "[..], b"<title>hermetic diff: ", b"<title>hermetic reproduce: "]
             .iter()
             .any(|title| contains(start, title));
     is_report

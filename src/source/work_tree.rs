@@ -153,6 +153,20 @@ impl WorkTree {
         self.run(self.history_command().args(args))
     }
 
+    /// The tags of the commit, sorted.
+    pub fn tags(&self) -> Result<Vec<String>> {
+        let listed =
+            self.history(&["for-each-ref", "--points-at=HEAD", "--format=%(refname:strip=2)", "refs/tags"])?;
+        Ok(String::from_utf8_lossy(&listed).lines().map(str::to_owned).collect())
+    }
+
+    /// The address of `origin`, or else of the first remote.
+    pub fn remote(&self) -> Result<Option<String>> {
+        let remotes = self.config(Config::Repository, &[], r"^remote\..*\.url$")?;
+        let chosen = remotes.iter().find(|(name, _)| name == "remote.origin.url").or(remotes.first());
+        Ok(chosen.map(|(_, address)| String::from_utf8_lossy(address).into_owned()))
+    }
+
     /// When the commit was made, in seconds.
     pub fn commit_time(&self) -> Result<u64> {
         let commit = self.history(&["cat-file", "commit", "HEAD"])?;
@@ -227,7 +241,7 @@ impl WorkTree {
     }
 
     /// Whether a tracked file, of a submodule too, is not as the commit has it.
-    fn is_edited(&self) -> Result<bool> {
+    pub fn is_edited(&self) -> Result<bool> {
         if !self.edited_files()?.is_empty() {
             return Ok(true);
         }
@@ -240,7 +254,7 @@ impl WorkTree {
     }
 
     /// `path` from the top of the work tree.
-    pub(super) fn path_of<'a>(&self, path: &'a Path) -> &'a Path {
+    pub fn path_of<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(&self.top).unwrap_or(path)
     }
 
@@ -348,9 +362,19 @@ impl WorkTree {
 
     /// The tracked files that a sparse checkout has left out.
     pub fn not_checked_out(&self) -> Result<Vec<PathBuf>> {
-        if !self.git_dir().join("info/sparse-checkout").exists() {
-            return Ok(Vec::new());
-        }
+        if self.is_sparse() { self.skipped_and_absent() } else { Ok(Vec::new()) }
+    }
+
+    /// Whether a file is gone that git was told not to look at, in a checkout that is not sparse.
+    pub fn hides_deletions(&self) -> Result<bool> {
+        Ok(!self.is_sparse() && !self.skipped_and_absent()?.is_empty())
+    }
+
+    fn is_sparse(&self) -> bool {
+        self.git_dir().join("info/sparse-checkout").exists()
+    }
+
+    fn skipped_and_absent(&self) -> Result<Vec<PathBuf>> {
         let skipped = self.index()?.unwatched.iter().filter(|file| file.is_skipped);
         let paths = skipped.map(|file| self.top.join(&file.path));
         Ok(paths.filter(|path| path.symlink_metadata().is_err()).collect())

@@ -7,8 +7,9 @@ use super::MEBIBYTES;
 use super::capped::capped;
 use super::mutate::{Dice, damaged};
 use crate::audit::bundle::Bundle;
-use crate::audit::statement::{Claims, NAMESPACE};
-use crate::audit::verify::{Attestations, Inputs, check_files};
+use crate::audit::claims::Claims;
+use crate::audit::statement::NAMESPACE;
+use crate::audit::verify::{Attestations, Checkout, Inputs, Policy, check_files};
 use crate::base::Digest;
 use crate::build::output::read_receipt;
 use crate::formats::signing::Signers;
@@ -44,9 +45,13 @@ fn a_resealed_bundle_passes_only_with_the_same_source_and_artifacts() {
             fs::write(&path, [&body, &tail[..512], &Digest::of(&body).digits(), &tail[576..]].concat())
                 .unwrap();
             let Ok(bundle) = Bundle::open(&cx, &path) else { return false };
-            let inputs = Inputs::recall(&bundle.cx, &bundle.release, bundle.checkout(Vec::new(), true));
+            let inputs = Inputs::recall(
+                &bundle.cx,
+                &bundle.release,
+                bundle.checkout(Checkout { strict: true, ..Checkout::default() }),
+            );
             let passes = inputs.is_ok_and(|inputs| inputs.problems.is_empty())
-                && check_files(&bundle.release, &[]).is_ok_and(|problems| problems.is_empty());
+                && check_files(&bundle.release, &[]).is_ok_and(|checked| checked.problems.is_empty());
             assert!(!passes || claims().dissent(&Claims::of(&bundle.release.receipt).unwrap()).is_none());
             passes
         };
@@ -65,7 +70,9 @@ fn a_damaged_attestation_counts_only_if_its_payload_is_whole() {
     let accepts = |bytes: Vec<u8>| {
         fs::write(&file, &bytes).unwrap();
         let read = Attestations::read(&[file.path().to_owned()], &signers);
-        let counts = read.is_ok_and(|read| read.on(&claims, Some(1)).agreeing > 0);
+        let counts = read.is_ok_and(|read| {
+            read.on(&claims, Policy { threshold: Some(1), ..Policy::default() }).quorum.agreeing > 0
+        });
         assert!(!counts || payload(&bytes) == payload(&whole));
         counts
     };

@@ -4,11 +4,13 @@
 //! A case's number is its random seed. The output of a failed test ends with the last number tried.
 
 pub mod capped;
+mod equivalence;
 mod evidence;
 mod large;
 mod layers;
 mod limits;
 pub mod mutate;
+mod packages;
 mod readers;
 
 use std::fs;

@@ -5,13 +5,19 @@ use std::ops::Range;
 
 use super::capped::capped;
 use super::mutate::{Dice, normalize_blob, pair};
-use super::{MEBIBYTES, assert_balanced, samples};
+use super::{MEBIBYTES, assert_balanced, packages, samples};
 use crate::formats::diff;
 use crate::store::Store;
 
 fn fuzz(cases: Range<u64>) {
     capped(MEBIBYTES, cases.clone().count() as u32 / 5, |folder| {
-        let samples = samples(folder);
+        let mut samples = samples(folder);
+        let sample = |name: &str| samples.iter().find(|sample| sample.0 == name).unwrap().1.clone();
+        let (object, moved) = (sample("object.o"), sample("moved.so"));
+        samples.extend([
+            ("demo.rpm".to_owned(), packages::rpm()),
+            ("demo.fatbin".to_owned(), packages::fatbin(&object)),
+        ]);
         let (mut rewritten, mut left) = (0, 0);
         for case in cases.clone() {
             let dice = &mut Dice(case);
@@ -28,6 +34,10 @@ fn fuzz(cases: Range<u64>) {
 
             let [a, b] = [damaged, whole].map(|blob| store.blob_path(blob.digest));
             assert_eq!(diff::causes(&diff::files(store, &a, &b, name).unwrap()).is_empty(), a == b);
+            if name == "library.so" {
+                let moved = store.blob_path(store.put_bytes(&moved).unwrap().digest);
+                assert!(!diff::causes(&diff::files(store, &a, &moved, name).unwrap()).is_empty());
+            }
             diff::walk(store, &a, name, &mut |_, _| Ok(())).unwrap();
         }
         println!("{rewritten} rewritten, {left} left");

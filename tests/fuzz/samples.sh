@@ -18,6 +18,7 @@ list() { find "$@" | sort; }
 echo 'const char built[] = "on Nov 14 2023"; int one(void) { return built[0]; }' >one.c
 cc -c -fPIC -g -gz -ffile-prefix-map="$PWD"=/src one.c -o ../samples/object.o
 cc -shared -nostdlib -Wl,-z,noseparate-code,-z,norelro,--build-id,-rpath,/opt/lib ../samples/object.o -o ../samples/library.so
+sed 's/2023/2023, in a longer text/' one.c | cc -shared -fPIC -nostdlib -Wl,-z,noseparate-code,-z,norelro -xc - -o ../samples/moved.so
 SOURCE_DATE_EPOCH=1700000000 objcopy -O pei-x86-64 -j .text -j .rodata ../samples/library.so ../samples/program.exe
 printf '\313\r\r\n\0\0\0\0TIME\005\0\0\0\343\0/src/module.py\0' >../samples/module.pyc
 

@@ -36,6 +36,7 @@ mod native;
 mod normalize;
 mod nvcc;
 mod pipeline;
+mod reproduce;
 mod shared_cache;
 mod toolchain;
 mod wheels;

@@ -113,16 +113,16 @@ impl Bundle {
         Ok(Self { index, release, cx, locks, sources, repositories, scratch })
     }
 
-    pub fn checkout(&self, set: Vec<(String, String)>, strict: bool) -> Checkout {
-        Checkout {
-            root: self.scratch.path().join(SOURCE),
-            lock: None,
-            bundled: self.locks.clone(),
-            bundled_sources: self.sources.clone(),
-            bundled_repositories: Some(self.repositories.clone()),
-            set,
-            strict,
-        }
+    /// The bundle's own source, under what the auditor has `stated`.
+    pub fn checkout(&self, stated: Checkout) -> Checkout {
+        let (root, bundled_repositories) =
+            (self.scratch.path().join(SOURCE), Some(self.repositories.clone()));
+        Checkout { root, bundled_repositories, ..self.supplying(stated) }
+    }
+
+    /// `checkout`, with the bundle's locks and pinned sources.
+    pub fn supplying(&self, checkout: Checkout) -> Checkout {
+        Checkout { bundled: self.locks.clone(), bundled_sources: self.sources.clone(), ..checkout }
     }
 }
 

@@ -128,7 +128,7 @@ impl Contents {
             members.insert(format!("{BLOBS}/{}", blob.digest.hex()), member);
         }
         for artifact in release.receipt.artifacts() {
-            let from = Bytes::File(release.folder.join(&artifact.path));
+            let from = Bytes::File(release.folder.join(release.place(&artifact.path)));
             members.insert(format!("{OUT}/{}", artifact.path), Member { leaf: artifact.leaf.clone(), from });
         }
         for (name, bytes) in [

@@ -45,6 +45,8 @@ pub fn compare(
 }
 
 fn record(trial: &Trial<'_>, run: &Run, finding: &mut Finding) -> Result<()> {
+    finding.compared = !trial.plain.outputs.is_empty();
+    finding.outputs = [Some(trial.plain.outputs.clone()), run.outputs.clone().ok()];
     match &run.outputs {
         Ok(outputs) => {
             finding.differences =
@@ -66,7 +68,10 @@ pub fn explain(trial: &Trial<'_>, finding: &mut Finding) -> Result<()> {
     // The clock of a static program cannot be stopped, so to experiments it looks like chance.
     let is_time = !finding.dates.is_empty() || diff::causes(&finding.differences) == [Kind::Timestamp];
     match finding.causes[..] {
-        [] => (finding.differences, finding.failure) = (Vec::new(), None),
+        [] => {
+            (finding.differences, finding.failure) = (Vec::new(), None);
+            finding.outputs[1] = Some(trial.plain.outputs.clone());
+        }
         [Cause::Race | Cause::Random | Cause::Unknown] if is_time => {
             finding.causes = vec![Cause::Of(Factor::Clock)]
         }

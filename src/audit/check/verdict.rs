@@ -1,6 +1,8 @@
 //! What a check found, as text, as JSON and as a page.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -10,9 +12,9 @@ use super::factor::{Cause, Factor};
 use super::inspect::Warning;
 use super::probe::Effect;
 use crate::base::printable;
-use crate::formats::diff::html::{Page, Row, Tone};
-use crate::formats::diff::{Difference, Kind};
-use crate::model::{Action, manifest};
+use crate::formats::diff::html::{FileRow, Page, Row, Tone};
+use crate::formats::diff::{self, Difference, Kind};
+use crate::model::{Action, Tree, manifest};
 
 /// How many differences of a job the terminal shows.
 const SHOWN: usize = 10;
@@ -35,6 +37,11 @@ pub struct Verdict {
 pub struct Finding {
     pub name: String,
     pub reproducible: bool,
+    /// Whether the job has outputs to compare.
+    pub compared: bool,
+    /// What the plain run made, and the varied one unless it failed.
+    #[serde(skip)]
+    pub outputs: [Option<Arc<Tree>>; 2],
     pub variations: Vec<Effect>,
     /// Empty for a job that differs if an earlier job of its step was narrowed down in its place.
     #[serde(skip)]
@@ -67,7 +74,14 @@ impl Verdict {
     fn headline(&self) -> String {
         let (all, differing) = (self.jobs.len(), self.jobs.iter().filter(|job| !job.reproducible).count());
         let warned = if self.jobs.iter().all(|job| job.warnings.is_empty()) { "" } else { ", with warnings" };
+        let compared = self.jobs.iter().filter(|job| job.compared).count();
         match &self.first {
+            None if compared == 0 => format!("nothing was compared: no job has outputs{warned}"),
+            None if compared < all => {
+                format!(
+                    "reproducible: {compared} of {all} jobs gave the same bytes twice, and the rest have no outputs{warned}"
+                )
+            }
             None if all == 1 => format!("reproducible: the job gave the same bytes twice{warned}"),
             None => format!("reproducible: all {all} jobs gave the same bytes twice{warned}"),
             Some(first) if differing == 1 => format!("not reproducible: `{first}` differs"),
@@ -114,11 +128,12 @@ impl Verdict {
         Page {
             command: "check",
             verdict: self.headline(),
-            tone: tone(self.reproducible, warned),
+            tone: tone(self.reproducible, warned || self.jobs.iter().all(|job| !job.compared)),
             facts,
             sides: ["plain run", "varied run"],
             columns: ["job", "result"].map(String::from).into_iter().chain(headings).collect(),
             rows: self.jobs.iter().map(Finding::row).collect(),
+            files: self.jobs.iter().flat_map(Finding::files).collect(),
         }
     }
 }
@@ -165,6 +180,7 @@ impl Finding {
 
     fn result(&self) -> &'static str {
         match self {
+            Self { reproducible: true, compared: false, .. } => "no outputs",
             Self { reproducible: true, .. } => "same",
             Self { failure: Some(_), .. } => "fails when varied",
             _ if self.differences.is_empty() => "holds today's date",
@@ -196,15 +212,30 @@ impl Finding {
         notes
     }
 
+    fn files(&self) -> Vec<FileRow> {
+        let listings =
+            self.outputs.each_ref().map(|made| made.as_ref().map(|made| made.listing()).unwrap_or_default());
+        let row = |path| FileRow {
+            name: format!("{}/{path}", self.name),
+            digests: listings.each_ref().map(|listing| Some(listing.get(path)?.blob()?.digest)),
+            is_compared: self.outputs[1].is_some(),
+        };
+        let rows =
+            BTreeSet::from_iter(listings.iter().flat_map(|listing| listing.keys())).into_iter().map(row);
+        rows.filter(|row| row.digests != [None; 2]).collect()
+    }
+
     fn row(&self) -> Row<'_> {
         let settled = !self.has_changed() || self.is_narrowed;
         let cells = self.variations.iter().map(|effect| match effect {
             _ if self.causes.contains(&Cause::Of(effect.variation)) => (Tone::Bad, "cause"),
             Effect { took_effect: false, .. } => (Tone::Quiet, "not varied"),
+            _ if settled && !self.compared => (Tone::Quiet, "passes"),
             _ if settled => (Tone::Good, "same"),
             _ => (Tone::Quiet, "unknown"),
         });
         let result = match tone(self.reproducible, !self.warnings.is_empty()) {
+            Tone::Good | Tone::Warning if !self.compared => (Tone::Quiet, self.result()),
             Tone::Warning => (Tone::Warning, "same, with a warning"),
             tone => (tone, self.result()),
         };
@@ -224,12 +255,7 @@ impl Display for Verdict {
             for (label, text) in job.notes() {
                 writeln!(f, "  {label}: {}", printable(&text))?;
             }
-            for difference in job.differences.iter().take(SHOWN) {
-                writeln!(f, "  {}", difference.to_string().replace('\n', "\n  "))?;
-            }
-            if job.differences.len() > SHOWN {
-                writeln!(f, "  and {} more, which --report and --json show", job.differences.len() - SHOWN)?;
-            }
+            f.write_str(&diff::indented(&job.differences, SHOWN))?;
         }
         writeln!(f)?;
         for (label, text) in [self.coverage(), self.fixes()].concat() {

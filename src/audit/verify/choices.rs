@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::Release;
+use super::{Kind, Problem, Release};
 use crate::base::{Error, Result, printable};
 use crate::build::output::Observations;
 use crate::model::contract::EPOCHS;
@@ -17,6 +17,7 @@ use crate::model::{Action, Epoch, GitInfo, JobId, Lock, ReceiptJob, Tree, Versio
 use crate::source::{Project, WorkTree, project};
 
 /// Where the source is.
+#[derive(Default)]
 pub struct Checkout {
     /// The manifest's folder.
     pub root: PathBuf,
@@ -32,11 +33,13 @@ pub struct Checkout {
     pub set: Vec<(String, String)>,
     /// Any caveat is a problem.
     pub strict: bool,
+    /// A trusted signer had the commit that the auditor asks for, and so vouches for all that comes from git.
+    pub is_commit_signed: bool,
 }
 
 pub type ReceiptJobs<'a> = HashMap<JobId, &'a ReceiptJob>;
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Choice {
     /// It is neither the default nor what `--set` says.
@@ -85,7 +88,8 @@ pub fn repeat(release: &Release, checkout: Checkout) -> Result<(Project, Receipt
         let bundled = checkout.bundled.iter().find(|lock| lock.id() == recorded.action.toolchain);
         if let Some(lock) = bundled.or(replaced) {
             let path = match bundled {
-                Some(_) => (!is_named(&project, id, lock)).then(|| lock.name().to_string()),
+                Some(_) => (!is_named(&project, id, lock, checkout.bundled_repositories.is_some()))
+                    .then(|| lock.name().to_string()),
                 None => Some(lock.path().display().to_string()),
             };
             choices.extend(path.map(|path| Choice::Lock { path }));
@@ -107,6 +111,7 @@ pub fn repeat(release: &Release, checkout: Checkout) -> Result<(Project, Receipt
     let has_git = recorded_jobs.keys().any(|&id| project.plan.jobs[id].git);
     choices.extend((has_git && checkout.bundled_repositories.is_some()).then_some(Choice::Repository));
     project.bundled_repositories = checkout.bundled_repositories;
+    choices.retain(|choice| !(checkout.is_commit_signed && choice.is_from_git()));
     choices.sort();
     choices.dedup();
     Ok((project, recorded_jobs, choices))
@@ -125,11 +130,11 @@ fn options(release: &Release, checkout: &Checkout) -> Result<Vec<Choice>> {
     Ok(chosen.map(|(name, value)| Choice::Option { name: name.clone(), value: value.clone() }).collect())
 }
 
-/// Whether a reader of a bundle's manifest would take `lock` for the job's.
-fn is_named(project: &Project, id: JobId, lock: &Lock) -> bool {
+/// Whether a reader of the manifest would take `lock` for the job's. Only in a bundle is the name alone enough.
+fn is_named(project: &Project, id: JobId, lock: &Lock, is_bundle: bool) -> bool {
     match (project.lock(id), &project.plan.jobs[id].lock) {
         (Ok(found), _) => found.id() == lock.id(),
-        (Err(_), named) => named.as_ref().is_some_and(|named| {
+        (Err(_), named) => named.as_ref().filter(|_| is_bundle).is_some_and(|named| {
             Path::new(&named.name).with_extension("lock").file_name() == lock.path().file_name()
         }),
     }
@@ -191,6 +196,16 @@ fn check_versions(recorded: &ReceiptJob) -> Result<()> {
         }
     }
     Ok(())
+}
+
+impl Choice {
+    pub fn refused(&self) -> Problem {
+        Problem::new(Kind::OtherInputs, self, vec!["--strict takes no input from the receipt".to_owned()])
+    }
+
+    pub fn is_from_git(&self) -> bool {
+        matches!(self, Self::GitInfo { .. } | Self::Epoch { .. } | Self::Repository)
+    }
 }
 
 impl fmt::Display for Choice {

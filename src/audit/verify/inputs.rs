@@ -2,20 +2,24 @@
 //!
 //! The jobs come from the manifest, never from the receipt, which could name any command.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use serde::Serialize;
 
 use super::choices::{self, Checkout, Choice, ReceiptJobs};
-use super::{Kind, Problem, Release, contrast, details};
-use crate::base::{RelPath, Result, printable};
+use super::{Kind, MOST_PROBLEMS, Problem, Release, contrast, conversions, details};
+use crate::audit::copies::{Copied, Given, GivenTree, Giver};
+use crate::audit::origin::Origin;
+use crate::base::{Digest, Error, RelPath, Result, printable};
 use crate::build;
 use crate::build::output::{Origins, SourceList};
 use crate::build::{Reuse, Scanned, Settings};
 use crate::model::explain::{self, Side};
-use crate::model::{Action, HostFacts, JobId, Listing, Selection, Tree};
+use crate::model::output_names::SOURCES;
+use crate::model::{Action, Artifact, HostFacts, JobId, Listing, Receipt, Tree, manifest, project_lock};
 use crate::source::Project;
 use crate::store::Context;
 
@@ -27,17 +31,19 @@ pub struct Inputs {
     pub list: SourceList,
     /// From `Sources::repositories`.
     pub repositories: Arc<Tree>,
+    /// What the jobs have without making it.
+    given: Vec<GivenTree>,
     pub caveats: Caveats,
     /// How these inputs are not the receipt's.
     pub problems: Vec<Problem>,
 }
 
 /// How the receipt's build is not what a plain build of the checkout would be.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Caveats {
     /// Files of the checkout that the receipt's listing does not have.
     left_out: Vec<RelPath>,
-    from_receipt: Vec<Choice>,
+    pub from_receipt: Vec<Choice>,
 }
 
 impl Caveats {
@@ -53,77 +59,171 @@ impl Caveats {
 }
 
 impl Inputs {
-    /// The jobs that a bare `hermetic build` has, with their outputs going to `out`.
-    pub fn current(cx: &Context, mut project: Project, out: &Path) -> Result<Self> {
-        let jobs = project.plan.select(&Selection::default())?;
+    /// `jobs` as they are in the checkout, without the files `skip`, with their outputs going to `out`.
+    pub fn current(
+        cx: &Context,
+        mut project: Project,
+        jobs: Vec<JobId>,
+        out: &Path,
+        skip: Vec<PathBuf>,
+    ) -> Result<Self> {
         project.is_audited = true;
         project.check_definitions(&jobs)?;
-        let look = |build: &Scanned<'_>| Ok((listing(build, &jobs)?, build.sources.repositories(&jobs)?));
-        let ((list, repositories), _) = scan(cx, &project, out, None, look)?;
-        Ok(Self { project, jobs, list, repositories, caveats: Caveats::default(), problems: Vec::new() })
+        let settings = Settings { out: Some(out.to_owned()), skip, ..Settings::new(Reuse::Nothing, None) };
+        let ((list, repositories, given), _) = scan(cx, &project, &settings, |build| gather(build, &jobs))?;
+        Ok(Self {
+            project,
+            jobs,
+            list,
+            repositories,
+            given,
+            caveats: Caveats::default(),
+            problems: Vec::new(),
+        })
     }
 
     /// The receipt's jobs, under its options and locks.
     pub fn recall(cx: &Context, release: &Release, checkout: Checkout) -> Result<Self> {
         let Release { receipt, folder, .. } = release;
-        let (strict, is_bundle) = (checkout.strict, !checkout.bundled.is_empty());
+        let (strict, is_bundle) = (checkout.strict, checkout.bundled_repositories.is_some());
         let (project, recorded_jobs, from_receipt) = choices::repeat(release, checkout)?;
         let jobs = project.plan.with_needs(recorded_jobs.keys().copied());
         let listed = SourceList::read(folder)?;
         let paths = listed.as_ref().map(|listed| listed.files.keys().cloned().collect());
         let mut problems = Vec::new();
-        let ((list, repositories), left_out) = scan(cx, &project, folder, paths, |build| {
-            let list = listing(build, &jobs)?;
-            problems.extend(listed.iter().flat_map(|listed| other_source(&listed.files, &list.files)));
+        let settings =
+            Settings { out: Some(folder.clone()), listed: paths, ..Settings::new(Reuse::Nothing, None) };
+        let ((list, repositories, given), left_out) = scan(cx, &project, &settings, |build| {
+            let gathered = gather(build, &jobs)?;
+            problems.extend(
+                listed
+                    .iter()
+                    .flat_map(|listed| other_source(&project.root, &listed.files, &gathered.0.files)),
+            );
             let source_is_reported = !problems.is_empty();
             problems.extend(other_locks(&project, &jobs, &recorded_jobs, listed.as_ref())?);
             for &id in &jobs {
                 problems.extend(other_inputs(build, id, &recorded_jobs, source_is_reported)?);
             }
-            Ok((list, build.sources.repositories(&jobs)?))
+            Ok(gathered)
         })?;
+        if let Some(first) =
+            problems.iter_mut().find(|problem| listed.is_none() && problem.kind == Kind::OtherInputs)
+        {
+            let usual = "line ends (`core.autocrlf`), `export-subst` and further files are the usual causes of other source";
+            first
+                .details
+                .push(format!("with no {SOURCES} beside the receipt, no file can be named; {usual}"));
+        }
         if project.plan.options != receipt.options {
             let details = vec!["the manifest has options that the receipt does not".to_owned()];
             problems.push(Problem::new(Kind::OtherInputs, "options", details));
         }
         // A bundle must not show its reader source that was not built.
         if strict || is_bundle {
-            let why = || vec!["the receipt's build did not have it".to_owned()];
-            problems.extend(left_out.iter().map(|path| Problem::new(Kind::OtherSource, path, why())));
+            problems.extend(left_out.iter().enumerate().map(|(index, path)| {
+                let cause =
+                    (index < MOST_PROBLEMS).then(|| conversions::explain(&project.root, path, None, None));
+                let why =
+                    ["the receipt's build did not have it".to_owned()].into_iter().chain(cause.flatten());
+                Problem::new(Kind::OtherSource, path, why.collect())
+            }));
         }
         if strict {
-            let why = || vec!["--strict takes no input from the receipt".to_owned()];
-            problems.extend(from_receipt.iter().map(|choice| Problem::new(Kind::OtherInputs, choice, why())));
+            problems.extend(from_receipt.iter().map(Choice::refused));
         }
-        Ok(Self { project, jobs, list, repositories, caveats: Caveats { left_out, from_receipt }, problems })
+        Ok(Self {
+            project,
+            jobs,
+            list,
+            repositories,
+            given,
+            caveats: Caveats { left_out, from_receipt },
+            problems,
+        })
+    }
+
+    pub fn given<'a>(&'a self, cx: &'a Context, receipt: &Receipt) -> Result<Given<'a>> {
+        Given::new(&cx.store, &self.project, &self.given, receipt)
+    }
+
+    /// The copies among those artifacts of `receipt` whose bytes `find` has.
+    pub fn copies(
+        &self,
+        cx: &Context,
+        receipt: &Receipt,
+        find: impl Fn(&RelPath, Digest) -> Option<PathBuf> + Sync,
+    ) -> Result<BTreeSet<Copied>> {
+        let given = self.given(cx, receipt)?;
+        let artifacts = Vec::from_iter(
+            receipt.jobs.iter().flat_map(|job| job.artifacts.iter().map(move |file| (&job.name, file))),
+        );
+        let copies = artifacts.par_iter().filter_map(|(job, Artifact { path, leaf })| {
+            let digest = leaf.blob()?.digest;
+            Some(given.copies(job, path, digest, &find(path, digest)?))
+        });
+        Ok(copies.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+
+    /// The commit that these inputs are, or why they are none. With `is_whole`, so must the manifest and its locks be.
+    pub fn origin(&self, is_whole: bool) -> Result<Origin> {
+        if let Some(choice) = self.caveats.from_receipt.iter().find(|choice| choice.is_from_git()) {
+            return Err(Error::mismatch(format!("the checkout does not give {choice}")));
+        }
+        let root = &self.project.root;
+        let locks = self.jobs.iter().filter_map(|&id| self.project.lock(id).ok()?.path().canonicalize().ok());
+        let own = [manifest::FILE, project_lock::FILE].map(|name| root.join(name)).into_iter().chain(locks);
+        let own = own.filter(|path| is_whole && path.exists());
+        let own = BTreeSet::from_iter(
+            own.filter_map(|path| RelPath::new(path.strip_prefix(root).ok()?.to_str()?).ok()),
+        );
+        Origin::of(&self.project, self.list.files.keys().chain(&own), &self.caveats.left_out)
     }
 }
 
-/// Hashes every file of the checkout, and calls `look`. Also gives the files that are not `listed`.
+/// Hashes every file of the checkout, and calls `look`. Also gives the files that `settings` does not list.
 fn scan<T>(
     cx: &Context,
     project: &Project,
-    out: &Path,
-    listed: Option<BTreeSet<RelPath>>,
+    settings: &Settings,
     look: impl FnOnce(&Scanned<'_>) -> Result<T>,
 ) -> Result<(T, Vec<RelPath>)> {
-    let settings = Settings { out: Some(out.to_owned()), listed, ..Settings::new(Reuse::Nothing, None) };
     // With no job selected, none asks this machine for a GPU.
-    let build = build::scan(cx, project, &[], &settings)?;
+    let build = build::scan(cx, project, &[], settings)?;
     Ok((look(&build)?, build.sources.unlisted().to_vec()))
 }
 
-fn listing(build: &Scanned<'_>, jobs: &[JobId]) -> Result<SourceList> {
-    let mut origins = Origins::default();
-    jobs.iter().try_for_each(|&id| origins.add(build.project, id, build.sources.checkout(id)?))?;
-    Ok(origins.list())
+/// The jobs' files from the checkout, their repositories, and all that they are given.
+fn gather(build: &Scanned<'_>, jobs: &[JobId]) -> Result<(SourceList, Arc<Tree>, Vec<GivenTree>)> {
+    let (mut origins, mut given, mut mounts) = (Origins::default(), Vec::new(), HashMap::new());
+    for &job in jobs {
+        origins.add(build.project, job, build.sources.checkout(job)?)?;
+        let tree = build.sources.tree(job)?;
+        for id in build
+            .action_with(job, |_| Some(tree.id()))?
+            .into_iter()
+            .flat_map(|action| action.mounts.into_values())
+        {
+            let tree = mounts.entry(id).or_insert_with(|| build.cx.store.read_tree(id, None)).clone()?;
+            given.push(GivenTree { job, from: Giver::Dependency, tree });
+        }
+        given.push(GivenTree { job, from: Giver::Source, tree });
+    }
+    Ok((origins.list(), build.sources.repositories(jobs)?, given))
 }
 
-fn other_source(listed: &Listing, found: &Listing) -> Vec<Problem> {
+fn other_source(root: &Path, listed: &Listing, found: &Listing) -> Vec<Problem> {
     let differing = listed.iter().filter(|&(path, leaf)| found.get(path) != Some(leaf));
-    differing
-        .map(|(path, leaf)| Problem::new(Kind::OtherSource, path, contrast(Some(leaf), found.get(path))))
-        .collect()
+    let problem = |(index, (path, leaf))| {
+        let cause =
+            (index < MOST_PROBLEMS).then(|| conversions::explain(root, path, Some(leaf), found.get(path)));
+        Problem::new(
+            Kind::OtherSource,
+            path,
+            contrast(Some(leaf), found.get(path)).into_iter().chain(cause.flatten()).collect(),
+        )
+    };
+    differing.enumerate().map(problem).collect()
 }
 
 fn other_locks(

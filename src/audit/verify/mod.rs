@@ -1,10 +1,13 @@
 //! Checking a receipt: against the files beside it, against signed statements, and against a new build.
 
 mod choices;
+mod conversions;
+mod demands;
 mod inputs;
 mod quorum;
 mod rebuild;
 mod release;
+mod sums;
 #[cfg(test)]
 mod tests;
 
@@ -12,10 +15,11 @@ use std::fmt;
 
 use serde::Serialize;
 
-pub use choices::Checkout;
+pub use choices::{Checkout, Choice};
+pub use demands::Demands;
 pub use inputs::{Caveats, Inputs};
-pub use quorum::{Agreement, Attestations, Quorum};
-pub use rebuild::{RebuildOptions, rebuild};
+pub use quorum::{Agreement, Attestations, Counted, Policy, Quorum};
+pub use rebuild::{RebuildOptions, Rebuilder, Rebuilt, rebuild};
 pub use release::{Release, check_files, find_artifact};
 
 use crate::base::{Cause, Error, Result, printable};
@@ -49,10 +53,16 @@ pub enum Kind {
     NotReproduced,
     /// Too few trusted keys agree with the receipt.
     NotSigned,
+    /// A trusted key says something else.
+    Dissent,
+    MissingJob,
+    /// An artifact was given to the build, and not made by it.
+    Copied,
+    OtherCommit,
 }
 
 impl Problem {
-    fn new(kind: Kind, path: impl ToString, details: Vec<String>) -> Self {
+    pub fn new(kind: Kind, path: impl ToString, details: Vec<String>) -> Self {
         Self { kind, path: path.to_string(), details }
     }
 }
@@ -86,6 +96,10 @@ impl fmt::Display for Problem {
             Kind::OtherSource => "other source",
             Kind::OtherLock => "other lock",
             Kind::NotSigned => "not signed",
+            Kind::Dissent => "dissent",
+            Kind::MissingJob => "missing job",
+            Kind::Copied => "copied",
+            Kind::OtherCommit => "other commit",
             Kind::OtherInputs => "other inputs",
             Kind::NotReproduced => "not reproduced",
         };
@@ -107,7 +121,7 @@ fn contrast(expected: Option<&crate::model::Leaf>, found: Option<&crate::model::
     vec![format!("expected {}", describe(expected)), format!("found    {}", describe(found))]
 }
 
-fn details(items: &[impl fmt::Display]) -> Vec<String> {
+pub fn details(items: &[impl fmt::Display]) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for item in items.iter().take(MOST_DETAILS) {
         lines.extend(item.to_string().lines().map(str::to_owned));

@@ -1,17 +1,19 @@
 //! Building with nothing taken on trust from the cache, and reporting how the result differs from the receipt.
 
+use std::collections::HashMap;
 use std::path::Path;
 
-use super::{Inputs, Kind, Problem, Release, contrast, details};
-use crate::base::{Error, IoContext, RelPath, Result};
+use super::{Inputs, Kind, MOST_DETAILS, Problem, Release, contrast, details};
+use crate::base::{Digest, Error, IoContext, RelPath, Result};
 use crate::build;
 use crate::build::exec::{Local, Roots};
 use crate::build::{Done, Reuse, Scanned, Settings};
 use crate::dependencies::Dependencies;
 use crate::formats::diff;
 use crate::model::{Action, JobId, Receipt, ReceiptJob, tree};
+use crate::sandbox::RuntimeKind;
 use crate::source::pinned;
-use crate::store::{Area, Context, Store, create_parent};
+use crate::store::{Area, Context, Scratch, Store, create_parent};
 
 /// How the auditor wants steps to be run.
 pub struct RebuildOptions<'a> {
@@ -31,37 +33,64 @@ pub struct Rebuilt {
     pub receipt: Receipt,
     /// The jobs whose pinned outputs were taken and not made.
     pub taken: Vec<RelPath>,
+    /// What the steps wrote at the paths that were then normalised.
+    pub written: HashMap<RelPath, Digest>,
+}
+
+/// Runs builds in a cache of its own, and assembles each toolchain once for all of them.
+pub struct Rebuilder<'a> {
+    outer: &'a Context,
+    cx: Context,
+    local: Local,
+    _scratch: Scratch,
 }
 
 pub fn rebuild(cx: &Context, inputs: &Inputs, options: RebuildOptions<'_>) -> Result<Rebuilt> {
-    let Inputs { project, jobs, list, .. } = inputs;
-    let taken = check_permissions(&cx.store, inputs, &options)?;
-    // The rebuild's cache will not have the records that pins are checked against.
-    for source in project.sources_of(jobs)? {
-        pinned::tree(cx, project, source)?;
+    Rebuilder::new(cx, options.settings.runtime)?.run(inputs, options)
+}
+
+impl<'a> Rebuilder<'a> {
+    pub fn new(outer: &'a Context, runtime: Option<RuntimeKind>) -> Result<Self> {
+        let scratch = outer.store.scratch()?;
+        let cx = Context { store: blobs_only(outer, scratch.path())?, ..outer.clone() };
+        Ok(Self { outer, cx, local: Local::new(runtime, Roots::Fresh), _scratch: scratch })
     }
-    Dependencies::new(cx, project, options.settings.runtime, None).fetch_packages()?;
-    let scratch = cx.store.scratch()?;
-    let cx = &Context { store: blobs_only(cx, scratch.path())?, ..cx.clone() };
-    let listed = Some(list.files.keys().cloned().collect());
-    let settings =
-        Settings { reuse: Reuse::Nothing, out: Some(options.out.to_owned()), listed, ..options.settings };
-    let local = Local::new(settings.runtime, Roots::Fresh);
-    let staged = build::scan(cx, project, jobs, &settings)?.stage(&[])?;
-    // Only listings: a pin is checked against those of the job's needs, which have not been built yet.
-    for recorded in options.supplier.iter().filter(|_| !taken.is_empty()).flat_map(|receipt| &receipt.jobs) {
-        cx.store.put_tree(&*recorded.outputs()?)?;
+
+    pub fn run(&self, inputs: &Inputs, options: RebuildOptions<'_>) -> Result<Rebuilt> {
+        let (Inputs { project, jobs, list, .. }, cx) = (inputs, &self.cx);
+        let taken = check_permissions(&self.outer.store, inputs, &options)?;
+        // The rebuild's cache does not have the records that pins are checked against.
+        for source in project.sources_of(jobs)? {
+            pinned::tree(self.outer, project, source)?;
+        }
+        Dependencies::new(self.outer, project, options.settings.runtime, None).fetch_packages()?;
+        let listed = Some(list.files.keys().cloned().collect());
+        let settings =
+            Settings { reuse: Reuse::Nothing, out: Some(options.out.to_owned()), listed, ..options.settings };
+        let staged = build::scan(cx, project, jobs, &settings)?.stage(&[])?;
+        // Only listings: a pin is checked against those of the job's needs, which have not been built yet.
+        for recorded in
+            options.supplier.iter().filter(|_| !taken.is_empty()).flat_map(|receipt| &receipt.jobs)
+        {
+            cx.store.put_tree(&*recorded.outputs()?)?;
+        }
+        for &(id, recorded) in &taken {
+            staged.accept(id, pinned_result(&staged.build, id, recorded)?);
+        }
+        let ran = staged.run(&self.local)?;
+        let succeeded = ran.succeeded()?;
+        if options.publish {
+            succeeded.publish(options.out)?;
+        }
+        let written = succeeded.jobs.iter().flat_map(|&(id, done)| {
+            done.normalized
+                .rewrites
+                .iter()
+                .map(move |one| (project.plan.jobs[id].name.join(&one.path), one.before.digest))
+        });
+        let taken = taken.into_iter().map(|(_, recorded)| recorded.name.clone()).collect();
+        Ok(Rebuilt { receipt: succeeded.receipt(), taken, written: written.collect() })
     }
-    for &(id, recorded) in &taken {
-        staged.accept(id, pinned_result(&staged.build, id, recorded)?);
-    }
-    let ran = staged.run(&local)?;
-    let succeeded = ran.succeeded()?;
-    if options.publish {
-        succeeded.publish(options.out)?;
-    }
-    let receipt = succeeded.receipt();
-    Ok(Rebuilt { receipt, taken: taken.into_iter().map(|(_, recorded)| recorded.name.clone()).collect() })
 }
 
 /// A new cache in `folder` that shares only the blobs of `store`. Those are hashed as they are read,
@@ -137,7 +166,10 @@ impl Rebuilt {
                 if expected.is_some() && found.is_some() {
                     let inside =
                         explained.iter().filter(|found| found.at.first().is_some_and(|at| at == path));
-                    lines.extend(details(&Vec::from_iter(inside)));
+                    let inside = Vec::from_iter(inside);
+                    let more = inside.len().saturating_sub(MOST_DETAILS);
+                    lines.extend(details(&diff::most_telling(inside, MOST_DETAILS)));
+                    lines.extend((more > 0).then(|| format!("and {more} more")));
                 }
                 problems.push(Problem::new(Kind::NotReproduced, format!("{}/{path}", recorded.name), lines));
             });

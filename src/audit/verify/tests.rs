@@ -1,7 +1,7 @@
 //! Verdicts on builds that a fake executor made.
 
 use super::*;
-use crate::audit::statement::Claims;
+use crate::audit::claims::{Claims, Dissent};
 use crate::base::Blob;
 use crate::build::tests::{COPY, RECEIPT, World};
 
@@ -18,7 +18,7 @@ fn headlines(problems: Vec<Problem>) -> Vec<String> {
 fn a_folder_behind_a_symlink_and_other_sums_are_problems() {
     let world = World::new(COPY);
     let release = release(&world);
-    let problems = || headlines(check_files(&release, &[]).unwrap());
+    let problems = || headlines(check_files(&release, &[]).unwrap().problems);
     assert!(problems().is_empty());
     world.sh("mv hermetic-out/copy ../copy; ln -s ../../copy hermetic-out/copy");
     assert_eq!(problems(), ["missing: copy/out", "extra: copy"]);
@@ -44,16 +44,7 @@ fn a_checkout_that_is_not_the_receipts_is_named_by_what_differs() {
     let world = World::new(COPY);
     let release = release(&world);
     let problems = |strict| {
-        let (root, set) = (world.path(""), Vec::new());
-        let checkout = Checkout {
-            root,
-            lock: None,
-            bundled: vec![],
-            bundled_sources: vec![],
-            bundled_repositories: None,
-            set,
-            strict,
-        };
+        let checkout = Checkout { root: world.path(""), strict, ..Checkout::default() };
         headlines(Inputs::recall(&world.cx, &release, checkout).unwrap().problems)
     };
     world.write("new", "");
@@ -72,7 +63,7 @@ fn a_statement_dissents_by_its_first_difference() {
     let ours = claims();
     assert_eq!(ours.dissent(&claims()), None);
     world.steps(&format!("{COPY}lock = 'gcc7.lock'"));
-    assert_eq!(ours.dissent(&claims()).unwrap(), "another toolchain in `copy`");
+    assert_eq!(ours.dissent(&claims()).unwrap(), Dissent::Differs("another toolchain in `copy`".into()));
     world.write("unused", "").steps(COPY);
-    assert_eq!(ours.dissent(&claims()).unwrap(), "other source in `copy`");
+    assert_eq!(ours.dissent(&claims()).unwrap(), Dissent::Differs("other source in `copy`".into()));
 }

@@ -51,7 +51,7 @@ fn search<'a>(
                 unreadable(&at.join("/"), why);
                 None
             }
-            Part::Time(_) | Part::LibraryPaths(_) => None,
+            Part::Time(_) | Part::Program(_) | Part::LibraryPaths(_) => None,
         };
         found = found.take().or(secret.map(|secret| (at.join("/"), secret)));
         Ok(())

@@ -1,17 +1,16 @@
 //! `hermetic attest`.
 
-use std::fs::File;
 use std::path::PathBuf;
 
 use crate::audit::components::Components;
+use crate::audit::coverage::Coverage;
 use crate::audit::statement;
-use crate::audit::verify::{self, Inputs, Kind, RebuildOptions};
-use crate::base::{Blob, Error, IoContext, Result};
+use crate::audit::verify::{self, Kind, RebuildOptions};
+use crate::base::Result;
 use crate::cli::flags::receipt::{RebuildFlags, ReceiptFlags, count};
+use crate::cli::flags::signing::{hide_key, name_origin, open_key};
 use crate::cli::global::Global;
 use crate::cli::save::save_bytes;
-use crate::formats::signing::{Envelope, Signer};
-use crate::store::Context;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -23,7 +22,7 @@ With no receipt yet, --rebuild builds the default jobs and publishes them.")]
 pub struct Args {
     #[command(flatten)]
     receipt: ReceiptFlags,
-    /// An OpenSSH Ed25519 or ECDSA private key, or the public half of one that ssh-agent holds
+    /// An OpenSSH Ed25519, ECDSA or RSA private key, or the public half of one that ssh-agent holds
     #[arg(long, value_name = "FILE")]
     key: PathBuf,
     /// Where to write the attestation
@@ -37,19 +36,12 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<()> {
-    let signer = Signer::open(&args.key)?;
-    let keys = signer.secret_files().into_iter().chain(args.key.canonicalize());
-    if args.output.canonicalize().is_ok_and(|output| keys.into_iter().any(|key| key == output)) {
-        return Err(Error::input(format!(
-            "the attestation would overwrite the key {}",
-            args.output.display()
-        )));
-    }
+    let signer = open_key(&args.key, &args.output)?;
     let rebuilding = args.rebuild.rebuild;
     let release = if rebuilding { args.receipt.release_if_built()? } else { Some(args.receipt.release()?) };
     if let Some(release) = &release {
         // A rebuilder needs the receipt and not the artifacts.
-        let mut problems = verify::check_files(release, &[])?;
+        let mut problems = verify::check_files(release, &[])?.problems;
         problems
             .retain(|problem| problem.kind == Kind::Changed || problem.kind == Kind::Missing && !rebuilding);
         verify::refuse("nothing is signed: the artifacts are not the receipt's", &problems)?;
@@ -64,29 +56,33 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
     hide_key(&cx, &signer, &mut inputs, release.is_some())?;
     let components = Components::of(&inputs.project, &inputs.jobs)?;
 
-    let receipt = match release {
-        Some(release) if !rebuilding => release.receipt,
-        None => {
-            verify::rebuild(&cx, &inputs, RebuildOptions { publish: true, ..args.rebuild.options(&out) })?
-                .receipt
+    let origin = name_origin(&cx, &inputs, true);
+
+    let options = RebuildOptions { publish: release.is_none(), ..args.rebuild.options(&out) };
+    let rebuilt = rebuilding.then(|| verify::rebuild(&cx, &inputs, options)).transpose()?;
+    if let Some((release, rebuilt)) = release.as_ref().zip(rebuilt.as_ref()) {
+        let differences = rebuilt.differences(&cx, release)?;
+        match verify::refuse("the rebuild does not give the receipt's artifacts", &differences) {
+            Err(error) if args.dissent => cx.events.notice(error.message),
+            same => same.map_err(|error| {
+                verify::name_release(error, release.receipt.earlier_release())
+                    .hint("nothing is signed; --dissent signs what the rebuild gave")
+            })?,
         }
-        Some(release) => {
-            let rebuilt = verify::rebuild(&cx, &inputs, args.rebuild.options(&out))?;
-            match verify::refuse(
-                "the rebuild does not give the receipt's artifacts",
-                &rebuilt.differences(&cx, &release)?,
-            ) {
-                Err(error) if args.dissent => cx.events.notice(error.message),
-                same => same.map_err(|error| {
-                    verify::name_release(error, release.receipt.earlier_release())
-                        .hint("nothing is signed; --dissent signs what the rebuild gave")
-                })?,
-            }
-            rebuilt.receipt
+    }
+    let (receipt, copied) = match (&rebuilt, &release) {
+        (Some(new), _) => {
+            (&new.receipt, inputs.copies(&cx, &new.receipt, |_, digest| Some(cx.store.blob_path(digest)))?)
         }
+        (None, Some(own)) => (
+            &own.receipt,
+            inputs.copies(&cx, &own.receipt, |path, _| Some(own.folder.join(own.place(path))))?,
+        ),
+        (None, None) => unreachable!("without --rebuild there is a receipt"),
     };
-    let statement = statement::statement(&receipt, &components, rebuilding)?;
-    save_bytes(&args.output, Envelope::sign(&signer, statement::PAYLOAD_TYPE, statement)?.bytes())?;
+    let coverage = Coverage { copied, ..Coverage::of(&inputs.project, &inputs.jobs)? };
+    let payload = statement::of_build(receipt, &components, origin.as_ref(), &coverage, rebuilding)?;
+    save_bytes(&args.output, statement::sign(&signer, payload)?)?;
     cx.events.notice(format!(
         "signed {} {} with {} in {}",
         count(receipt.artifacts().count(), "artifact"),
@@ -94,22 +90,5 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
         signer.fingerprint(),
         args.output.display()
     ));
-    Ok(())
-}
-
-/// Keeps the private key, under any name, from the steps. With `has_receipt`, the source can no longer change.
-fn hide_key(cx: &Context, signer: &Signer, inputs: &mut Inputs, has_receipt: bool) -> Result<()> {
-    for secret in signer.secret_files() {
-        let key = File::open(&secret).and_then(Blob::read).cannot_input("read", &secret)?;
-        for (path, _) in inputs.list.files.extract_if(.., |_, leaf| leaf.blob() == Some(key)) {
-            if has_receipt {
-                return Err(Error::input(format!(
-                    "the key is the source file `{path}` of this build, so its steps can read it"
-                ))
-                .hint("keep keys outside the project; make a new one, and build again"));
-            }
-            cx.events.notice(format!("`{path}` is the key, and is left out of the source"));
-        }
-    }
     Ok(())
 }

@@ -34,7 +34,7 @@ pub struct Args {
 
 pub fn run(global: &Global, args: Args) -> Result<()> {
     let release = args.receipt.release()?;
-    let mut problems = verify::check_files(&release, &[])?;
+    let mut problems = verify::check_files(&release, &[])?.problems;
     problems.retain(|problem| problem.kind != Kind::Extra);
     verify::refuse("nothing is bundled: the artifacts are not the receipt's", &problems)?;
     release.check_clean().map_err(|error| error.within("nothing is bundled"))?;

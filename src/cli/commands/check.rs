@@ -10,6 +10,7 @@ use crate::build::exec::{Local, Roots};
 use crate::cli::flags::{JobFlags, RunFlags};
 use crate::cli::global::Global;
 use crate::cli::render::streams::{print, print_json};
+use crate::cli::save::save_page;
 use crate::source::project::find_root;
 
 #[derive(clap::Args)]
@@ -59,7 +60,7 @@ pub fn run(global: &Global, args: Args) -> Result<ExitCode> {
         print(verdict.to_string())?;
     }
     if let Some(path) = &args.report {
-        verdict.page().save(path)?;
+        save_page(path, &verdict.page())?;
     }
     checked_again?;
     Ok(if verdict.reproducible { ExitCode::SUCCESS } else { Fault::Mismatch.into() })

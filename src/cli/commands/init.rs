@@ -1,13 +1,13 @@
 //! `hermetic init`.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
 
 use crate::base::{Document, Error, IoContext, Result};
 use crate::cli::global::Global;
 use crate::cli::render::streams::say;
+use crate::cli::save::{create, write_or_keep};
 use crate::model::lock::Content;
 use crate::model::manifest::FILE as MANIFEST;
 use crate::model::shipped_locks;
@@ -32,7 +32,7 @@ pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
     let asked = args.lock.as_deref().map(|name| name.strip_suffix(".lock").unwrap_or(name));
     if fs::symlink_metadata(MANIFEST).is_ok() {
         let name = asked.ok_or_else(exists)?;
-        write_or_keep(&format!("{name}.lock"), shipped_locks::text(name)?)?;
+        write_or_keep(Path::new(""), &format!("{name}.lock"), shipped_locks::text(name)?)?;
         return Ok(ExitCode::SUCCESS);
     }
     let root = Path::new(".").canonicalize().cannot_input("open", "the current folder")?;
@@ -40,7 +40,7 @@ pub fn run(_: &Global, args: Args) -> Result<ExitCode> {
     let mut recipe = recipes::detect(&checkout)?;
     let today = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date();
     let finish = |manifest: &str, recipe: &Recipe, guesses: &[String], next: &str| {
-        if !create(MANIFEST, manifest)? {
+        if !create(Path::new(MANIFEST), manifest)? {
             return Err(exists());
         }
         say(format_args!("wrote {MANIFEST}, for {}", recipe.what));
@@ -84,36 +84,17 @@ fn write_toolchain(
         files.iter().flatten().any(|file| fs::symlink_metadata(file).is_ok())
     };
     if is_asked && (is_taken(shipped) || !toolchain.is_shipped) {
-        write_or_keep(&format!("{shipped}.lock"), text)?;
+        write_or_keep(Path::new(""), &format!("{shipped}.lock"), text)?;
         if toolchain.is_shipped {
             return Ok((shipped.to_owned(), true));
         }
     }
     let name = free_name(if toolchain.is_shipped { shipped } else { "toolchain" }, is_taken);
-    write_or_keep(&format!("{name}.toml"), &toolchain.to_toml())?;
+    write_or_keep(Path::new(""), &format!("{name}.toml"), &toolchain.to_toml())?;
     match Vec::from_iter(toolchain.added()).join(", ") {
-        _ if toolchain.is_shipped => write_or_keep(&format!("{name}.lock"), text)?,
+        _ if toolchain.is_shipped => write_or_keep(Path::new(""), &format!("{name}.lock"), text)?,
         added if added.is_empty() => {}
         added => say(format_args!("  it adds to `{shipped}`: {added}")),
     }
     Ok((name, toolchain.is_shipped))
-}
-
-/// Writes a file in the folder of locks or keeps the existing one, and tells the user which it did.
-fn write_or_keep(name: &str, text: &str) -> Result<()> {
-    fs::create_dir_all(LOCKS_FOLDER).cannot("create", LOCKS_FOLDER)?;
-    let path = format!("{LOCKS_FOLDER}/{name}");
-    say(format_args!("{} {path}", if create(&path, text)? { "wrote" } else { "kept the existing" }));
-    Ok(())
-}
-
-/// Writes a new file. Returns false if something is at `path` already.
-fn create(path: &str, text: &str) -> Result<bool> {
-    let mut file = match File::create_new(path) {
-        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => return Ok(false),
-        created => created.cannot("create", path)?,
-    };
-    // A partial file is removed, or the next `init` would keep it.
-    file.write_all(text.as_bytes()).inspect_err(|_| drop(fs::remove_file(path))).cannot("write", path)?;
-    Ok(true)
 }

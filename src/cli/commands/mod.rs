@@ -17,6 +17,7 @@ mod lock_wheels;
 pub mod log;
 pub mod man;
 pub mod plan;
+pub mod reproduce;
 pub mod sbom;
 pub mod schema;
 pub mod shell;

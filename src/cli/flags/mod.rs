@@ -3,6 +3,7 @@
 pub mod executor;
 pub mod receipt;
 pub mod shared_cache;
+pub mod signing;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;

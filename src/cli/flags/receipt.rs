@@ -6,7 +6,7 @@ use super::{RunFlags, pair};
 use crate::audit::verify::{self, Checkout, Inputs, RebuildOptions, Release};
 use crate::base::Result;
 use crate::build::{Reuse, output};
-use crate::model::output_names;
+use crate::model::{Selection, output_names};
 use crate::source::{Project, project};
 use crate::store::Context;
 
@@ -23,7 +23,8 @@ pub struct ReceiptFlags {
     /// An option that the receipt must have been built with; with no receipt, set it
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     pub set: Vec<(String, String)>,
-    /// Fail if a file of the checkout is left out, or an option, lock or commit comes from the receipt
+    /// Fail if a file is left out, or an option, lock or commit comes from the receipt; in `verify`, also if a job is
+    /// missing or an artifact is a copy
     #[arg(long)]
     pub strict: bool,
 }
@@ -78,17 +79,13 @@ impl ReceiptFlags {
     }
 
     pub fn checkout(&self) -> Result<Checkout> {
-        let root = project::find_root()?;
+        self.checkout_at(project::find_root()?)
+    }
+
+    /// What the auditor states, for a source at `root`.
+    pub fn checkout_at(&self, root: PathBuf) -> Result<Checkout> {
         let lock = self.lock.as_ref().map(|name| project::chosen_lock(&root, name)).transpose()?;
-        Ok(Checkout {
-            root,
-            lock,
-            bundled_repositories: None,
-            bundled: Vec::new(),
-            bundled_sources: Vec::new(),
-            set: self.set.clone(),
-            strict: self.strict,
-        })
+        Ok(Checkout { root, lock, set: self.set.clone(), strict: self.strict, ..Checkout::default() })
     }
 
     /// The receipt's inputs, which the checkout must have; with no receipt, the default jobs.
@@ -99,7 +96,8 @@ impl ReceiptFlags {
             let project = Project::open(&checkout.root, &self.set, checkout.lock)?;
             let out = self.out.clone().unwrap_or_else(|| project.root.join(output_names::DEFAULT_FOLDER));
             let out = output::locate(&out, &project.root, "--out")?;
-            return Ok((Inputs::current(cx, project, &out)?, out));
+            let jobs = project.plan.select(&Selection::default())?;
+            return Ok((Inputs::current(cx, project, jobs, &out, Vec::new())?, out));
         };
         let inputs = Inputs::recall(cx, release, checkout)?;
         verify::refuse("the receipt is not of this source", &inputs.problems)

@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
 use super::access::{Access, AccessRules};
-use super::container::{Compression, Container, Field, Member};
+use super::container::{Compression, Container, Field, Kind, Member, Role};
 use super::error::{check_index, damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
 use super::members::Siblings;
@@ -36,13 +36,15 @@ impl Handler for Ar {
 
     fn describe(&self, input: &Span) -> io::Result<Container> {
         let mut container = Container::default();
+        container.fields.push(Field::new("thin", Kind::Content, is_thin(input)?));
         for member in read(input)? {
             let number = |field, radix| number(&member.header[field], radix).ok();
             let time = number(TIME, 10);
-            // The tables are derived from the members, so only the symbol table's own time is compared.
+            // The table of long names shows in the members' names.
             if member.is_symbol_table() {
-                container.fields =
-                    Vec::from_iter(time.map(|time| Field::time("time of the symbol index", time)));
+                container.fields.truncate(1);
+                container.fields.extend(time.map(|time| Field::time("time of the symbol index", time)));
+                container.members.push(Member::part("(symbol index)", member.content, Role::Derived));
             } else if member.name != b"//" {
                 let mut fields = Vec::from_iter(time.map(|time| Field::time(Field::MTIME, time)));
                 fields.extend(number(MODE, 8).map(Field::mode));

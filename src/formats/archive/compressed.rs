@@ -42,9 +42,13 @@ impl Handler for Codec {
             fields.push(Field::time("time in the gzip header", header.mtime().into()));
             let name = bounded_name(header.filename().unwrap_or_default());
             fields.push(Field::new("file name in the gzip header", Kind::Path, name));
+            let others = [("gzip comment", header.comment()), ("gzip extra field", header.extra())];
+            fields.extend(
+                others.iter().filter_map(|(name, bytes)| Field::unless_empty(name, Kind::Content, (*bytes)?)),
+            );
         }
         let payload = Member::new(b"", input.clone(), Compression::Framed(*self), Vec::new());
-        Ok(Container { fields, members: vec![payload] })
+        Ok(Container::new(fields, vec![payload]))
     }
 
     fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {
@@ -107,7 +111,7 @@ fn compress(codec: Codec, content: &Span, original: &Span, out: &mut Spool) -> i
     match codec {
         Codec::Gzip => {
             deflate(content, out)?;
-            out.write_all(&crc32(content)?.to_le_bytes())?;
+            out.write_all(&content.crc32()?.to_le_bytes())?;
             out.write_all(&(content.len() as u32).to_le_bytes())?;
         }
         Codec::Bzip2 => {
@@ -138,12 +142,6 @@ pub fn deflate(content: &Span, out: &mut Spool) -> io::Result<()> {
     let mut encoder = DeflateEncoder::new(out, flate2::Compression::new(DEFLATE_LEVEL));
     content.copy_to(&mut encoder)?;
     encoder.finish().map(drop)
-}
-
-pub fn crc32(content: &Span) -> io::Result<u32> {
-    let mut writer = flate2::CrcWriter::new(io::sink());
-    content.copy_to(&mut writer)?;
-    Ok(writer.crc().sum())
 }
 
 fn normalize_gzip(pass: &mut dyn Pass, input: &Span) -> io::Result<Span> {

@@ -2,20 +2,26 @@
 
 use std::collections::HashMap;
 use std::fmt::{self, Write};
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 
 use serde::Serialize;
 
-use super::error::Abort;
+use super::error::{Abort, damaged, unsupported};
 use super::{Codec, ExpansionBudget, Span};
+use crate::base::Digest;
 
 /// Longer names are cut short.
 const MAX_NAME: usize = 4096;
+/// A block of LZ4 is expanded in memory.
+const MAX_LZ4_BYTES: u64 = 256 << 20;
 
+/// All that a reader of the file can get from it is in a field or a member.
 #[derive(Default)]
 pub struct Container {
     pub fields: Vec<Field>,
     pub members: Vec<Member>,
+    /// The members would mean the same in any order.
+    pub is_unordered: bool,
 }
 
 pub struct Member {
@@ -25,8 +31,20 @@ pub struct Member {
     /// The bytes as they are in the file, before decompression.
     pub raw: Span,
     pub compression: Compression,
-    /// Whether it is machine code, where text and times appear only by chance.
-    pub code: bool,
+    pub role: Role,
+    /// The CRC-32 and the size that the archive states for the content.
+    pub checksum: Option<(u32, u64)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Data,
+    /// Machine code, where text and times appear only by chance.
+    Code,
+    /// Whatever differs in it is of this kind, whatever it looks like.
+    Values(Kind),
+    /// An index or checksums of the other members.
+    Derived,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +54,8 @@ pub enum Compression {
     Zlib,
     /// A stream that starts with a header of its own.
     Framed(Codec),
+    /// One block, and its size when expanded.
+    Lz4(u64),
     Unknown,
 }
 
@@ -46,7 +66,7 @@ pub struct Field {
 }
 
 /// What a header field holds, or what differs between two files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Timestamp,
@@ -85,6 +105,10 @@ impl fmt::Display for Kind {
 }
 
 impl Container {
+    pub fn new(fields: Vec<Field>, members: Vec<Member>) -> Self {
+        Self { fields, members, is_unordered: false }
+    }
+
     /// The members, each keyed by its name and by how many earlier members have that name.
     pub fn keyed(&self) -> indexmap::IndexMap<(&str, usize), &Member> {
         let mut seen = HashMap::new();
@@ -98,34 +122,76 @@ impl Container {
 
 impl Member {
     pub fn new(name: &[u8], raw: Span, compression: Compression, fields: Vec<Field>) -> Self {
-        Self { name: bounded_name(name), fields, raw, compression, code: false }
+        Self { name: bounded_name(name), fields, raw, compression, role: Role::Data, checksum: None }
+    }
+
+    /// A part of the file that is none of its own members, such as data after their end.
+    pub fn part(name: &str, raw: Span, role: Role) -> Self {
+        Self { role, ..Self::new(name.as_bytes(), raw, Compression::Stored, Vec::new()) }
     }
 
     /// The decompressed bytes, or the reason why there are none. Only a failure of the machine is an error.
     pub fn decompress(&self, budget: &ExpansionBudget) -> io::Result<Result<Span, String>> {
-        let input = || self.raw.buffered();
-        let reader: Box<dyn Read> = match self.compression {
+        let mut input = self.raw.buffered();
+        let expand = |reader: &mut dyn Read| budget.read_all(budget.metered(reader));
+        let expanded = match self.compression {
             Compression::Stored => return Ok(Ok(self.raw.clone())),
             Compression::Unknown => {
                 return Ok(Err("it is encrypted, or compressed in an unknown way".into()));
             }
-            Compression::Deflate => Box::new(flate2::bufread::DeflateDecoder::new(input())),
-            Compression::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(input())),
-            Compression::Framed(codec) => codec.decoder(input())?,
+            Compression::Deflate => expand(&mut flate2::bufread::DeflateDecoder::new(&mut input)),
+            Compression::Zlib => expand(&mut flate2::bufread::ZlibDecoder::new(&mut input)),
+            Compression::Framed(codec) => expand(&mut codec.decoder(&mut input)?),
+            Compression::Lz4(size) => {
+                lz4(&mut input, self.raw.len(), size).and_then(|bytes| expand(&mut &bytes[..]))
+            }
         };
-        budget.read_all(budget.metered(reader)).map(Ok).or_else(|cause| match Abort::of(&cause) {
+        let whole = expanded.and_then(|content| match input.fill_buf()? {
+            [] => Ok(content),
+            _ => Err(damaged("other data follows its compressed stream")),
+        });
+        whole.map(Ok).or_else(|cause| match Abort::of(&cause) {
             Some(Abort::Fatal(_)) => Err(cause),
             Some(Abort::OverBudget(_)) => Ok(Err(cause.to_string())),
+            None if cause.kind() == io::ErrorKind::Unsupported => Ok(Err(cause.to_string())),
             None => Ok(Err(format!("it is damaged: {cause}"))),
         })
     }
+
+    /// Whether `content` is what the archive states, if it states anything.
+    pub fn matches_checksum(&self, content: &Span) -> io::Result<bool> {
+        self.checksum.map_or(Ok(true), |stated| Ok(stated == (content.crc32()?, content.len())))
+    }
+}
+
+fn lz4(input: &mut impl Read, packed: u64, size: u64) -> io::Result<Vec<u8>> {
+    if size.max(packed) > MAX_LZ4_BYTES {
+        return Err(unsupported(format!("it is past the limit of {} MiB for LZ4", MAX_LZ4_BYTES >> 20)));
+    }
+    // No byte of the format stands for more.
+    if size > packed * 255 {
+        return Err(damaged("its size is misstated"));
+    }
+    let (mut block, mut bytes) = (Vec::new(), vec![0; size as usize]);
+    input.read_to_end(&mut block)?;
+    let len = lz4_flex::block::decompress_into(&block, &mut bytes).map_err(io::Error::other)?;
+    bytes.truncate(len);
+    Ok(bytes)
 }
 
 impl Field {
     pub const MTIME: &str = "modification time";
+    pub const MODE: &str = "mode";
+    pub const OWNER: &str = "owner";
+    pub const OWNER_NAME: &str = "owner's name";
 
     pub fn new(name: &'static str, kind: Kind, value: impl ToString) -> Self {
         Self { name, kind, value: value.to_string() }
+    }
+
+    /// `None` if there are no `bytes`.
+    pub fn unless_empty(name: &'static str, kind: Kind, bytes: &[u8]) -> Option<Self> {
+        (!bytes.is_empty()).then(|| Self::new(name, kind, bounded_name(bytes)))
     }
 
     pub fn time(name: &'static str, seconds: u64) -> Self {
@@ -133,16 +199,21 @@ impl Field {
     }
 
     pub fn mode(mode: impl fmt::Octal) -> Self {
-        Self::new("mode", Kind::Permissions, format!("{mode:04o}"))
+        Self::new(Self::MODE, Kind::Permissions, format!("{mode:04o}"))
     }
 
     pub fn owner(uid: Option<u64>, gid: Option<u64>) -> Option<Self> {
-        Some(Self::new("owner", Kind::Permissions, format!("{}:{}", uid?, gid?)))
+        Some(Self::new(Self::OWNER, Kind::Permissions, format!("{}:{}", uid?, gid?)))
     }
 }
 
+/// A name as text of limited length. No two names give the same text.
 pub fn bounded_name(name: &[u8]) -> String {
-    text(&name[..name.len().min(MAX_NAME)])
+    let (start, mut shown) = (&name[..name.len().min(MAX_NAME)], String::new());
+    for chunk in start.utf8_chunks() {
+        shown += &(chunk.valid().replace(r"\x", r"\x5cx") + &text(chunk.invalid()));
+    }
+    if name.len() > MAX_NAME { format!("{shown}… ({})", Digest::of(name)) } else { shown }
 }
 
 /// Seconds since 1970 as a date and time.

@@ -1,12 +1,12 @@
 //! Rules that the normalisers of all formats share: for members' names and order.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// Longer names are cut short in messages.
 const LONGEST_SHOWN: usize = 1024;
 
-const SIGNATURE_ENDINGS: [&str; 10] = [
+pub const SIGNATURE_ENDINGS: [&str; 10] = [
     ".asc",
     ".sig",
     ".sign",
@@ -90,6 +90,12 @@ pub fn paths_interfere<'a>(members: impl Iterator<Item = (&'a [u8], bool)>) -> b
     };
     members.iter().any(|(name, _)| components(name).any(|part| part == b".."))
         || members.windows(2).any(|pair| !pair[0].1 && inside(pair[0].0, pair[1].0))
+}
+
+/// Whether some file system takes two of the names for one, so that the later member wins.
+pub fn has_namesakes<'a>(mut names: impl Iterator<Item = &'a [u8]>) -> bool {
+    let mut seen = HashSet::new();
+    !names.all(|name| seen.insert(String::from_utf8_lossy(&path_key(name)).to_lowercase().replace('\\', "/")))
 }
 
 /// When a file was last modified, in seconds since 1970.

@@ -39,7 +39,7 @@ impl Handler for Pyc {
             }
         }
         let code = Member::new(b"", input.clipped(len, u64::MAX), Compression::Stored, Vec::new());
-        Ok(Container { fields, members: vec![code] })
+        Ok(Container::new(fields, vec![code]))
     }
 
     fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {

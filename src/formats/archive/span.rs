@@ -129,9 +129,20 @@ impl Span {
         Ok(self.len)
     }
 
+    pub fn crc32(&self) -> io::Result<u32> {
+        let mut writer = flate2::CrcWriter::new(io::sink());
+        self.copy_to(&mut writer)?;
+        Ok(writer.crc().sum())
+    }
+
+    /// Whether both are views of one file.
+    pub fn shares_backing(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.backing, &other.backing)
+    }
+
     /// Whether both are views of the very same bytes, which takes no reading.
     pub fn is_same_view(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.backing, &other.backing) && (self.start, self.len) == (other.start, other.len)
+        self.shares_backing(other) && (self.start, self.len) == (other.start, other.len)
     }
 
     /// Puts a span that a `Spool` made into the store. `blob` is its digest and size.
@@ -151,12 +162,15 @@ impl Span {
     /// The first offset from `from` on where the two differ or one ends.
     pub fn mismatch(&self, other: &Self, from: u64) -> io::Result<u64> {
         let end = self.len.min(other.len);
-        for at in (from..end).step_by(BLOCK as usize) {
-            let len = BLOCK.min(end - at);
+        let (mut at, mut block) = (from, 64);
+        // The next difference is often near.
+        while at < end {
+            let len = block.min(end - at);
             let (a, b) = (self.read(at, len)?, other.read(at, len)?);
             if a != b {
                 return Ok(at + a.iter().zip(&b).take_while(|(a, b)| a == b).count() as u64);
             }
+            (at, block) = (at + len, BLOCK.min(block * 64));
         }
         Ok(end)
     }

@@ -1,69 +1,84 @@
 //! Comparing bytes of no known format: by lines, by the strings in them, or as they are.
 
-use std::io;
+use std::collections::HashMap;
+use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
-use similar::{Algorithm, DiffTag};
-
 use super::classify;
-use super::difference::Difference;
-use super::executable::Symbol;
-use crate::formats::archive::container::{Kind, calendar, text};
+use super::difference::{Difference, Shortlist};
+use super::layout::Symbol;
+use super::lists::{self, MAX_PLACES};
+use super::shifts::{self, Judge, SHORTEST_STRING, in_string};
+use crate::formats::archive::container::{Kind, calendar};
 use crate::formats::archive::{Span, le_number};
 
 /// How the description of a difference in raw bytes starts.
 pub const RAW: &str = "bytes at";
-/// How much of each side, from the first difference on, is compared by lines or strings.
+/// How much of each side is compared at once by lines or strings.
 const WINDOW: u64 = 4 << 20;
 /// How far around a difference its line or string is looked for.
 const MARGIN: u64 = 1024;
-/// How many places in one file or section are listed.
-const MAX_PLACES: usize = 20;
-const SHOWN_LINES: usize = 8;
-const SHOWN_CHARS: usize = 200;
-const SHORTEST_STRING: usize = 4;
 
 /// What is known of the bytes if they are a section of a program. The default is for any other bytes.
 #[derive(Default)]
 pub struct Section<'a> {
     pub code: bool,
+    /// It holds nothing but strings, in an order that the compiler chose.
+    pub is_table: bool,
     /// In order of offset.
     pub symbols: &'a [Symbol],
+    /// Set if something in the program has moved, so that the section may hold other addresses.
+    pub judge: Option<&'a Judge<'a>>,
 }
 
-pub fn compare(a: &Span, b: &Span, section: &Section) -> io::Result<Vec<Difference>> {
-    let ranges = a.differing_ranges(b)?;
-    if ranges.iter().all(Range::is_empty) {
-        return Ok(Vec::new());
-    }
-    let first = ranges[0].start;
-    let start = first.saturating_sub(MARGIN);
-    let read = |span: &Span, range: &Range<u64>| span.read(start, (range.end - start).min(WINDOW) + MARGIN);
-    let (left, right) = (read(a, &ranges[0])?, read(b, &ranges[1])?);
-    let whole = ranges.iter().all(|range| range.end - start <= WINDOW);
+/// Both sides from a little before their first difference to a little after their last, or as far as `WINDOW` allows.
+struct Window {
+    bytes: [Vec<u8>; 2],
+    start: u64,
+    first: u64,
+    is_whole: bool,
+}
 
-    let mut found = if section.code {
-        Vec::new()
-    } else if is_text(&left) && is_text(&right) {
-        lines(&left, &right, lines_before(a, start)?)
-    } else if a.len() != b.len() || (whole && is_rearranged(&left, &right)) {
-        strings(&left, &right, start, section)
-    } else {
-        Vec::new()
-    };
-    if found.is_empty() && a.len() == b.len() {
-        found = runs(a, b, first, section)?;
-    } else if found.iter().all(|found| found.secondary) {
-        let what = format!("{RAW} {}; the sizes are {} and {}", place(first, section), a.len(), b.len());
-        let (left, right) = (dump(&a.read(first, 32)?), dump(&b.read(first, 32)?));
-        found = vec![Difference::changed(Kind::Content, what, left, right)];
-    } else if !whole {
-        let mib = WINDOW >> 20;
-        found.push(Difference::remark(format!("only {mib} MiB from the first difference were compared")));
+impl Window {
+    /// `None` if the two are the same.
+    fn of(a: &Span, b: &Span) -> io::Result<Option<Self>> {
+        let ranges = a.differing_ranges(b)?;
+        if ranges.iter().all(Range::is_empty) {
+            return Ok(None);
+        }
+        let (first, start) = (ranges[0].start, ranges[0].start.saturating_sub(MARGIN));
+        let read =
+            |span: &Span, range: &Range<u64>| span.read(start, (range.end - start).min(WINDOW) + MARGIN);
+        let is_whole = ranges.iter().all(|range| range.end - start <= WINDOW);
+        Ok(Some(Self { bytes: [read(a, &ranges[0])?, read(b, &ranges[1])?], start, first, is_whole }))
     }
-    if found.len() > MAX_PLACES {
-        found.truncate(MAX_PLACES);
-        found.push(Difference::remark(format!("the list for this part stops at {MAX_PLACES} places")));
+
+    /// What was not compared may be anything, so it counts as content unless it `is_harmless`.
+    fn note_limit(&self, is_harmless: bool, found: &mut Shortlist) {
+        if !self.is_whole {
+            let what = format!("only {} MiB from the first difference were compared", WINDOW >> 20);
+            found.push(Difference {
+                secondary: is_harmless || found.content() > 0,
+                ..Difference::remark(what)
+            });
+        }
+    }
+}
+
+/// Empty only if the bytes are the same.
+pub fn compare(a: &Span, b: &Span, section: &Section) -> io::Result<Vec<Difference>> {
+    let Some(window) = Window::of(a, b)? else { return Ok(Vec::new()) };
+    let (mut found, [left, right]) = (Shortlist::new(MAX_PLACES), &window.bytes);
+    if section.is_table {
+        table(&window, section, &mut found);
+    } else if !section.code && is_text(left) && is_text(right) {
+        lines(a, b, &window, &mut found)?;
+    } else {
+        binary(a, b, &window, section, &mut found)?;
+    }
+    let mut found = found.finish(|| format!("the list for this part stops at {MAX_PLACES} places"));
+    if section.judge.is_none() && found.iter().all(|found| found.secondary) {
+        found = vec![raw(a, b, [window.first; 2], section)?];
     }
     Ok(found)
 }
@@ -75,111 +90,128 @@ pub fn compare_unreadable(a: &Span, b: &Span, reason: &str) -> io::Result<Vec<Di
     Ok(found)
 }
 
-/// The first place where two orders of the same names differ, if there is one.
-pub fn order(what: &str, a: &[&str], b: &[&str]) -> Option<Difference> {
-    let first = a.iter().zip(b).position(|(a, b)| a != b)?;
-    let [a, b] = [a, b].map(|names| first_lines(&names[first..]));
-    Some(Difference::changed(Kind::Order, what, a, b))
-}
-
 fn is_text(bytes: &[u8]) -> bool {
     // A window can cut a character at each end, and old text is not UTF-8.
     let invalid: usize = bytes.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
     !bytes.contains(&0) && invalid <= 1 + bytes.len() / 16
 }
 
-fn lines_before(span: &Span, end: u64) -> io::Result<usize> {
-    let blocks = (0..end).step_by(WINDOW as usize);
-    blocks.map(|at| Ok(memchr::memchr_iter(b'\n', &span.read(at, WINDOW.min(end - at))?).count())).sum()
+/// The number of the line that holds the byte at `offset`.
+fn line_at(span: &Span, offset: u64) -> io::Result<usize> {
+    let count = |at| Ok(memchr::memchr_iter(b'\n', &span.read(at, WINDOW.min(offset - at))?).count());
+    (0..offset).step_by(WINDOW as usize).map(count).sum::<io::Result<usize>>().map(|ends| ends + 1)
 }
 
-/// The ranges where two lists differ. Short ones of equal length are split into pairs of items, since
-/// each pair can have its own cause.
-fn hunks(a: &[&[u8]], b: &[&[u8]]) -> Vec<[Range<usize>; 2]> {
-    let ops = similar::capture_diff_slices(Algorithm::Myers, a, b);
-    let changes = ops.iter().filter(|op| op.tag() != DiffTag::Equal).flat_map(|op| {
-        let (old, new) = (op.old_range(), op.new_range());
-        if old.len() == new.len() && old.len() <= SHOWN_LINES {
-            old.zip(new).map(|(old, new)| [old..old + 1, new..new + 1]).collect()
-        } else {
-            vec![[old, new]]
-        }
-    });
-    changes.take(MAX_PLACES + 1).collect()
-}
-
-/// The differences between two lists of lines or strings; `name` describes an item by its index in `a`.
-fn items(a: &[&[u8]], b: &[&[u8]], plural: &str, name: impl Fn(usize) -> String) -> Vec<Difference> {
-    let shown = |items: &[&[u8]]| -> Vec<String> {
-        items.iter().take(100).map(|item| text(item.strip_suffix(b"\n").unwrap_or(item))).collect()
-    };
-    if let Some(first) = a.iter().zip(b).position(|(a, b)| a != b)
-        && classify::rearranged(a.to_vec(), b.to_vec())
-    {
-        let [a, b] = [a, b].map(|items| first_lines(&shown(&items[first..])));
-        let what = format!("order of the {plural} from {}", name(first));
-        return vec![Difference::changed(Kind::Order, what, a, b)];
+fn lines(a: &Span, b: &Span, window: &Window, found: &mut Shortlist) -> io::Result<()> {
+    let mut line = line_at(a, window.start)?;
+    if window.is_whole {
+        lines_in(window, line, found);
+        return Ok(());
     }
-    let described = hunks(a, b).into_iter().map(|[old, new]| {
-        let mut what = name(old.start);
-        let [a, b] = [&a[old], &b[new]].map(shown);
-        if a == b && a.len() == 1 {
-            what += ", which ends with a line break on one side only";
+    // Line by line, at any length, for as long as only times, paths and the like differ.
+    let (mut readers, mut at) =
+        ([a, b].map(|span| span.clipped(window.start, u64::MAX).buffered()), [window.start; 2]);
+    loop {
+        let mut texts = [Vec::new(), Vec::new()];
+        for (reader, text) in readers.iter_mut().zip(&mut texts) {
+            reader.take(WINDOW).read_until(b'\n', text)?;
         }
-        let kind = classify::text(&a.join("\n"), &b.join("\n"));
-        match (a.as_slice(), b.as_slice()) {
-            ([a], [b]) => excerpt(kind, what, a, b),
-            _ => {
-                let [a, b] = [a, b].map(|lines| (!lines.is_empty()).then(|| first_lines(&lines)));
-                Difference::new(kind, what, a, b)
-            }
+        match &texts {
+            [left, right] if left.is_empty() && right.is_empty() => return Ok(()),
+            [left, right] if left == right => {}
+            [left, right] => match lists::pair(format!("line {line}"), left, right) {
+                Difference { kind: Kind::Content, .. } => break,
+                harmless => found.push(harmless),
+            },
         }
-    });
-    described.collect()
+        at = [0, 1].map(|side| at[side] + texts[side].len() as u64);
+        line += usize::from(texts[0].ends_with(b"\n"));
+    }
+    let rest = a.from(at[0])?;
+    if let Some(window) = Window::of(&rest, &b.from(at[1])?)? {
+        lines_in(&window, line + line_at(&rest, window.start)? - 1, found);
+        window.note_limit(false, found);
+    }
+    Ok(())
 }
 
-fn lines(a: &[u8], b: &[u8], before: usize) -> Vec<Difference> {
-    let [a, b] = [a, b].map(|bytes| bytes.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
-    items(&a, &b, "lines", |index| format!("line {}", before + index + 1))
-}
-
-fn in_string(byte: &u8) -> bool {
-    matches!(byte, b' '..=b'~' | b'\t')
+fn lines_in(window: &Window, first_line: usize, found: &mut Shortlist) {
+    let [a, b] =
+        window.bytes.each_ref().map(|bytes| Vec::from_iter(bytes.split_inclusive(|byte| *byte == b'\n')));
+    lists::items(&a, &b, "lines", |index| format!("line {}", first_line + index), found);
 }
 
 fn strings_in(bytes: &[u8]) -> Vec<&[u8]> {
     bytes.split(|byte| !in_string(byte)).filter(|run| run.len() >= SHORTEST_STRING).collect()
 }
 
-fn is_rearranged(a: &[u8], b: &[u8]) -> bool {
-    let (a, b) = (strings_in(a), strings_in(b));
-    a != b && classify::rearranged(a, b)
+/// `a` and `b` lie in the window.
+fn strings(window: &Window, [a, b]: [&[&[u8]]; 2], section: &Section, found: &mut Shortlist) {
+    let bytes = &window.bytes[0];
+    let offset =
+        |index| a.get(index).map_or(bytes.len(), |run: &&[u8]| run.as_ptr().addr() - bytes.as_ptr().addr());
+    let name = |index| format!("text at {}", place(window.start + offset(index) as u64, section));
+    lists::items(a, b, "strings", name, found);
 }
 
-fn strings(a: &[u8], b: &[u8], start: u64, section: &Section) -> Vec<Difference> {
-    let (left, right) = (strings_in(a), strings_in(b));
-    let offset =
-        |index| left.get(index).map_or(a.len(), |run: &&[u8]| run.as_ptr().addr() - a.as_ptr().addr());
-    let mut found = items(&left, &right, "strings", |index| {
-        format!("text at {}", place(start + offset(index) as u64, section))
+/// One other string can move all the rest, so those that both sides have are left out.
+fn table(window: &Window, section: &Section, found: &mut Shortlist) {
+    let all = window.bytes.each_ref().map(|bytes| Vec::from_iter(bytes.split(|byte| *byte == 0)));
+    let own = [(&all[0], &all[1]), (&all[1], &all[0])].map(|(own, other)| {
+        let mut unmatched: HashMap<&[u8], isize> = HashMap::new();
+        other.iter().for_each(|text| *unmatched.entry(text).or_default() += 1);
+        let is_own = |text: &&[u8]| {
+            unmatched.get_mut(*text).is_none_or(|count| std::mem::replace(count, *count - 1) <= 0)
+        };
+        Vec::from_iter(own.iter().copied().filter(is_own))
     });
-    let [a, b] = [a, b].map(|bytes| bytes.iter().filter(|byte| **byte != 0 && !in_string(byte)));
-    if !a.eq(b) {
-        found.push(Difference::remark("bytes outside the strings differ too"));
+    let [a, b] = if own.iter().all(Vec::is_empty) { &all } else { &own };
+    strings(window, [a, b], section, found);
+    window.note_limit(true, found);
+}
+
+fn binary(a: &Span, b: &Span, window: &Window, section: &Section, found: &mut Shortlist) -> io::Result<()> {
+    let [left, right] =
+        window.bytes.each_ref().map(|bytes| if section.code { Vec::new() } else { strings_in(bytes) });
+    let is_rearranged = window.is_whole && left != right && classify::rearranged(left.clone(), right.clone());
+    if section.judge.is_none() && a.len() == b.len() && !is_rearranged {
+        return runs(a, b, window.first, section, found);
     }
-    found
+    strings(window, [&left, &right], section, found);
+    let unexplained = match section.judge {
+        Some(judge) => judge(a, b)?,
+        None if is_rearranged && shifts::hold_the_same_data(&window.bytes[0], &window.bytes[1]) => None,
+        None => shifts::in_plain_bytes(a, b)?,
+    };
+    match unexplained {
+        // Beside a string that was added or changed, it would say the same again.
+        Some(at) => found.push(Difference { secondary: found.content() > 0, ..raw(a, b, at, section)? }),
+        None => found.push(raw(a, b, [window.first; 2], section)?.into_secondary()),
+    }
+    if !section.code {
+        window.note_limit(false, found);
+    }
+    Ok(())
+}
+
+fn raw(a: &Span, b: &Span, at: [u64; 2], section: &Section) -> io::Result<Difference> {
+    let mut what = format!("{RAW} {}", place(at[0], section));
+    if a.len() != b.len() {
+        what += &format!("; the sizes are {} and {}", a.len(), b.len());
+    }
+    Ok(Difference::changed(Kind::Content, what, dump(&a.read(at[0], 32)?), dump(&b.read(at[1], 32)?)))
 }
 
 /// The places where two spans of one size differ, starting with the one at `at`.
-fn runs(a: &Span, b: &Span, mut at: u64, section: &Section) -> io::Result<Vec<Difference>> {
-    let mut found = Vec::new();
-    while at < a.len() && found.len() <= MAX_PLACES {
+fn runs(a: &Span, b: &Span, mut at: u64, section: &Section, found: &mut Shortlist) -> io::Result<()> {
+    let mut reported = 0;
+    while at < a.len() && found.content() <= MAX_PLACES {
         // Aligned to 8 bytes, so that a 64-bit number is read whole.
         let start = at.saturating_sub(MARGIN) & !7;
         let (left, right) = (a.read(start, 2 * MARGIN)?, b.read(start, 2 * MARGIN)?);
         let first = (at - start) as usize;
-        let from = first - left[..first].iter().rev().take_while(|byte| in_string(byte)).count();
-        // One string may be longer, and reach into the other's padding.
+        let shared = left[..first].iter().rev().take((at - reported) as usize);
+        let from = first - shared.take_while(|byte| in_string(byte)).count();
         let [old, new] = [&left, &right]
             .map(|bytes| bytes[from..].split(|byte| !in_string(byte)).next().unwrap_or_default());
         let word = first & !7;
@@ -192,9 +224,16 @@ fn runs(a: &Span, b: &Span, mut at: u64, section: &Section) -> io::Result<Vec<Di
                 (Difference::changed(Kind::Timestamp, what, calendar(a), calendar(b)), word + 8)
             }
             _ if !section.code && old != new && old.len().min(new.len()) >= SHORTEST_STRING => {
-                let (a, b) = (text(old), text(new));
-                let what = format!("text at {}", here(from));
-                (excerpt(classify::text(&a, &b), what, &a, &b), from + old.len().max(new.len()))
+                // One string may be longer, and reach into the other's padding.
+                let shorter = if old.len() < new.len() {
+                    &left[from + old.len()..]
+                } else {
+                    &right[from + new.len()..]
+                };
+                let padding =
+                    shorter.iter().take(old.len().abs_diff(new.len())).take_while(|byte| **byte == 0);
+                let end = from + old.len().min(new.len()) + padding.count();
+                (lists::pair(format!("text at {}", here(from)), old, new), end)
             }
             _ => {
                 let limit = left.len().min(first + 32);
@@ -205,14 +244,14 @@ fn runs(a: &Span, b: &Span, mut at: u64, section: &Section) -> io::Result<Vec<Di
             }
         };
         found.push(difference);
-        at = a.mismatch(b, start + end as u64)?;
+        reported = start + end as u64;
+        at = a.mismatch(b, reported)?;
     }
-    Ok(found)
+    Ok(())
 }
 
 fn place(offset: u64, section: &Section) -> String {
-    let before = &section.symbols[..section.symbols.partition_point(|symbol| symbol.offset <= offset)];
-    match before.iter().rev().take(8).find(|symbol| offset - symbol.offset < symbol.size) {
+    match Symbol::at(section.symbols, offset) {
         Some(symbol) => format!("{offset:#x}, in `{}`", symbol.name),
         None => format!("{offset:#x}"),
     }
@@ -220,22 +259,4 @@ fn place(offset: u64, section: &Section) -> String {
 
 fn dump(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ")
-}
-
-/// Shows two lines, starting a little before the first character in which they differ.
-fn excerpt(kind: Kind, what: String, a: &str, b: &str) -> Difference {
-    let shared = a.chars().zip(b.chars()).take_while(|(a, b)| a == b).count();
-    let skip = if shared > SHOWN_CHARS / 2 { shared - SHOWN_CHARS / 4 } else { 0 };
-    Difference::changed(kind, what, clip(a, skip), clip(b, skip))
-}
-
-fn clip(line: &str, skip: usize) -> String {
-    let mut rest = line.chars().skip(skip);
-    let shown: String = rest.by_ref().take(SHOWN_CHARS).collect();
-    format!("{}{shown}{}", if skip > 0 { "…" } else { "" }, if rest.next().is_some() { "…" } else { "" })
-}
-
-fn first_lines(lines: &[impl AsRef<str>]) -> String {
-    let shown = lines.iter().take(SHOWN_LINES).map(|line| clip(line.as_ref(), 0));
-    shown.chain((lines.len() > SHOWN_LINES).then(|| "…".to_owned())).collect::<Vec<_>>().join("\n")
 }

@@ -42,7 +42,7 @@ pub fn text(a: &str, b: &str) -> Kind {
     let mut first = None;
     for (kind, pattern) in &*PATTERNS {
         // Checked before paths are blanked: the same paths in another order differ in order.
-        if *kind == Kind::Path && first.is_none() && words(a) != words(b) && rearranged(words(a), words(b)) {
+        if *kind == Kind::Path && first.is_none() && is_reordered(a, b) {
             return Kind::Order;
         }
         let [in_left, in_right] = [&left, &right]
@@ -58,10 +58,19 @@ pub fn text(a: &str, b: &str) -> Kind {
     Kind::Content
 }
 
-fn words(text: &str) -> Vec<&str> {
-    text.split(|c: char| c.is_whitespace() || ",;:|\"'()[]{}=".contains(c))
-        .filter(|word| !word.is_empty())
-        .collect()
+/// `text` with a `_` in place of all that may be a time, a path or the like.
+pub fn blanked(text: &str) -> String {
+    let blank =
+        |text: Vec<u8>, (_, pattern): &(Kind, Regex)| pattern.replace_all(&text, &b"_"[..]).into_owned();
+    String::from_utf8_lossy(&PATTERNS.iter().fold(text.as_bytes().to_vec(), blank)).into_owned()
+}
+
+/// Whether the two have the same words in another order, with the same signs between them.
+fn is_reordered(a: &str, b: &str) -> bool {
+    let is_sign = |c: char| c.is_whitespace() || ",;:|\"'()[]{}=".contains(c);
+    let [left, right] =
+        [a, b].map(|text| Vec::from_iter(text.split(is_sign).filter(|word| !word.is_empty())));
+    a.matches(is_sign).eq(b.matches(is_sign)) && left != right && rearranged(left, right)
 }
 
 /// Whether two lists hold the same items, in whatever order.
@@ -111,6 +120,7 @@ mod tests {
             (Kind::Content, "version 1.2.10", "version 1.2.11"),
             (Kind::Content, "x = a/b", "x = a/c"),
             (Kind::Content, "a b", "a  b"),
+            (Kind::Content, "if (u == r) ok(a, b)", "if (u = r) ok(b, a)"),
             (Kind::Content, "safe at 10:12", "unsafe at 10:13"),
         ] {
             assert_eq!(text(a, b), kind, "{a} against {b}");

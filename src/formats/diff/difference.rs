@@ -1,5 +1,7 @@
 //! A difference, how it is shown on a terminal, and lists of differences.
 
+use std::borrow::Borrow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use rayon::prelude::*;
@@ -9,7 +11,7 @@ use crate::base::printable;
 use crate::formats::archive::container::Kind;
 
 /// How many differences one comparison lists.
-const MAX_DIFFERENCES: usize = 1000;
+pub(super) const MAX_DIFFERENCES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Difference {
@@ -80,19 +82,88 @@ impl fmt::Display for Difference {
     }
 }
 
-/// Compares `items` in parallel and lists the differences in their order, up to the limit.
+/// Of `all`, the `limit` that say the most, in their order: one of each kind, then those of content and of permissions.
+pub fn most_telling<T: Borrow<Difference>>(all: Vec<T>, limit: usize) -> Vec<T> {
+    let mut seen = BTreeSet::new();
+    let rank = |found: &Difference| match found.kind {
+        _ if found.secondary => 4,
+        Kind::Content => 1,
+        Kind::Permissions => 2,
+        _ => 3,
+    };
+    let ranked = all.into_iter().enumerate().map(|(index, item)| {
+        let found: &Difference = item.borrow();
+        (!(!found.secondary && seen.insert(found.kind)), rank(found), index, item)
+    });
+    let mut ranked = Vec::from_iter(ranked);
+    ranked.sort_by_key(|&(is_repeat, rank, index, _)| (is_repeat, rank, index));
+    ranked.truncate(limit);
+    ranked.sort_by_key(|&(.., index, _)| index);
+    ranked.into_iter().map(|(.., item)| item).collect()
+}
+
+/// The `limit` most telling of `differences`, as the lines under a heading.
+pub fn indented(differences: &[Difference], limit: usize) -> String {
+    let shown = most_telling(Vec::from_iter(differences), limit).into_iter();
+    let shown = shown.map(|found| format!("  {}\n", found.to_string().replace('\n', "\n  ")));
+    let more = differences.len().saturating_sub(limit);
+    shown.chain((more > 0).then(|| format!("  and {more} more, which --report and --json show\n"))).collect()
+}
+
+/// Takes any number of differences in bounded memory. Harmless ones never crowd out another kind.
+pub(super) struct Shortlist {
+    limit: usize,
+    kept: Vec<Difference>,
+    /// By kind; the secondary ones under none.
+    counts: BTreeMap<Option<Kind>, usize>,
+}
+
+impl Shortlist {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, kept: Vec::new(), counts: BTreeMap::new() }
+    }
+
+    pub fn push(&mut self, found: Difference) {
+        let count = self.counts.entry((!found.secondary).then_some(found.kind)).or_default();
+        *count += 1;
+        if *count <= self.limit {
+            self.kept.push(found);
+        }
+    }
+
+    /// How many differences of content it was given.
+    pub fn content(&self) -> usize {
+        self.counts.get(&Some(Kind::Content)).copied().unwrap_or(0)
+    }
+
+    /// The list, which ends with `remark` if it was cut.
+    pub fn finish(self, remark: impl FnOnce() -> String) -> Vec<Difference> {
+        let is_cut = self.counts.values().sum::<usize>() > self.limit;
+        let mut found = most_telling(self.kept, self.limit);
+        found.extend(is_cut.then(|| Difference::remark(remark())));
+        found
+    }
+}
+
+impl Extend<Difference> for Shortlist {
+    fn extend<T: IntoIterator<Item = Difference>>(&mut self, all: T) {
+        all.into_iter().for_each(|found| self.push(found));
+    }
+}
+
+/// Whether a list of `gather` may have been cut.
+pub fn is_cut(differences: &[Difference]) -> bool {
+    differences.len() > MAX_DIFFERENCES
+}
+
+/// Compares all `items`, in parallel, and lists the differences in their order, up to the limit.
 pub fn gather<T: Sync, E: Send>(
     items: &[T],
     compare: impl Fn(&T) -> Result<Vec<Difference>, E> + Sync + Send,
 ) -> Result<Vec<Difference>, E> {
-    let mut found = Vec::new();
+    let mut found = Shortlist::new(MAX_DIFFERENCES);
     for batch in items.chunks(256) {
         found.extend(batch.par_iter().map(&compare).collect::<Result<Vec<_>, E>>()?.into_iter().flatten());
-        if found.len() > MAX_DIFFERENCES {
-            found.truncate(MAX_DIFFERENCES);
-            found.push(Difference::remark(format!("the list stops at {MAX_DIFFERENCES} differences")));
-            break;
-        }
     }
-    Ok(found)
+    Ok(found.finish(|| format!("the list stops at {MAX_DIFFERENCES} differences")))
 }

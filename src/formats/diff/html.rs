@@ -7,8 +7,11 @@ use similar::{Algorithm, DiffTag};
 
 use super::difference::Difference;
 use crate::base::escape::Html;
-use crate::base::{IoContext, Result};
+use crate::base::{Digest, IoContext, Result};
 use crate::formats::archive::container::Kind;
+
+/// How many files the table of digests lists, those that differ first.
+const MAX_FILES: usize = 20_000;
 
 pub struct Page<'a> {
     pub command: &'static str,
@@ -21,7 +24,19 @@ pub struct Page<'a> {
     /// The column headings of the summary table; the first is for the column of row names.
     pub columns: Vec<String>,
     pub rows: Vec<Row<'a>>,
+    pub files: Vec<FileRow>,
 }
+
+/// A file, with its SHA-256 on each side that has it.
+pub struct FileRow {
+    pub name: String,
+    pub digests: [Option<Digest>; 2],
+    /// If not, the digests are only what a receipt says, or one side was never made.
+    pub is_compared: bool,
+}
+
+/// A page, and the command line that makes it again.
+struct Complete<'a>(&'a Page<'a>, &'a str);
 
 pub struct Row<'a> {
     pub name: String,
@@ -30,24 +45,26 @@ pub struct Row<'a> {
     pub differences: Vec<&'a Difference>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tone {
-    Good,
-    Bad,
-    Warning,
     Quiet,
+    Good,
+    Warning,
+    Bad,
 }
 
 impl<'a> Page<'a> {
-    /// A page whose matrix counts the differences of each kind in each of `groups`.
+    /// A page whose matrix counts the differences of each kind in each of `groups`. Each group has a name,
+    /// and what to call it if it has no difference.
     pub fn of_kinds(
         verdict: String,
         sides: [&'a str; 2],
         heading: &str,
-        groups: impl IntoIterator<Item = (String, Vec<&'a Difference>)>,
+        groups: impl IntoIterator<Item = (String, ((Tone, &'a str), Vec<&'a Difference>))>,
+        files: Vec<FileRow>,
     ) -> Self {
-        let rows = groups.into_iter().map(|(name, differences)| {
-            let result = if differences.is_empty() { (Tone::Good, "same") } else { (Tone::Bad, "differs") };
+        let rows = groups.into_iter().map(|(name, (otherwise, differences))| {
+            let result = if differences.is_empty() { otherwise } else { (Tone::Bad, "differs") };
             let counts = Kind::ALL.map(|kind| {
                 match differences.iter().filter(|found| found.kind == kind && !found.secondary).count() {
                     0 => (Tone::Quiet, "–".to_owned()),
@@ -62,16 +79,41 @@ impl<'a> Page<'a> {
         Self {
             command: "diff",
             verdict,
-            tone: if rows.iter().all(|row| row.differences.is_empty()) { Tone::Good } else { Tone::Bad },
+            tone: rows.iter().map(|row| row.cells[0].0).max().unwrap_or(Tone::Good),
             facts: vec![("A", sides[0].to_owned()), ("B", sides[1].to_owned())],
             sides: ["A", "B"],
             columns: [heading.to_owned(), "result".to_owned()].into_iter().chain(kinds).collect(),
             rows,
+            files,
         }
     }
 
-    pub fn save(&self, path: &Path) -> Result<()> {
-        std::fs::write(path, self.to_string()).cannot_input("write the report", path)
+    /// `command` is the command line that repeats the check.
+    pub fn save(&self, path: &Path, command: &str) -> Result<()> {
+        std::fs::write(path, Complete(self, command).to_string()).cannot_input("write the report", path)
+    }
+
+    fn digests(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut files = Vec::from_iter(self.files.iter().map(|file| (file.result(), file)));
+        files.sort_by_key(|((tone, _), _)| std::cmp::Reverse(*tone));
+        f.write_str("<section><h2>SHA-256</h2><div class=\"scroll\"><table class=\"files\">\n")?;
+        for ((tone, result), file) in files.iter().take(MAX_FILES) {
+            write!(
+                f,
+                "<tr><th scope=\"row\">{}</th><td><span class=\"tag {tone}\">{result}</span></td><td>",
+                Html(&file.name)
+            )?;
+            for (side, digest) in self.sides.iter().zip(file.digests) {
+                let digest = digest.map_or_else(|| "none".to_owned(), |digest| digest.hex());
+                write!(f, "<div><b>{}</b> <code>{digest}</code></div>", Html(side))?;
+            }
+            f.write_str("</td></tr>\n")?;
+        }
+        f.write_str("</table></div>\n")?;
+        if files.len() > MAX_FILES {
+            writeln!(f, "<p>The table stops at {MAX_FILES} of {} files.</p>", files.len())?;
+        }
+        f.write_str("</section>\n")
     }
 
     fn matrix(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -108,15 +150,27 @@ impl<'a> Page<'a> {
     }
 }
 
+impl FileRow {
+    fn result(&self) -> (Tone, &'static str) {
+        match self.digests {
+            [Some(a), Some(b)] if a != b => (Tone::Bad, "differs"),
+            _ if !self.is_compared => (Tone::Warning, "not compared"),
+            [Some(_), Some(_)] => (Tone::Good, "same bytes"),
+            _ => (Tone::Bad, "on one side only"),
+        }
+    }
+}
+
 impl Row<'_> {
     fn has_detail(&self) -> bool {
         !self.notes.is_empty() || !self.differences.is_empty()
     }
 }
 
-impl Display for Page<'_> {
+impl Display for Complete<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (command, tone, verdict) = (self.command, self.tone, Html(&self.verdict));
+        let Self(page, again) = self;
+        let (command, tone, verdict) = (page.command, page.tone, Html(&page.verdict));
         write!(
             f,
             "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
@@ -125,18 +179,21 @@ impl Display for Page<'_> {
              <title>hermetic {command}: {verdict}</title>\n<style>\n{}</style>\n\
              <header class=\"{tone}\"><p>hermetic {command}</p><h1>{}</h1>\n",
             include_str!("report.css"),
-            Prose(&self.verdict)
+            Prose(&page.verdict)
         )?;
-        notes(f, &self.facts)?;
-        f.write_str("</header>\n<main>\n")?;
-        if !self.rows.is_empty() {
-            self.matrix(f)?;
+        notes(f, &page.facts)?;
+        writeln!(f, "<dl><dt>to repeat it</dt><dd><pre>{}</pre></dd></dl></header>\n<main>", Html(again))?;
+        if !page.rows.is_empty() {
+            page.matrix(f)?;
         }
-        for (index, row) in self.rows.iter().enumerate().filter(|(_, row)| row.has_detail()) {
+        for (index, row) in page.rows.iter().enumerate().filter(|(_, row)| row.has_detail()) {
             writeln!(f, "<section id=\"row-{index}\"><h2>{}</h2>", Html(&row.name))?;
             notes(f, &row.notes)?;
-            row.differences.iter().try_for_each(|difference| self.difference(f, difference))?;
+            row.differences.iter().try_for_each(|difference| page.difference(f, difference))?;
             f.write_str("</section>\n")?;
+        }
+        if !page.files.is_empty() {
+            page.digests(f)?;
         }
         f.write_str("</main>\n</html>\n")
     }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::bytes::{self, Section};
 use super::compare::files;
 use super::difference::{Difference, gather};
+use super::tree::{Entry, read_folder, shown};
 use crate::base::{Blob, IoContext, Result};
 use crate::formats::archive::Span;
 use crate::formats::archive::container::Kind;
@@ -53,9 +54,49 @@ fn jobs(store: &Store, [a, b]: [&ReceiptJob; 2], folders: [&Path; 2]) -> Result<
     if a.is_published() != b.is_published() {
         found.push(Difference::changed(Kind::Content, "publish", a.is_published(), b.is_published()));
     }
-    let folders = folders.map(|folder| Some(folder.join(&a.name)));
-    found.extend(trees(store, &*a.outputs()?, &*b.outputs()?, &folders)?);
+    let own = folders.map(|folder| Some(folder.join(&a.name)));
+    found.extend(trees(store, &*a.outputs()?, &*b.outputs()?, &own)?);
+    for (side, job, folder) in [("A", a, folders[0]), ("B", b, folders[1])] {
+        found.extend(unlisted(side, job, folder)?);
+    }
     Ok(found)
+}
+
+/// Whether the job's artifacts lie beside the receipt that is in `folder`, so that a comparison reads them.
+pub fn is_at_hand(job: &ReceiptJob, folder: &Path) -> bool {
+    job.artifacts.is_empty() || folder.join(&job.name).is_dir()
+}
+
+/// How the files in the job's folder are not those that its receipt lists.
+fn unlisted(side: &str, job: &ReceiptJob, folder: &Path) -> Result<Vec<Difference>> {
+    if !folder.join(&job.name).is_dir() || !job.is_published() {
+        return Ok(Vec::new());
+    }
+    let mut found = BTreeMap::from_iter(
+        read_folder(&folder.join(&job.name))?.into_iter().map(|(path, entry)| (shown(&path), entry)),
+    );
+    found.retain(|_, entry| !matches!(entry, Entry::Folder { .. }));
+    let listed = BTreeMap::from_iter(
+        job.outputs()?.listing().into_iter().map(|(path, leaf)| (path.to_string(), leaf)),
+    );
+    let names: BTreeSet<&String> = listed.keys().chain(found.keys()).collect();
+    gather(&Vec::from_iter(names), |name| {
+        let found = match found.get(*name) {
+            Some(Entry::File { path, mode }) => Some(Leaf::file(
+                File::open(path).and_then(Blob::read).cannot_input("read", path)?,
+                mode & 0o100 != 0,
+            )),
+            Some(Entry::Link(target)) => Some(Leaf::Link { link: shown(target) }),
+            _ => None,
+        };
+        let describe =
+            |leaf: &Leaf| leaf.blob().map_or(noun(leaf), |blob| format!("{}, {}", blob.digest, noun(leaf)));
+        let what = format!("what {side} lists, and what lies beside it");
+        let listed = listed.get(*name);
+        let difference =
+            Difference::new(Kind::Content, what, listed.map(describe), found.as_ref().map(describe));
+        Ok(Vec::from_iter((found.is_none() || listed != found.as_ref()).then(|| difference.inside(name))))
+    })
 }
 
 fn inputs(store: &Store, a: &Action, b: &Action) -> Result<Vec<Difference>> {

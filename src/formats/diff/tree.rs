@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::compare::files;
@@ -21,9 +21,14 @@ pub enum Entry {
         mode: u32,
     },
     Link(PathBuf),
-    Folder,
-    /// A pipe, socket or device, which is never opened.
-    Special,
+    Folder {
+        mode: u32,
+    },
+    /// A pipe, socket or device, which is never opened. Its mode has its type.
+    Special {
+        mode: u32,
+        device: u64,
+    },
 }
 
 /// Everything under `root`. Links are not followed.
@@ -36,15 +41,16 @@ pub fn read_folder(root: &Path) -> Result<Listing> {
             let found = found.cannot_input("read", &full)?;
             let (name, path) = (folder.join(found.file_name()), found.path());
             let metadata = found.metadata().cannot_input("read", &path)?;
+            let mode = metadata.mode() & 0o7777;
             let entry = if metadata.is_dir() {
                 folders.push(name.clone());
-                Entry::Folder
+                Entry::Folder { mode }
             } else if metadata.is_symlink() {
                 Entry::Link(fs::read_link(&path).cannot_input("read", &path)?)
             } else if metadata.is_file() {
-                Entry::File { path, mode: metadata.permissions().mode() & 0o7777 }
+                Entry::File { path, mode }
             } else {
-                Entry::Special
+                Entry::Special { mode: metadata.mode(), device: metadata.rdev() }
             };
             listing.insert(name, entry);
         }
@@ -56,22 +62,33 @@ pub fn listings(store: &Store, a: &Listing, b: &Listing) -> Result<Vec<Differenc
     // If one side lacks a folder, only the folder is reported, and not its content.
     let shared_parent = |name: &&PathBuf| {
         let parent = name.parent().unwrap_or(name);
-        (a.get(parent) == Some(&Entry::Folder)) == (b.get(parent) == Some(&Entry::Folder))
+        matches!(a.get(parent), Some(Entry::Folder { .. }))
+            == matches!(b.get(parent), Some(Entry::Folder { .. }))
     };
     let names: BTreeSet<&PathBuf> = a.keys().chain(b.keys()).filter(shared_parent).collect();
     gather(&Vec::from_iter(names), |name| {
         let shown = shown(name);
+        let modes =
+            |a, b| Difference::changed(Kind::Permissions, "mode", format!("{a:04o}"), format!("{b:04o}"));
         let difference = match (a.get(*name), b.get(*name)) {
             (Some(Entry::File { path: a, mode: old }), Some(Entry::File { path: b, mode: new })) => {
                 let mut found = if a == b { Vec::new() } else { files(store, a, b, &shown)? };
-                if old != new {
-                    let [old, new] = [old, new].map(|mode| format!("{mode:04o}"));
-                    found.push(Difference::changed(Kind::Permissions, "mode", old, new).inside(&shown));
-                }
+                found.extend((old != new).then(|| modes(old, new).inside(&shown)));
                 return Ok(found);
             }
             (Some(Entry::Link(a)), Some(Entry::Link(b))) if a.as_os_str() != b.as_os_str() => {
                 Difference::changed(Kind::Path, "link target", self::shown(a), self::shown(b))
+            }
+            (Some(Entry::Folder { mode: old }), Some(Entry::Folder { mode: new })) if old != new => {
+                modes(old, new)
+            }
+            (
+                Some(a @ Entry::Special { mode: old, device: from }),
+                Some(b @ Entry::Special { mode: new, device: to }),
+            ) if a != b => {
+                let [a, b] =
+                    [(old, from), (new, to)].map(|(mode, device)| format!("{mode:06o}, {device:#x}"));
+                Difference::changed(Kind::Content, "type, mode and device", a, b)
             }
             (Some(a), Some(b)) if a.noun() == b.noun() => return Ok(Vec::new()),
             (Some(a), Some(b)) => Difference::changed(Kind::Content, "type", a.noun(), b.noun()),
@@ -81,7 +98,7 @@ pub fn listings(store: &Store, a: &Listing, b: &Listing) -> Result<Vec<Differenc
     })
 }
 
-fn shown(path: &Path) -> String {
+pub fn shown(path: &Path) -> String {
     text(path.as_os_str().as_encoded_bytes())
 }
 
@@ -90,8 +107,8 @@ impl Entry {
         match self {
             Self::File { .. } => "a file",
             Self::Link(_) => "a symbolic link",
-            Self::Folder => "a folder",
-            Self::Special => "a pipe, socket or device",
+            Self::Folder { .. } => "a folder",
+            Self::Special { .. } => "a pipe, socket or device",
         }
     }
 }

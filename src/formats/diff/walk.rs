@@ -18,6 +18,8 @@ pub enum Part<'a> {
     Text(&'a str),
     /// A time in a header, written as a date or as seconds.
     Time(&'a str),
+    /// A program or a library, whose parts follow.
+    Program(&'a Span),
     /// The folders where an ELF file looks for libraries.
     LibraryPaths(&'a [String]),
     /// Why something could not be opened.
@@ -31,6 +33,12 @@ pub fn walk(store: &Store, path: &Path, name: &str, visit: &mut Visit<'_>) -> Re
     let span = Span::open(path).cannot("read", path)?;
     let budget = ExpansionBudget::for_comparing(store, span.len());
     descend(&budget, &span, &mut vec![name.to_owned()], 0, visit).cannot("search", name)
+}
+
+/// Whether the file packs others.
+pub fn is_archive(path: &Path) -> Result<bool> {
+    let file_type = Span::open(path).and_then(|span| FileType::of(&span, "")).cannot("read", path)?;
+    Ok(matches!(file_type, Some(FileType::Archive(_) | FileType::Rpm)))
 }
 
 fn descend(
@@ -47,6 +55,9 @@ fn descend(
     };
     if depth == MAX_DEPTH {
         return visit(at, Part::Unreadable(&format!("it is nested deeper than the limit of {MAX_DEPTH}")));
+    }
+    if file_type.is_program() || file_type.is_among(&["ar"]) {
+        visit(at, Part::Program(span))?;
     }
     if file_type == FileType::Elf {
         visit(at, Part::LibraryPaths(&executable::library_paths(span)))?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use signature::{Signer as _, Verifier};
 use ssh_key::encoding::Encode;
-use ssh_key::{PrivateKey, PublicKey, Signature};
+use ssh_key::{HashAlg, PrivateKey, PublicKey, Signature};
 
 use super::encoding::{self, strings};
 use super::fingerprint;
@@ -30,7 +30,7 @@ impl Signer {
     /// `path` holds a private key, or the public half of one that ssh-agent has.
     /// A passphrase comes from the environment, or else from the terminal.
     pub fn open(path: &Path) -> Result<Self> {
-        let document = Document::read(path)?;
+        let document = Document::read_lossy(path)?;
         // A key pasted into a CI service's secret often gains spaces around its lines.
         let text = Vec::from_iter(document.text().trim().lines().map(str::trim)).join("\n");
         let (public, source) = unlock(&text, path).map_err(|e| e.within(path.display()))?;
@@ -54,7 +54,10 @@ impl Signer {
     /// Returns the signature in the encoding that DSSE uses.
     pub(super) fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
         let signature = match &self.source {
-            KeySource::File(key) => key.try_sign(message).ok(),
+            KeySource::File(key) => match key.key_data().rsa() {
+                Some(rsa) => (rsa, Some(HashAlg::Sha256)).try_sign(message).ok(),
+                None => key.try_sign(message).ok(),
+            },
             KeySource::Agent(agent) => Some(agent.sign(message)?),
         };
         signature
@@ -74,9 +77,9 @@ fn unlock(text: &str, path: &Path) -> Result<(PublicKey, KeySource)> {
         Some(private) => private.public_key().clone(),
         None => PublicKey::from_openssh(text).map_err(unreadable)?,
     };
-    if !encoding::is_supported(&public.algorithm()) {
-        return Err(Error::input(format!("a key of type {} cannot sign here", public.algorithm()))
-            .hint("use an Ed25519 or ECDSA key: `ssh-keygen -t ed25519` makes one"));
+    if let Some(refusal) = encoding::refusal(public.key_data()) {
+        return Err(Error::input(format!("the key {refusal}"))
+            .hint("use an Ed25519, ECDSA or RSA key: `ssh-keygen -t ed25519` makes one"));
     }
     let agent = || Agent::holding(public.to_bytes().map_err(unreadable)?).map(KeySource::Agent);
     let decrypt = |key: &PrivateKey, passphrase: &[u8]| -> Result<KeySource> {
@@ -114,6 +117,8 @@ const REQUEST_IDENTITIES: u8 = 11;
 const IDENTITIES_ANSWER: u8 = 12;
 const SIGN_REQUEST: u8 = 13;
 const SIGN_RESPONSE: u8 = 14;
+/// Without it an RSA key signs with SHA-1.
+const RSA_WITH_SHA256: u32 = 2;
 /// OpenSSH's agent drops a client that sends more.
 const MAX_MESSAGE: usize = 256 << 10;
 
@@ -138,7 +143,8 @@ impl Agent {
     }
 
     pub fn sign(&self, message: &[u8]) -> Result<Signature> {
-        let (mut request, flags) = (vec![SIGN_REQUEST], 0u32);
+        let is_rsa = strings(&self.key).next().is_some_and(|algorithm| algorithm == b"ssh-rsa");
+        let (mut request, flags) = (vec![SIGN_REQUEST], if is_rsa { RSA_WITH_SHA256 } else { 0 });
         let encoded = (self.key.encode(&mut request))
             .and_then(|()| message.encode(&mut request))
             .and_then(|()| flags.encode(&mut request));

@@ -36,7 +36,7 @@ struct Line {
 impl Signers {
     /// A line with `namespaces=` counts only if its patterns match `namespace`.
     pub fn read(path: &Path, namespace: &str, at: Timestamp) -> Result<Self> {
-        let signers = Self::parse(&Document::read(path)?, namespace, at)?;
+        let signers = Self::parse(&Document::read_lossy(path)?, namespace, at)?;
         if signers.0.is_empty() {
             return Err(Error::input(format!("{} lists no signer", path.display()))
                 .hint("a line is a name and a public key: `alice@example.org ssh-ed25519 AAAA…`"));
@@ -105,7 +105,7 @@ fn parse_line(text: &str, namespace: &str, at: Timestamp) -> Result<Line, String
         (_, Some(key)) => (fields[1], key),
         _ => return Err("not a signer: expected names, any options, a key's type and the key".to_owned()),
     };
-    let mut refusal = None;
+    let mut refusal = encoding::refusal(key.key_data());
     for option in split(options, |c| c == ',') {
         let (name, value) = option.split_once('=').unwrap_or((option, ""));
         let value = value.trim_matches('"');

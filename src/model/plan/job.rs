@@ -57,6 +57,11 @@ pub struct Job {
 }
 
 impl Job {
+    /// Whether `path` can be one of a job's `caches`.
+    pub fn may_keep(path: &str) -> bool {
+        check_cache_folder(path, &[]).is_ok()
+    }
+
     /// Whether its toolchain is one that `hermetic lock` makes for `[wheels]`.
     pub fn has_wheel_lock(&self) -> bool {
         self.lock.as_ref().is_some_and(|lock| lock.is_for_wheels)

@@ -230,7 +230,7 @@ fn install(
     }
 }
 
-fn gather(recipe: &mut Recipe, checkout: &Checkout, build: &str, why: &str, is_configured: bool) {
+pub fn gather(recipe: &mut Recipe, checkout: &Checkout, build: &str, why: &str, is_configured: bool) {
     let made = recipe.output_folder(checkout, "made");
     let newer = if is_configured { "-newer /tmp/configured" } else { r#"-newermt "@$SOURCE_DATE_EPOCH""# };
     if is_configured {

@@ -172,7 +172,7 @@ fn conda_packages_are_in_a_full_bundle_and_not_in_a_thin_one() {
     project.write("a.txt", "first\n").write(&format!("{}/é \\\n.txt", "long".repeat(40)), "");
     hermetic(&project, "build").succeeds();
     hermetic(&project, "bundle -o ../b.tar").succeeds();
-    verify_alone(&project, &["--rebuild", "--strict"]).succeeds();
+    verify_alone(&project, &["--rebuild", "--strict", "--allow-copy", "main"]).succeeds();
 
     hermetic(&project, "bundle --thin -o ../b.tar").succeeds();
     assert!(project.outside("b.tar").metadata().unwrap().len() < 100_000);

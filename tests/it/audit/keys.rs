@@ -17,7 +17,7 @@ impl Drop for Agent {
 }
 
 #[apply(test!)]
-fn ed25519_and_each_ecdsa_curve_sign_from_a_file_and_through_an_agent() {
+fn ed25519_rsa_and_each_ecdsa_curve_sign_from_a_file_and_through_an_agent() {
     need(&["ssh-agent", "ssh-add"]);
     let project = built(COPY);
     let socket = project.outside("agent");
@@ -31,7 +31,7 @@ fn ed25519_and_each_ecdsa_curve_sign_from_a_file_and_through_an_agent() {
             .env("SSH_AUTH_SOCK", &socket))
     };
 
-    for kind in ["ed25519", "ecdsa -b 256", "ecdsa -b 384", "ecdsa -b 521"] {
+    for kind in ["ed25519", "rsa -b 2048", "ecdsa -b 256", "ecdsa -b 384", "ecdsa -b 521"] {
         trust(&project, "key", &format!("-t {kind}"));
         project.hermetic(&ATTEST).succeeds();
         verify_signed(&project, "../key.json").succeeds();
@@ -66,8 +66,21 @@ fn a_key_that_a_build_could_read_or_that_cannot_sign_is_refused() {
     project.sh("cp ../key secret; ssh-keygen -q -t rsa -b 1024 -N '' -f ../rsa");
     hermetic(&project, "build").succeeds();
     project.hermetic(&ATTEST).exits(2).says("the key is the source file `secret`");
-    hermetic(&project, "attest --key ../rsa -o ../key.json").exits(2).says("Ed25519 or ECDSA");
+    hermetic(&project, "attest --key ../rsa -o ../key.json").exits(2).says("an RSA key needs 2048");
     hermetic(&project, "attest --key a.txt -o ../key.json").exits(2).says("not an OpenSSH key");
     hermetic(&project, "attest --key ../key -o ../key").exits(2).says("would overwrite the key");
     assert!(!project.path("../key.json").exists());
+}
+
+#[apply(test!)]
+fn a_comment_may_be_in_any_encoding_and_a_manifest_may_not() {
+    let project = built(COPY);
+    super::attest(&project, "a", "");
+    project.sh(r#"printf '# J\374rgen\na %s J\374rgen\n' "$(cat ../a.pub)" > ../signers"#);
+    verify_signed(&project, "../a.json").succeeds();
+    project.sh(r"printf '\n# J\374rgen\n' >> hermetic.toml");
+    hermetic(&project, "build")
+        .exits(2)
+        .says("hermetic.toml:5: this line is not UTF-8")
+        .says("save the file as UTF-8");
 }

@@ -1,10 +1,13 @@
 //! The auditor's commands: `verify`, `attest`, `bundle` and `sbom`.
 
 mod bundle;
+mod coverage;
 mod files;
 mod keys;
 mod leaks;
+mod origin;
 mod peers;
+mod published;
 mod rebuild;
 mod sbom;
 mod signatures;
@@ -22,6 +25,8 @@ use crate::fixture::{Output, Project, run};
 use crate::harness::need;
 
 const COPY: &str = "run = 'cat *.txt > made'";
+/// Unlike `COPY`, it builds something.
+const UPPER: &str = "run = 'tr a-z A-Z < a.txt > made'";
 const MADE: &str = "hermetic-out/main/made";
 const RECEIPT: &str = "hermetic-out/receipt.json";
 
@@ -40,12 +45,12 @@ fn built(rest: &str) -> Project {
 }
 
 /// Runs a command line that has no quotes, with no ssh-agent in reach.
-fn hermetic(project: &Project, line: &str) -> Output {
+pub fn hermetic(project: &Project, line: &str) -> Output {
     run(project.command(&line.split(' ').collect::<Vec<_>>()).env_remove("SSH_AUTH_SOCK"))
 }
 
 /// Makes the key `../NAME`, and adds it to `../signers`.
-fn trust(project: &Project, name: &str, keygen: &str) {
+pub fn trust(project: &Project, name: &str, keygen: &str) {
     project.sh(&format!(
         "ssh-keygen -q -C '' -N '' -f ../{name} {keygen}; echo \"{name} $(cat ../{name}.pub)\" >> ../signers"
     ));
@@ -57,7 +62,7 @@ fn attest(project: &Project, name: &str, flags: &str) {
     hermetic(project, format!("attest --key ../{name} -o ../{name}.json {flags}").trim_end()).succeeds();
 }
 
-fn verify_signed(project: &Project, rest: &str) -> Output {
+pub fn verify_signed(project: &Project, rest: &str) -> Output {
     hermetic(project, &format!("verify --signers ../signers --attestation {rest}"))
 }
 
@@ -79,7 +84,7 @@ fn statement(project: &Project, path: &str) -> Value {
     serde_json::from_slice(&decode(&read_json(project, path)["payload"])).unwrap()
 }
 
-fn sha256(bytes: impl AsRef<[u8]>) -> String {
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(<sha2::Sha256 as sha2::Digest>::digest(bytes))
 }
 

@@ -20,8 +20,9 @@ fn peer(project: &Project, line: &str) -> Output {
 
 #[apply(test!)]
 fn securesystemslib_and_in_toto_accept_an_attestation_and_make_one() {
-    need(&["unshare", "ci-python"]);
+    need(&["unshare", "ci-python", "git"]);
     let project = built(COPY);
+    project.sh("git init -q; git add .; git commit -qm one; git remote add origin https://example.org/app");
     for (name, kind) in [("a", "-t ed25519"), ("b", "-t ecdsa -b 256")] {
         trust(&project, name, kind);
         hermetic(&project, &format!("attest --rebuild --key ../{name} -o ../ours.json")).succeeds();
@@ -39,12 +40,14 @@ fn securesystemslib_and_in_toto_accept_an_attestation_and_make_one() {
 fn cosign_accepts_an_attestation_and_makes_one() {
     need(&["unshare", "cosign"]);
     let project = built(COPY);
-    trust(&project, "a", "-t ecdsa -b 256");
-    hermetic(&project, "attest --key ../a -o ../a.json").succeeds();
-    project.sh("ssh-keygen -e -m PKCS8 -f ../a.pub > ../a.pem");
     let flags = "--key ../a.pem --signature ../a.json --type slsaprovenance1 --private-infrastructure";
     let check = || peer(&project, &format!("cosign verify-blob-attestation {flags} {MADE}"));
-    check().succeeds().says("Verified OK");
+    for kind in ["-t rsa -b 2048", "-t ecdsa -b 256"] {
+        trust(&project, "a", kind);
+        hermetic(&project, "attest --key ../a -o ../a.json").succeeds();
+        project.sh("ssh-keygen -e -m PKCS8 -f ../a.pub > ../a.pem; rm ../a");
+        check().succeeds().says("Verified OK");
+    }
 
     project.write("../statement.json", statement(&project, "../a.json").to_string());
     peer(&project, "cosign generate-key-pair --output-key-prefix ../cosign").succeeds();

@@ -15,7 +15,9 @@ fn an_honest_build_is_rebuilt_and_nothing_is_written() {
     let project = built(&format!("{COPY}\n{needing}"));
     let state = || project.sh("find . ../cache/v1/results -type f -printf '%p %C@\n' | sort").stdout;
     let before = state();
-    hermetic(&project, "verify --rebuild --strict").succeeds().prints("verified: rebuilt (3 artifacts)");
+    hermetic(&project, "verify --rebuild --strict --allow-copy *")
+        .succeeds()
+        .prints("verified: rebuilt (3 artifacts)");
     assert_eq!(state(), before);
     project.sh("rm -r hermetic-out/main");
     hermetic(&project, REBUILD).exits(3).says("missing: main/made");
@@ -87,7 +89,7 @@ fn what_differs_is_named_before_anything_is_built() {
     hermetic(&project, "lock ../tiny.toml -o ../tiny.lock").succeeds();
     refused("other lock: tiny.lock");
     refused("TWIST");
-    hermetic(&project, "verify --rebuild --strict --lock ../kept.lock").succeeds();
+    hermetic(&project, "verify --rebuild --strict --allow-copy main --lock ../kept.lock").succeeds();
 }
 
 #[apply(test!)]

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 use signature::Signer;
 
 use super::{
-    COPY, MADE, attest, built, decode, edit_json, flip, hermetic, read_json, sha256, statement, substitute,
-    verify_signed,
+    COPY, MADE, UPPER, attest, built, decode, edit_json, flip, hermetic, read_json, sha256, statement,
+    substitute, verify_signed,
 };
+use crate::engine::tiny;
 use crate::fixture::Project;
 
 const IN_TOTO: &str = "application/vnd.in-toto+json";
@@ -192,4 +193,63 @@ fn one_download_is_checked_with_no_receipt() {
     check("release").exits(3).says("under this name");
     flip(&project.path("file"), 0);
     check("file").exits(3).says("0 of the 2");
+}
+
+#[apply(test!)]
+fn an_old_file_under_a_name_that_has_another_hash_fails() {
+    let project = built("run = 'mkdir made; echo 1 > made/app-1; echo 1 > made/app'");
+    attest(&project, "a", "--rebuild");
+    attest(&project, "b", "--rebuild");
+    project.sh("cp -R hermetic-out ../first; cp ../first/main/made/app ../app; cp ../app ../app-2");
+    tiny::set_step(&project, "run = 'mkdir made; echo 2 > made/app-2; echo 2 > made/app'");
+    hermetic(&project, "build").succeeds();
+    attest(&project, "c", "--rebuild");
+    hermetic(&project, "attest --rebuild --key ../a -o ../later.json").succeeds();
+    let check = |rest: &str| verify_signed(&project, &format!("../a.json ../b.json {rest}"));
+    check("--artifact ../app-2").succeeds();
+    for rest in ["", "--threshold 2", "-- ../first"] {
+        let (flags, receipt) = rest.split_once("-- ").map_or((rest, ""), |(_, receipt)| ("", receipt));
+        let line = format!("../c.json --artifact ../app-2 {flags}{receipt}");
+        check(line.trim_end()).exits(3).says("../c.json gives main/made/app-2 the hash");
+    }
+    check("../c.json --artifact ../app").exits(3).says("gives main/made/app the hash");
+    // Toward a threshold another signer has no veto, but one who is counted has.
+    check("../c.json --artifact ../app --threshold 2").succeeds();
+    check("../c.json --artifact ../app --threshold 2 --no-dissent").exits(3).says("dissent: ../c.json");
+    check("../later.json --artifact ../app --threshold 2").exits(3).says("../later.json gives");
+}
+
+#[apply(test!)]
+fn no_dissent_fails_on_a_signer_who_says_otherwise_and_not_on_one_who_says_less() {
+    let project = built(&format!("{UPPER}\n[step.other]\nrun = 'date +%N$RANDOM > out'\noutputs = ['out']"));
+    attest(&project, "a", "");
+    attest(&project, "b", "--rebuild --dissent");
+    hermetic(&project, "build main --out ../part").succeeds();
+    attest(&project, "c", "--out ../part");
+    verify_signed(&project, "../a.json ../b.json").succeeds();
+    verify_signed(&project, "../a.json ../b.json --no-dissent").exits(3).says("dissent: ../b.json");
+    verify_signed(&project, "../a.json ../c.json --no-dissent").succeeds().prints("it has no job `other`");
+}
+
+#[apply(test!)]
+fn a_later_release_with_more_numbers_in_its_contract_agrees() {
+    let project = built(UPPER);
+    attest(&project, "a", "--rebuild");
+    attest(&project, "b", "--rebuild");
+    let mut later = statement(&project, "../a.json");
+    later["predicate"]["runDetails"]["builder"]["version"]["hermetic"] = json!("9.0.0");
+    let action = &mut later["predicate"]["buildDefinition"]["externalParameters"]["jobs"]["main"]["action"];
+    action["contract"] = json!({ "sandbox": 9, "root": 7, "normalize": 4, "nvcc": 3, "linker": 1 });
+    sign(&project, IN_TOTO, &later);
+    verify_signed(&project, "../forged.json ../b.json --threshold 2").succeeds();
+}
+
+#[apply(test!)]
+#[ignore = "slow: ci/full runs it"]
+fn an_attestation_of_over_64_mib_is_read() {
+    let deep = "d=made; for i in $(seq 12); do d=$d/$(printf %0200d 0); done; mkdir -p $d; cd $d; seq 21000 | xargs touch";
+    let project = built(&format!("run = '{deep}'"));
+    attest(&project, "a", "");
+    assert!(project.outside("a.json").metadata().unwrap().len() > 64 << 20);
+    verify_signed(&project, "../a.json").succeeds();
 }

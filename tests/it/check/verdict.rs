@@ -126,3 +126,16 @@ fn an_engine_varies_what_it_can_and_says_what_it_cannot() {
         .prints("cause: kernel release")
         .prints("not varied: address randomisation: the docker runtime cannot vary it here");
 }
+
+#[apply(test!)]
+fn a_job_with_no_outputs_is_not_called_the_same() {
+    let project = Project::new("lock = 'shell.lock'\n[step.test]\nrun = 'date'\n");
+    let output = project.hermetic(&["check", "--report", "../r.html"]).succeeds();
+    output.prints("test: no outputs\n").prints("nothing was compared");
+    assert!(!project.read("../r.html").contains(">same<"));
+    project.write(
+        "hermetic.toml",
+        project.read("hermetic.toml") + "[step.one]\nrun = 'echo 1 > out'\noutputs = ['out']\n",
+    );
+    project.hermetic(&["check"]).succeeds().prints("1 of 2 jobs gave the same bytes twice");
+}

@@ -21,6 +21,13 @@ fn lists_contents_modes_links_and_missing_entries_but_not_times() {
 }
 
 #[apply(test!)]
+fn a_folders_mode_counts() {
+    let project = Project::empty();
+    project.sh("mkdir -p a/sub b/sub; chmod 755 a/sub; chmod 777 b/sub");
+    project.hermetic(&["diff", "a", "b"]).exits(3).prints("permissions: sub > mode");
+}
+
+#[apply(test!)]
 fn bad_arguments_are_named() {
     let project = Project::empty();
     project.write("folder/file", "").sh("mkfifo pipe");

@@ -2,7 +2,9 @@
 
 mod archives;
 mod folders;
+mod hidden;
 mod limits;
+mod packages;
 mod programs;
 mod receipts;
 mod report;

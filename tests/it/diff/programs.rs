@@ -67,3 +67,95 @@ fn names_the_time_in_a_windows_program() {
     project.write("b.exe", bytes);
     assert_eq!(causes(&project, "a.exe", "b.exe"), ["timestamp: time in the PE header"]);
 }
+
+#[apply(test!)]
+fn a_longer_path_hides_no_change_of_code_data_or_pointers() {
+    let project = Project::empty();
+    project.write(
+        "p.c",
+        "int puts(const char *), allow(void), deny(void);\n\
+         const char *where(void) { return PATH; }\n\
+         const int limit = LIMIT; const char *const words[] = {\"first\", \"other\"};\n\
+         int (*hook)(void) = HOOK;\n\
+         int main(int count, char **_) { puts(where()); puts(WORD); puts(\"plain\"); puts(\"fancy\");\n\
+           return count > MOST ? CALL() : hook() + (&limit)[count] + *words[count]; }\n",
+    );
+    project.write("q.c", "int allow(void) { return 0; }\nint deny(void) { return 1; }\n");
+    let usual = r#"-w -O1 -DLIMIT=3 -DHOOK=deny -DCALL=deny -DMOST=3 -DWORD='"plain"'"#;
+    for form in ["q.c", "q.c -s", "q.c -no-pie -fno-pie", "q.c -shared -fPIC -s", "-c"] {
+        project.sh(&format!(r#"cc {usual} -DPATH='"/build/p.c"' p.c {form} -o a"#));
+        let kinds = |change: &str| {
+            project
+                .sh(&format!(r#"cc {usual} -DPATH='"/home/someone/longer/p.c"' {change} p.c {form} -o b"#));
+            project.hermetic(&["diff", "a", "b"]).exits(3).stdout
+        };
+        let alone = kinds("");
+        assert!(alone.ends_with("different: path\n"), "{form}\n{alone}");
+        for change in [
+            "-DMOST=9",
+            "-DLIMIT=65",
+            "-DHOOK=allow",
+            "-DCALL=allow",
+            r#"-DWORD='"fancy"'"#,
+            "-Wl,-z,execstack -Wa,--execstack",
+        ] {
+            let said = kinds(change);
+            assert!(
+                said.ends_with("content\n") || form == "-c" && change.contains("execstack"),
+                "{form} {change}\n{said}"
+            );
+        }
+    }
+}
+
+#[apply(test!)]
+fn another_link_order_or_a_time_hides_nothing() {
+    let found = between("one.c two.c", "two.c one.c -DVALUE=7");
+    assert!(
+        found.iter().any(|found| found.starts_with("content: .text") && found.ends_with("`one`")),
+        "{found:#?}"
+    );
+    let project = Project::empty();
+    project.write("p.c", "const char at[] = AT; int main(void) { return at[0]; }\n");
+    project.sh(r#"cc -DAT='"10:00:00"' p.c -o a; cc -DAT='"11:30:00"' p.c -o b; echo payload >> b"#);
+    project
+        .hermetic(&["diff", "a", "b"])
+        .exits(3)
+        .prints("(outside the sections) > only in B")
+        .prints("timestamp, content");
+}
+
+#[apply(test!)]
+fn one_other_string_is_found_though_it_moves_the_rest_of_its_table() {
+    let project = Project::empty();
+    for (name, table) in [
+        ("a", r"GNU C11 7.5.0\0/tmp/tmp.06CzETywMw\0a.c\0"),
+        ("b", r"/tmp/tmp.Xq81LkbbAa\0GNU C11 7.5.0\0a.c\0"),
+    ] {
+        project
+            .write("t.s", format!(".section .debug_str\n.ascii \"{table}\"\n"))
+            .sh(&format!("cc -c t.s -o {name}"));
+    }
+    assert_eq!(causes(&project, "a", "b"), ["path: .debug_str > text at 0xe"]);
+}
+
+#[apply(test!)]
+fn a_longer_path_hides_no_plain_number_and_no_symbol() {
+    let project = Project::empty();
+    project.write(
+        "p.c",
+        "const char *where(void) { return PATH; }\nstruct { int limit; char room[4096]; } config = {LIMIT};\n\
+         __attribute__((section(\".release_info\"))) int release = RELEASE;\n\
+         int allow(void) { return 1; }\nint deny(void) { return 2; }\nint check(void) __attribute__((alias(CHECK)));\n\
+         BINDING int spare(void) { return 3; }\n",
+    );
+    let cc = r#"cc -w -O1 -s -shared -fPIC -DLIMIT=100 -DRELEASE=1 -DCHECK='"deny"' -DBINDING= p.c"#;
+    project.sh(&format!(r#"{cc} -DPATH='"/build/p.c"' -o a"#));
+    for change in
+        ["", "-DLIMIT=200", "-DRELEASE=7", r#"-DCHECK='"allow"'"#, "-DBINDING='__attribute__((weak))'"]
+    {
+        project.sh(&format!(r#"{cc} -DPATH='"/home/someone/longer/p.c"' {change} -o b"#));
+        let said = project.hermetic(&["diff", "a", "b"]).exits(3).stdout;
+        assert!(said.ends_with(if change.is_empty() { ": path\n" } else { "content\n" }), "{change}\n{said}");
+    }
+}

@@ -51,3 +51,26 @@ fn receipts_are_the_same_only_if_their_bytes_are() {
     let forged = project.hermetic(&["diff", "../a/receipt.json", "../forged.json"]).exits(3);
     forged.says("does not have the id that it claims").prints("\"odd\"");
 }
+
+#[apply(test!)]
+fn equal_receipts_are_the_same_only_as_far_as_their_files_were_read() {
+    let project = built_twice();
+    let diff =
+        || project.hermetic(&["diff", "../a/receipt.json", "../c/receipt.json", "--report", "../r.html"]);
+    project.sh("cp -R ../a ../c");
+    assert_eq!(diff().succeeds().stdout, "the same\n");
+    for change in
+        ["echo x > ../c/same/out", "chmod +x ../c/same/out", "rm ../c/same/out", "touch ../c/same/more"]
+    {
+        project.sh(&format!("rm -r ../c; cp -R ../a ../c; {change}"));
+        diff().exits(3).prints("what B lists, and what lies beside it");
+    }
+    project.sh("rm -r ../c/same");
+    diff().succeeds().prints("not compared: the files of `same`").prints("the same receipts\n");
+    let page = project.read("../r.html");
+    assert!(
+        page.contains("files not compared")
+            && page.contains("same/out</th><td><span class=\"tag warning\">not compared"),
+        "{page}"
+    );
+}

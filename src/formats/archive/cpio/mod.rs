@@ -12,7 +12,7 @@ use std::io::{self, Write};
 
 use self::header::{Dialect, Header};
 use self::read::{Archive, Entry, TRAILER, read, sum};
-use super::access::{Access, AccessRules, FOLDER_TYPE, Owner};
+use super::access::{Access, AccessRules, FOLDER_TYPE, Owner, TYPE_BITS};
 use super::container::{Compression, Container, Field, Kind, Member};
 use super::error::{damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
@@ -44,13 +44,17 @@ impl Handler for Cpio {
                 Field::new("inode", Kind::Content, format!("{} on {major}:{minor}", header.inode)),
                 Field::new("count of links", Kind::Content, header.links),
             ];
+            let is_device = DEVICE_TYPES.contains(&(header.mode as u32 & TYPE_BITS));
+            fields.extend(
+                is_device.then(|| Field::new("device", Kind::Content, format!("{:?}", header.device))),
+            );
             fields.extend(Field::owner(Some(header.uid), Some(header.gid)));
             Member::new(&name, content, Compression::Stored, fields)
         };
         let mut members =
             Vec::from_iter(archives.into_iter().flat_map(|archive| archive.entries).map(member));
         members.extend((rest.len() > 0).then(|| Member::new(b"", rest, Compression::Stored, Vec::new())));
-        Ok(Container { fields: Vec::new(), members })
+        Ok(Container::new(Vec::new(), members))
     }
 
     fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {

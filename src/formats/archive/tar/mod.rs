@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::ops::Range;
 
+use memchr::memmem;
+
 use self::read::{
     Archive, BLOCK, DEVICE, Entry, FILE, FOLDER, GID, GROUP, HARD_LINK, MODE, Record, SPARSE, SPARSE_MAP,
     SYMLINK, TIME, UID, USER, decimal, is_posix, list, number, read, text, value,
@@ -15,16 +17,18 @@ use self::read::{
 pub use self::read::{KIND, is_header, set_checksum};
 use self::write::{Dialect, Header, NewEntry, Writer, set_text};
 use super::access::{Access, AccessRules, FILE_TYPE, FOLDER_TYPE, Owner, TYPE_BITS};
-use super::container::{Compression, Container, Field, Kind, Member, bounded_name};
+use super::container::{Compression, Container, Field, Kind, Member, Role, bounded_name};
 use super::error::{damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
-use super::members::{Mtime, Siblings, by_path, is_read_in_order, path_key, paths_interfere};
+use super::members::{Mtime, Siblings, by_path, has_namesakes, is_read_in_order, path_key, paths_interfere};
 use super::padding::{Padding, TAR_RECORD};
 use super::times::normal_time;
 use super::{ExpansionBudget, Span};
+use crate::base::Blob;
 use crate::model::normalized::Change;
 
 const TIME_KEYS: [&str; 4] = ["atime", "ctime", "mtime", "LIBARCHIVE.creationtime"];
+const TIME_NAMES: [&str; 4] = ["access time", "change time", "exact modification time", "creation time"];
 /// For the user and for the group: the keys, and the header's fields, of the id and of the name.
 const OWNER_KEYS: [[&str; 2]; 2] = [["uid", "uname"], ["gid", "gname"]];
 const OWNER_FIELDS: [[Range<usize>; 2]; 2] = [[UID, USER], [GID, GROUP]];
@@ -46,26 +50,22 @@ impl Handler for Tar {
     }
 
     fn describe(&self, input: &Span) -> io::Result<Container> {
-        let members = list(input)?.entries.into_iter().map(|entry| {
-            let header = entry.blocks.bytes(0, BLOCK)?;
-            let [user, group] = [USER, GROUP].map(|name| bounded_name(text(&header[name])));
-            let mut fields = vec![
-                Field::new("type", Kind::Content, entry.kind.escape_ascii()),
-                Field::new("owner's name", Kind::Permissions, format!("{user}:{group}")),
-                Field::new("link target", Kind::Path, bounded_name(&entry.target)),
-            ];
-            fields.extend(number(&header[TIME]).map(|time| Field::time(Field::MTIME, time)));
-            fields.extend(number(&header[MODE]).map(Field::mode));
-            fields.extend(Field::owner(number(&header[UID]), number(&header[GID])));
-            for (key, name) in
-                [("mtime", "exact modification time"), ("atime", "access time"), ("ctime", "change time")]
-            {
-                let time = value(&entry.records, key);
-                fields.extend(time.map(|time| Field::new(name, Kind::Timestamp, bounded_name(time))));
-            }
+        let Archive { global, entries, end } = list(input)?;
+        let names = || entries.iter().map(|entry| &entry.name[..]);
+        let is_unordered = !order_matters(&entries)
+            && !has_namesakes(names())
+            && entries.iter().all(|entry| entry.kind != HARD_LINK);
+        let member = |entry: Entry| {
+            let fields = describe(&entry)?;
             Ok(Member::new(&entry.name, entry.content, Compression::Stored, fields))
-        });
-        Ok(Container { fields: Vec::new(), members: members.collect::<io::Result<_>>()? })
+        };
+        let mut members = entries.into_iter().map(member).collect::<io::Result<Vec<_>>>()?;
+        if !end.is_zeros()? {
+            members.push(Member::part("(after the last member)", end, Role::Data));
+        }
+        let fields =
+            Vec::from_iter(Field::unless_empty("global header", Kind::Content, &lines(global.iter())));
+        Ok(Container { fields, members, is_unordered })
     }
 
     fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {
@@ -116,6 +116,65 @@ impl Handler for Tar {
     }
 }
 
+fn lines<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<u8> {
+    Vec::from_iter(records.map(|(key, value)| format!("{}={}", key.escape_ascii(), value.escape_ascii())))
+        .join("\n")
+        .into_bytes()
+}
+
+fn describe(entry: &Entry) -> io::Result<Vec<Field>> {
+    let header = entry.blocks.bytes(0, BLOCK)?;
+    let [user, group] = owners(entry, &header);
+    let names = format!("{}:{}", bounded_name(&user.name), bounded_name(&group.name));
+    let mut fields = vec![
+        Field::new("type", Kind::Content, entry.kind.escape_ascii()),
+        Field::new(Field::OWNER_NAME, Kind::Permissions, names),
+        Field::new("link target", Kind::Path, bounded_name(&entry.target)),
+    ];
+    fields.extend(number(&header[TIME]).map(|time| Field::time(Field::MTIME, time)));
+    // Some writers repeat the type there.
+    fields.extend(number(&header[MODE]).map(|mode| Field::mode(mode & 0o7777)));
+    fields.extend(Field::owner(Some(user.id), Some(group.id)));
+    for (key, name) in TIME_KEYS.into_iter().zip(TIME_NAMES) {
+        fields.extend(
+            value(&entry.records, key).map(|time| Field::new(name, Kind::Timestamp, bounded_name(time))),
+        );
+    }
+    let described = [&TIME_KEYS[..], OWNER_KEYS.as_flattened(), &INODE_KEYS, &LAYOUT_KEYS].concat();
+    let is_attribute = |record: &&Record| {
+        [".xattr.", ".acl."].iter().any(|part| memmem::find(&record.0, part.as_bytes()).is_some())
+    };
+    let (mut attributes, others): (Vec<_>, Vec<_>) =
+        entry.records.iter().filter(|record| !has_key(record, &described)).partition(is_attribute);
+    attributes.sort_by_key(|record| &record.0);
+    fields.extend(Field::unless_empty(
+        "extended attributes",
+        Kind::Permissions,
+        &lines(attributes.into_iter()),
+    ));
+    fields.extend(Field::unless_empty("pax records", Kind::Content, &lines(others.into_iter())));
+    let digest = |span: &Span| Ok::<_, io::Error>(Blob::read(span.reader())?.digest);
+    match entry.kind {
+        b'3' | b'4' => fields.extend(Field::unless_empty("device", Kind::Content, &header[DEVICE])),
+        SPARSE => {
+            let map = format!("{} {}", hex::encode(&header[SPARSE_MAP]), digest(&entry.blocks.from(BLOCK)?)?);
+            fields.push(Field::new("map of its holes", Kind::Content, map));
+        }
+        _ => {}
+    }
+    if entry.is_ambiguous {
+        fields.push(Field::new(
+            "header that readers may disagree about",
+            Kind::Content,
+            digest(&entry.blocks)?,
+        ));
+    }
+    if !entry.padding.is_zeros()? {
+        fields.extend(Field::unless_empty("padding", Kind::Content, &entry.padding.read(0, BLOCK)?));
+    }
+    Ok(fields)
+}
+
 /// Whether a tar, or the first piece of one, starts like a package of Alpine's.
 pub fn is_alpine_package(input: &Span) -> io::Result<bool> {
     // The first member may have a pax header, of two blocks.
@@ -152,14 +211,17 @@ fn access(entry: &Entry, header: &[u8]) -> io::Result<Access> {
         // The rules treat all other types alike.
         _ => TYPE_BITS,
     };
-    let owners = [0, 1].map(|which| {
+    Ok(Access { mode: file_type | mode, owners: owners(entry, header) })
+}
+
+fn owners(entry: &Entry, header: &[u8]) -> [Owner; 2] {
+    [0, 1].map(|which| {
         let ([id_key, name_key], [id, name]) = (OWNER_KEYS[which], OWNER_FIELDS[which].clone());
         Owner {
             id: value(&entry.records, id_key).map_or(number(&header[id]), decimal).unwrap_or(u64::MAX),
             name: value(&entry.records, name_key).unwrap_or(text(&header[name])).to_vec(),
         }
-    });
-    Ok(Access { mode: file_type | mode, owners })
+    })
 }
 
 fn access_rules(archive: &Archive) -> io::Result<AccessRules> {
@@ -236,7 +298,7 @@ fn kept_records(pass: &mut dyn Pass, records: &[Record], keeps_owners: [bool; 2]
         !(is_time || is_owner || has_key(record, &INODE_KEYS) || has_key(record, &LAYOUT_KEYS))
     });
     // A file system lists attributes in an order of its own. The other keys' order can matter.
-    kept.sort_by_cached_key(|record| memchr::memmem::find(&record.0, b".xattr.").map(|_| record.0.clone()));
+    kept.sort_by_cached_key(|record| memmem::find(&record.0, b".xattr.").map(|_| record.0.clone()));
     kept
 }
 
@@ -247,13 +309,16 @@ struct Placed<'a> {
     target: &'a [u8],
 }
 
+fn order_matters(entries: &[Entry]) -> bool {
+    is_read_in_order(entries.iter().map(|entry| &entry.name[..]))
+        || paths_interfere(entries.iter().map(|entry| (&entry.name[..], entry.kind == FOLDER)))
+}
+
 /// Sorts the entries by path, unless their order has a meaning.
 fn arrange(entries: &[Entry]) -> Vec<Placed<'_>> {
     let mut placed: Vec<_> =
         entries.iter().map(|entry| Placed { entry, name: &entry.name, target: &entry.target }).collect();
-    let is_fixed = is_read_in_order(entries.iter().map(|entry| &entry.name[..]))
-        || paths_interfere(entries.iter().map(|entry| (&entry.name[..], entry.kind == FOLDER)));
-    let Some(groups) = hard_links(entries).filter(|_| !is_fixed) else { return placed };
+    let Some(groups) = hard_links(entries).filter(|_| !order_matters(entries)) else { return placed };
 
     // Of a file's hard links, tar gives the content to the one that the file system lists first.
     for (file, links) in groups {

@@ -56,6 +56,10 @@ pub struct Entry {
     pub time: Option<i64>,
     pub records: Vec<Record>,
     pub content: Span,
+    /// What fills the content's last block.
+    pub padding: Span,
+    /// Readers may disagree about it, as when its headers give it two names or two sizes.
+    pub is_ambiguous: bool,
 }
 
 pub fn text(field: &[u8]) -> &[u8] {
@@ -121,11 +125,13 @@ fn parse_records(mut bytes: &[u8]) -> Option<Vec<Record>> {
 }
 
 /// What the headers before an entry say about it.
-#[derive(Default, PartialEq)]
+#[derive(Default)]
 struct Preamble {
     name: Option<Vec<u8>>,
     target: Option<Vec<u8>>,
     records: Vec<Record>,
+    /// The types of those headers. Of two of one type, some readers take the first and some the last.
+    kinds: Vec<u8>,
 }
 
 /// Like `list`, but fails unless every byte is accounted for, so that a rewrite loses nothing.
@@ -162,6 +168,7 @@ pub fn list(input: &Span) -> io::Result<Archive> {
         index_bytes += size + RECORD_BYTES * memchr::memchr_iter(b'\n', &bytes).count() as u64;
         check_index(0, index_bytes)?;
         let records = || parse_records(&bytes).ok_or_else(|| damaged("a pax header is garbled"));
+        preamble.kinds.extend(Some(header[KIND]).filter(|kind| *kind != b'g' && preamble.kinds.len() < 4));
         match header[KIND] {
             b'L' => preamble.name = Some(text(&bytes).to_vec()),
             b'K' => preamble.target = Some(text(&bytes).to_vec()),
@@ -171,19 +178,29 @@ pub fn list(input: &Span) -> io::Result<Archive> {
         }
         at += BLOCK + size.next_multiple_of(BLOCK);
     }
-    if preamble != Preamble::default() {
+    if preamble.name.is_some() || preamble.target.is_some() || !preamble.records.is_empty() {
         return Err(damaged("it ends within a member's headers"));
     }
     Ok(Archive { global, entries, end: input.clipped(at, u64::MAX) })
 }
 
 fn read_entry(input: &Span, at: u64, header: &[u8], size: u64, preamble: Preamble) -> io::Result<Entry> {
-    let Preamble { name, target, records } = preamble;
+    let Preamble { name, target, records, kinds } = preamble;
+    let is_repeated = (1..kinds.len()).any(|index| kinds[..index].contains(&kinds[index]));
+    // Python reads a prefix in every dialect, and takes a bad number for the archive's end.
+    let has_stray_prefix = !is_posix(header) && header[KIND] != SPARSE && header[PREFIX.start] != 0;
+    let numbers = [MODE, UID, GID, TIME, DEVICE.start..DEVICE.start + 8, DEVICE.start + 8..DEVICE.end];
+    let is_garbled = numbers.into_iter().any(|field| number(&header[field]).is_none());
     let in_header = || match text(&header[PREFIX]) {
         prefix if is_posix(header) && !prefix.is_empty() => [prefix, b"/", text(&header[NAME])].concat(),
         _ => text(&header[NAME]).to_vec(),
     };
     let in_pax = value(&records, "GNU.sparse.name").or(value(&records, "path"));
+    let conflict =
+        |pax: Option<&[u8]>, long: Option<&[u8]>| pax.zip(long).is_some_and(|(pax, long)| pax != long);
+    let has_two_names =
+        conflict(in_pax, name.as_deref()) || conflict(value(&records, "linkpath"), target.as_deref());
+    let stated = size;
     let name = in_pax.map(<[u8]>::to_vec).or(name).unwrap_or_else(in_header);
     let target = value(&records, "linkpath").map(<[u8]>::to_vec).or(target);
     if name.contains(&0) || target.as_ref().is_some_and(|target| target.contains(&0)) {
@@ -223,5 +240,12 @@ fn read_entry(input: &Span, at: u64, header: &[u8], size: u64, preamble: Preambl
         time,
         records,
         content: input.slice(at + blocks, size)?,
+        padding: input.clipped(at + blocks + size, size.next_multiple_of(BLOCK) - size),
+        // The header's own field has eleven octal digits.
+        is_ambiguous: has_two_names
+            || is_repeated
+            || has_stray_prefix
+            || is_garbled
+            || stated != size && size < 1 << 33,
     })
 }

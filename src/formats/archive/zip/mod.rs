@@ -13,17 +13,19 @@ use std::io;
 use object::{Object, ObjectSection, ObjectSegment};
 
 pub use self::read::follows_prefix;
-use self::read::{Archive, DEFLATED, Entry, STORED, ZIP64_FIELD, fields, list, read};
+use self::read::{
+    Archive, DEFLATED, Entry, HAS_UTF8_NAME, STORED, UNIX, ZIP64_FIELD, fields, gaps, list, read,
+};
 use self::record::is_record;
 #[cfg(test)]
 pub use self::write::pack;
 use self::write::{Writer, ZIP64_VERSION};
-use super::access::{Access, AccessRules, FOLDER_TYPE, Owner, TYPE_BITS};
-use super::compressed::{crc32, deflate};
-use super::container::{Compression, Container, Field, Kind, Member, bounded_name};
+use super::access::{Access, AccessRules, FILE_TYPE, FOLDER_TYPE, Owner, TYPE_BITS};
+use super::compressed::deflate;
+use super::container::{Compression, Container, Field, Kind, Member, Role, bounded_name};
 use super::error::{check_index, damaged, unsupported};
 use super::handler::{Content, Handler, Input, Pass, Visit};
-use super::members::{Siblings, by_path, ends_in, paths_interfere};
+use super::members::{Siblings, by_path, ends_in, has_namesakes, paths_interfere};
 use super::times::normal_time;
 use super::{Codec, ExpansionBudget, ObjectReader, Span, le_number};
 use crate::base::Blob;
@@ -49,25 +51,15 @@ impl Handler for Zip {
 
     fn describe(&self, input: &Span) -> io::Result<Container> {
         let archive = list(input)?;
-        let comment = |text: &[u8]| Field::new("comment", Kind::Content, bounded_name(text));
-        let members = archive.entries.into_iter().map(|entry| {
-            let mut fields = vec![comment(&entry.comment)];
-            let time = entry.local_time().map(|time| time.strftime("%F %T"));
-            fields.extend(time.map(|time| Field::new(Field::MTIME, Kind::Timestamp, time)));
-            fields.extend(entry.mode().map(|mode| Field::mode(mode & 0o7777)));
-            fields.extend(describe_extra(&entry.local_extra));
-            let compression = match entry.method {
-                _ if entry.is_encrypted() => Compression::Unknown,
-                STORED => Compression::Stored,
-                DEFLATED => Compression::Deflate,
-                12 => Compression::Framed(Codec::Bzip2),
-                93 => Compression::Framed(Codec::Zstd),
-                95 => Compression::Framed(Codec::Xz),
-                _ => Compression::Unknown,
-            };
-            Member::new(&entry.name, entry.data, compression, fields)
-        });
-        Ok(Container { fields: vec![comment(&archive.comment)], members: members.collect() })
+        let gaps = gaps(input, &archive)?;
+        let names = archive.entries.iter().map(|entry| sort_name(&entry.name));
+        let is_unordered = !order_matters(b"", &archive.entries) && !has_namesakes(names);
+        let mut members = Vec::from_iter(archive.entries.into_iter().map(describe));
+        let prefix = Some(archive.prefix).filter(|prefix| prefix.len() > 0);
+        members.extend(prefix.map(|prefix| Member::part("(before the first member)", prefix, Role::Data)));
+        members.extend(gaps.into_iter().map(|gap| Member::part("(between the members)", gap, Role::Data)));
+        let fields = vec![Field::new("comment", Kind::Content, bounded_name(&archive.comment))];
+        Ok(Container { fields, members, is_unordered })
     }
 
     fn normalize(&self, pass: &mut dyn Pass, file: Input) -> io::Result<Span> {
@@ -97,7 +89,7 @@ impl Handler for Zip {
             }
             if let Some(content) = normal_content(pass, original, &siblings, &rewritten)? {
                 rewritten.insert(&original.name[..], Blob::read(content.reader())?);
-                (entry.crc, entry.size) = (crc32(&content)?, content.len());
+                (entry.crc, entry.size) = (content.crc32()?, content.len());
                 entry.data = content;
                 if entry.method == DEFLATED {
                     let mut packed = pass.budget().spool();
@@ -121,17 +113,73 @@ impl Handler for Zip {
     }
 }
 
-/// The times and owners in a local header's extra data, from the first record of each sort.
-fn describe_extra(extra: &[u8]) -> Vec<Field> {
+fn describe(entry: Entry) -> Member {
+    let mut fields = vec![Field::new("comment", Kind::Content, bounded_name(&entry.comment))];
+    let time = entry.local_time().map(|time| time.strftime("%F %T"));
+    fields.extend(time.map(|time| Field::new(Field::MTIME, Kind::Timestamp, time)));
+    // pip takes the mode from there whatever system the zip names, and unzip does not.
+    let mode = entry.external >> 16;
+    fields.extend(entry.mode().map(|mode| Field::mode(mode & 0o7777)));
+    if entry.made_by >> 8 != UNIX {
+        let attributes = format!("{:08x}, of system {}", entry.external, entry.made_by >> 8);
+        fields.push(Field::new("attributes", Kind::Permissions, attributes));
+    }
+    let usual = if entry.name.ends_with(b"/") { FOLDER_TYPE } else { FILE_TYPE };
+    // pip makes a file executable only if it has its type.
+    let may_lack_type = usual == FOLDER_TYPE || mode & 0o111 == 0;
+    if mode & TYPE_BITS != usual && !(mode & TYPE_BITS == 0 && may_lack_type) {
+        fields.push(Field::new("type", Kind::Content, format!("{:06o}", mode & TYPE_BITS)));
+    }
+    if !entry.name.is_ascii() {
+        fields.push(Field::new("name in UTF-8", Kind::Content, entry.flags & HAS_UTF8_NAME != 0));
+    }
+    fields.extend(
+        entry.contradiction.as_ref().map(|bytes| {
+            Field::new("header that contradicts the directory", Kind::Content, hex::encode(bytes))
+        }),
+    );
+    fields.extend(describe_extra(&entry));
+    let compression = match entry.method {
+        _ if entry.is_encrypted() => Compression::Unknown,
+        STORED => Compression::Stored,
+        DEFLATED => Compression::Deflate,
+        12 => Compression::Framed(Codec::Bzip2),
+        93 => Compression::Framed(Codec::Zstd),
+        95 => Compression::Framed(Codec::Xz),
+        _ => Compression::Unknown,
+    };
+    Member {
+        role: if is_record(&entry.name) { Role::Derived } else { Role::Data },
+        checksum: Some((entry.crc, entry.size)),
+        ..Member::new(&entry.name, entry.data, compression, fields)
+    }
+}
+
+/// The times and owners in the extra data, from the first record of each sort, and the other records as they are.
+fn describe_extra(entry: &Entry) -> Vec<Field> {
+    let extra = &entry.local_extra;
     let data = |wanted| fields(extra).find(|(id, _)| *id == wanted).map(|(_, record)| &record[4..]);
     let times = [(1, "Unix modification time"), (5, "access time"), (9, "creation time")];
     let times =
         times.iter().filter_map(|(at, name)| Some(Field::time(name, le_number(data(0x5455)?, *at, 4)?)));
-    let others = data(0x000a)
+    let more_times = data(0x000a)
         .or(data(0x5855))
         .map(|data| Field::new("extra times", Kind::Timestamp, hex::encode(data)));
-    let owner = data(0x7875).and_then(|data| Field::owner(le_number(data, 2, 4), le_number(data, 7, 4)));
-    times.chain(others).chain(owner).collect()
+    let owner = owners(extra).and_then(|[user, group]| Field::owner(Some(user), Some(group)));
+    let is_other = |&(id, record): &(u16, &[u8])| {
+        !(time::is_time_field(id, record)
+            || OWNER_FIELDS.contains(&id)
+            || id == ZIP64_FIELD
+            || record == JAR_MARK)
+    };
+    let others = [("extra fields", extra), ("extra fields in the directory", &entry.central_extra)].map(
+        |(name, extra)| {
+            let records =
+                Vec::from_iter(fields(extra).filter(is_other).map(|(_, record)| hex::encode(record)));
+            Field::unless_empty(name, Kind::Content, records.join(" ").as_bytes())
+        },
+    );
+    times.chain(more_times).chain(owner).chain(others.into_iter().flatten()).collect()
 }
 
 fn check_rewritable(archive: &Archive) -> io::Result<()> {
@@ -239,15 +287,18 @@ fn times_in_place(
     pass.budget().patched(input, &patches)
 }
 
+fn order_matters(name: &[u8], entries: &[Entry]) -> bool {
+    // NumPy lists arrays in the order that they were saved in. In a KMZ or a USDZ, the first
+    // document is the main one.
+    entries.iter().all(|entry| entry.name.ends_with(b".npy"))
+        || ends_in(name, &[".kmz", ".usdz"])
+        || paths_interfere(entries.iter().map(|entry| (&entry.name[..], entry.name.ends_with(b"/"))))
+}
+
 /// Sorted by path, but for the members whose place has a meaning. Equal names keep their order.
 fn ordered<'a>(name: &[u8], entries: &'a [Entry]) -> Vec<&'a Entry> {
     let mut order: Vec<&Entry> = entries.iter().collect();
-    // NumPy lists arrays in the order that they were saved in. In a KMZ or a USDZ, the first
-    // document is the main one.
-    let is_fixed = entries.iter().all(|entry| entry.name.ends_with(b".npy"))
-        || ends_in(name, &[".kmz", ".usdz"])
-        || paths_interfere(entries.iter().map(|entry| (&entry.name[..], entry.name.ends_with(b"/"))));
-    if !is_fixed {
+    if !order_matters(name, entries) {
         let by_name = |one: &[u8], other: &[u8]| by_path(sort_name(one), sort_name(other));
         order.sort_by(|a, b| rank(&a.name).cmp(&rank(&b.name)).then_with(|| by_name(&a.name, &b.name)));
     }

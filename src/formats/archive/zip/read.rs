@@ -12,9 +12,12 @@ pub const END_64: &[u8] = b"PK\x06\x06";
 pub const LOCATOR_64: &[u8] = b"PK\x06\x07";
 const END_LEN: u64 = 22;
 
+/// The system that made a member.
+pub const UNIX: u16 = 3;
 pub const STORED: u16 = 0;
 pub const DEFLATED: u16 = 8;
 const IS_ENCRYPTED: u16 = 1;
+pub const HAS_UTF8_NAME: u16 = 1 << 11;
 pub const HAS_DESCRIPTOR: u16 = 8;
 pub const ZIP64_FIELD: u16 = 1;
 
@@ -47,6 +50,8 @@ pub struct Entry {
     pub local_extra: Vec<u8>,
     pub central_at: u64,
     pub local_at: u64,
+    /// The local header's flags, checksum and sizes, if they are not the directory's.
+    pub contradiction: Option<Vec<u8>>,
     /// The content, still compressed.
     pub data: Span,
 }
@@ -162,7 +167,16 @@ fn read_entry(input: &Span, directory: &mut impl Read, central_at: u64, origin: 
     }
     let extra_at = local_at + local.len() as u64;
     let local_extra = input.bytes(extra_at, number(&local, 28, 2))?;
+    let agrees = |(at, value): (usize, u64)| {
+        let found = number(&local, at, 4);
+        found == value
+            || at != 14 && found == u64::from(u32::MAX)
+            || short(8) & HAS_DESCRIPTOR != 0 && found == 0
+    };
+    let is_consistent = number(&local, 6, 2) == u64::from(short(8))
+        && [(14, long(16).into()), (18, packed), (22, size)].into_iter().all(agrees);
     Ok(Entry {
+        contradiction: (!is_consistent).then(|| [&local[6..8], &local[14..26]].concat()),
         made_by: short(4),
         needs: short(6),
         flags: short(8),
@@ -182,26 +196,34 @@ fn read_entry(input: &Span, directory: &mut impl Read, central_at: u64, origin: 
     })
 }
 
-/// Members must follow one another up to the directory, with nothing between but their descriptors.
 fn check_no_gaps(input: &Span, archive: &Archive) -> io::Result<()> {
+    match gaps(input, archive)?.first() {
+        None => Ok(()),
+        Some(gap) if gap.read(gap.len().saturating_sub(16), 16)? == b"APK Sig Block 42" => {
+            Err(unsupported("it is signed"))
+        }
+        Some(_) => Err(unsupported("it holds data outside its members")),
+    }
+}
+
+/// What lies between the members, or before the directory, other than their descriptors.
+pub fn gaps(input: &Span, archive: &Archive) -> io::Result<Vec<Span>> {
     let extent = |entry: &Entry| {
         (entry.local_at, entry.data_at() + entry.data.len(), entry.flags & HAS_DESCRIPTOR != 0)
     };
     let mut extents: Vec<_> = archive.entries.iter().map(extent).collect();
     extents.sort_unstable();
     let nexts = extents.iter().skip(1).map(|extent| extent.0).chain([archive.directory_at]);
+    let mut gaps = Vec::new();
     for (&(_, end, has_descriptor), next) in extents.iter().zip(nexts) {
         match next.checked_sub(end) {
             None => return Err(damaged("its members overlap")),
             Some(0) => {}
             Some(12 | 16 | 20 | 24) if has_descriptor => {}
-            Some(16..) if input.bytes(next - 16, 16)? == b"APK Sig Block 42" => {
-                return Err(unsupported("it is signed"));
-            }
-            Some(_) => return Err(unsupported("it holds data outside its members")),
+            Some(len) => gaps.push(input.slice(end, len)?),
         }
     }
-    Ok(())
+    Ok(gaps)
 }
 
 impl Entry {
@@ -218,7 +240,6 @@ impl Entry {
 
     /// The Unix mode, if the zip was made on a system that has modes.
     pub fn mode(&self) -> Option<u32> {
-        const UNIX: u16 = 3;
         const DARWIN: u16 = 19;
         matches!(self.made_by >> 8, UNIX | DARWIN).then_some(self.external >> 16)
     }
