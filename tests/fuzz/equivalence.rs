@@ -14,18 +14,29 @@ fn extracted(name: &str, bytes: &[u8]) -> Option<Vec<(String, Vec<u8>)>> {
     let mut members = Vec::new();
     let mut add = |about: String, member: &mut dyn Read| {
         let mut content = Vec::new();
-        member.take(1 << 20).read_to_end(&mut content).ok().map(|_| members.push((about, content)))
+        member.take(1 << 20).read_to_end(&mut content).ok()?;
+        // An archive inside may itself be only equivalent.
+        let is_archive = [&b"\x1f\x8b"[..], b"PK\x03\x04"].iter().any(|start| content.starts_with(start));
+        members.push((about, if is_archive { Vec::new() } else { content }));
+        Some(())
     };
     if name.ends_with(".zip") {
         let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).ok()?;
         for index in 0..archive.len() {
             let mut member = archive.by_index(index).ok()?;
-            add(format!("{:?} {:?}", member.name_raw(), member.unix_mode()), &mut member)?;
+            // Without a type, the name tells a folder from a file.
+            let usual = if member.is_dir() { 0o040_000 } else { 0o100_000 };
+            let mode = member.unix_mode().map(|mode| if mode & 0o170_000 == 0 { mode | usual } else { mode });
+            add(format!("{:?} {mode:?}", member.name_raw()), &mut member)?;
         }
     } else {
         for member in tar::Archive::new(bytes).entries().ok()? {
             let mut member = member.ok()?;
             let (kind, mode) = (member.header().entry_type(), member.header().mode().ok()? & 0o7777);
+            // So a V7 tar marks a folder.
+            let is_folder =
+                kind.is_file() && member.header().as_ustar().is_none() && member.path_bytes().ends_with(b"/");
+            let kind = if is_folder { tar::EntryType::Directory } else { kind };
             if !kind.is_pax_global_extensions() {
                 add(
                     format!("{:?} {kind:?} {mode} {:?}", member.path_bytes(), member.link_name_bytes()),
@@ -56,7 +67,12 @@ fn fuzz(cases: Range<u64>) {
                 && let Some(members) = extracted(name, &changed)
             {
                 assert_eq!(set_aside.is_empty(), changed == *whole);
-                assert!(Some(members) == extracted(name, whole), "{set_aside:?}");
+                let edits = || {
+                    Vec::from_iter(
+                        changed.iter().zip(whole).enumerate().filter(|(_, (a, b))| a != b).take(20),
+                    )
+                };
+                assert!(Some(members) == extracted(name, whole), "{set_aside:?}, with {:?}", edits());
                 confirmed += usize::from(!set_aside.is_empty());
             }
         }

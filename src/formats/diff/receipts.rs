@@ -64,7 +64,7 @@ fn jobs(store: &Store, [a, b]: [&ReceiptJob; 2], folders: [&Path; 2]) -> Result<
 
 /// Whether the job's artifacts lie beside the receipt that is in `folder`, so that a comparison reads them.
 pub fn is_at_hand(job: &ReceiptJob, folder: &Path) -> bool {
-    job.artifacts.is_empty() || folder.join(&job.name).is_dir()
+    job.made().is_empty() || job.is_published() && folder.join(&job.name).is_dir()
 }
 
 /// How the files in the job's folder are not those that its receipt lists.

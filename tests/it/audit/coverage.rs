@@ -75,7 +75,10 @@ fn a_checked_in_program_is_found_however_it_is_passed_on() {
         project.sh("mv hermetic-out/main/made ..");
         hermetic(&project, "verify --source --strict --artifact ../made").exits(3).says(expected);
     }
-    tiny::set_step(&project, "run = 'mkdir made; : > made/empty; tar cf made/text.tar a.txt'");
+    tiny::set_step(
+        &project,
+        "run = 'mkdir made; : > made/empty; echo new > b; tar cf made/text.tar a.txt b'",
+    );
     project.write("empty", "").hermetic(&["build"]).succeeds();
     hermetic(&project, "verify --rebuild --strict").succeeds();
 }

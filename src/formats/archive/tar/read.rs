@@ -25,6 +25,9 @@ pub const PREFIX: Range<usize> = 345..500;
 pub const SPARSE_MAP: Range<usize> = 386..495;
 const MAP_IS_EXTENDED: usize = 482;
 
+const POSIX_MAGIC: &[u8] = b"ustar\x0000";
+const GNU_MAGIC: &[u8] = b"ustar  \0";
+
 pub const FILE: u8 = b'0';
 pub const HARD_LINK: u8 = b'1';
 pub const SYMLINK: u8 = b'2';
@@ -95,7 +98,7 @@ fn checksum_matches(header: &[u8]) -> bool {
 
 /// A V7 header has no magic, so it is recognised by its checksum.
 pub fn is_header(head: &[u8]) -> bool {
-    head.len() == BLOCK as usize && (is_posix(head) || &head[MAGIC] == b"ustar  \0" || checksum_matches(head))
+    head.len() == BLOCK as usize && (is_posix(head) || &head[MAGIC] == GNU_MAGIC || checksum_matches(head))
 }
 
 pub fn is_posix(header: &[u8]) -> bool {
@@ -132,6 +135,8 @@ struct Preamble {
     records: Vec<Record>,
     /// The types of those headers. Of two of one type, some readers take the first and some the last.
     kinds: Vec<u8>,
+    /// One of them lacks the magic, so some readers take it for a file.
+    is_unmarked: bool,
 }
 
 /// Like `list`, but fails unless every byte is accounted for, so that a rewrite loses nothing.
@@ -168,6 +173,7 @@ pub fn list(input: &Span) -> io::Result<Archive> {
         index_bytes += size + RECORD_BYTES * memchr::memchr_iter(b'\n', &bytes).count() as u64;
         check_index(0, index_bytes)?;
         let records = || parse_records(&bytes).ok_or_else(|| damaged("a pax header is garbled"));
+        preamble.is_unmarked |= ![POSIX_MAGIC, GNU_MAGIC].contains(&&header[MAGIC]);
         preamble.kinds.extend(Some(header[KIND]).filter(|kind| *kind != b'g' && preamble.kinds.len() < 4));
         match header[KIND] {
             b'L' => preamble.name = Some(text(&bytes).to_vec()),
@@ -185,11 +191,14 @@ pub fn list(input: &Span) -> io::Result<Archive> {
 }
 
 fn read_entry(input: &Span, at: u64, header: &[u8], size: u64, preamble: Preamble) -> io::Result<Entry> {
-    let Preamble { name, target, records, kinds } = preamble;
+    let Preamble { name, target, records, kinds, is_unmarked } = preamble;
     let is_repeated = (1..kinds.len()).any(|index| kinds[..index].contains(&kinds[index]));
     // Python reads a prefix in every dialect, and takes a bad number for the archive's end.
-    let has_stray_prefix = !is_posix(header) && header[KIND] != SPARSE && header[PREFIX.start] != 0;
+    let has_stray_prefix =
+        &header[MAGIC] != POSIX_MAGIC && header[KIND] != SPARSE && header[PREFIX.start] != 0;
     let numbers = [MODE, UID, GID, TIME, DEVICE.start..DEVICE.start + 8, DEVICE.start + 8..DEVICE.end];
+    let is_v7 = header[MAGIC].iter().all(|&byte| byte == 0) && kinds.is_empty();
+    let has_odd_magic = !is_v7 && ![POSIX_MAGIC, GNU_MAGIC].contains(&&header[MAGIC]);
     let is_garbled = numbers.into_iter().any(|field| number(&header[field]).is_none());
     let in_header = || match text(&header[PREFIX]) {
         prefix if is_posix(header) && !prefix.is_empty() => [prefix, b"/", text(&header[NAME])].concat(),
@@ -244,6 +253,9 @@ fn read_entry(input: &Span, at: u64, header: &[u8], size: u64, preamble: Preambl
         // The header's own field has eleven octal digits.
         is_ambiguous: has_two_names
             || is_repeated
+            || is_unmarked
+            || has_odd_magic
+            || !is_v7 && kind == FOLDER && header[KIND] != FOLDER
             || has_stray_prefix
             || is_garbled
             || stated != size && size < 1 << 33,
