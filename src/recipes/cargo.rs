@@ -68,18 +68,21 @@ pub fn detect(checkout: &Checkout) -> Result<Option<Recipe>> {
     }
     let made = recipe.output_folder(checkout, "made");
     recipe.env.insert("CARGO_TARGET_DIR".to_owned(), "/tmp/build".to_owned());
+    let is_library = !has_product && manifest.workspace.is_none();
+    // First, or it would pack the outputs too.
+    if is_library {
+        if checkout.has("Cargo.toml.orig") {
+            recipe.line("rm -f Cargo.toml.orig .cargo_vcs_info.json");
+        }
+        recipe.line("cargo package --allow-dirty --no-verify");
+    }
     recipe.line(format!(r#"cargo build --release -j "$JOBS"{}"#, arguments(options)));
     recipe.line("# Cargo puts the programs and libraries at the top of its folder.");
-    let is_library = !has_product && manifest.workspace.is_none();
     let skipped = if has_product { " ! -name '*.rlib'" } else { "" };
     recipe.line(format!(
         "find /tmp/build -regex '/tmp/build/\\([^/]*/\\)?release/[^./][^/]*' -type f ! -name '*.d'{skipped} -exec install -Dt {made} {{}} +"
     ));
     if is_library {
-        if checkout.has("Cargo.toml.orig") {
-            recipe.line("rm -f Cargo.toml.orig .cargo_vcs_info.json");
-        }
-        recipe.line("cargo package --allow-dirty --no-verify --exclude-lockfile");
         recipe.line(format!("cp /tmp/build/package/*.crate {made}"));
         recipe.guess("the package has no program, so its library and its .crate are published");
     }
