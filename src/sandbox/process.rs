@@ -23,6 +23,8 @@ use crate::store::Context;
 pub const OWN_DIR: &str = "/.hermetic";
 /// Holds the GPU driver's libraries under the names that programs load them by.
 pub const GPU_LIBRARY_DIR: &str = "/.hermetic/gpu/lib";
+/// Where NVIDIA's images keep a libcuda that runs their CUDA on an older driver.
+const CUDA_COMPAT_DIR: &str = "/usr/local/cuda/compat";
 pub const GPU_PROGRAM_DIR: &str = "/.hermetic/gpu/bin";
 
 /// Where a process with the network finds the host's certificate authorities, if the host has a bundle.
@@ -297,7 +299,12 @@ impl Process {
         if let Some(gpus) = &self.gpus {
             env.extend(gpus.env.clone());
             append_to_list(&mut env, "PATH", GPU_PROGRAM_DIR);
-            let others = env.insert("LD_LIBRARY_PATH".to_owned(), GPU_LIBRARY_DIR.to_owned());
+            let first = match gpus.facts.get("driver").is_some_and(|driver| self.root.has_newer_cuda(driver))
+            {
+                true => format!("{CUDA_COMPAT_DIR}:{GPU_LIBRARY_DIR}"),
+                false => GPU_LIBRARY_DIR.to_owned(),
+            };
+            let others = env.insert("LD_LIBRARY_PATH".to_owned(), first);
             if let Some(others) = others.filter(|others| !others.is_empty()) {
                 append_to_list(&mut env, "LD_LIBRARY_PATH", &others);
             }
@@ -315,6 +322,17 @@ impl Root {
     pub fn dir(&self) -> &Path {
         let (Self::Fixed { dir, .. } | Self::Draft { dir }) = self;
         dir
+    }
+
+    /// Whether its libcuda is of a later series than `driver`, which is when NVIDIA's hook prefers it.
+    fn has_newer_cuda(&self, driver: &str) -> bool {
+        let series = |version: &str| version.split_once('.')?.0.parse::<u32>().ok();
+        let root = crate::formats::confined::Confined::open(self.dir());
+        let Ok(Some(folder)) = root.and_then(|root| root.resolve(CUDA_COMPAT_DIR)) else { return false };
+        let files = crate::base::entries(&self.dir().join(folder));
+        let own =
+            files.iter().filter_map(|path| series(path.file_name()?.to_str()?.strip_prefix("libcuda.so.")?));
+        own.max().zip(series(driver)).is_some_and(|(own, host)| own > host)
     }
 
     pub(super) fn is_draft(&self) -> bool {

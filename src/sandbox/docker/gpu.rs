@@ -16,8 +16,11 @@ pub struct Passthrough<'a> {
 
 impl<'a> Passthrough<'a> {
     pub fn new(engine: &Engine, gpus: &'a Gpus) -> Self {
-        // Podman's Docker API accepts a device request and ignores it.
-        Self { gpus, requested: !engine.is_podman() && !gpus.uuids.is_empty() }
+        // Podman's Docker API accepts a device request and ignores it. A machine with a CDI file may lack the hook
+        // that answers one, and a UUID cannot name the file's MIG devices. On WSL, the engine has other files than we do.
+        let is_described =
+            !gpus.described_by.is_empty() && !gpus.devices.iter().any(|node| node.at == "/dev/dxg");
+        Self { gpus, requested: !engine.is_podman() && !gpus.uuids.is_empty() && !is_described }
     }
 
     /// NVIDIA's hook answers a request by filling the usual paths itself, but not those where a

@@ -12,6 +12,8 @@ use crate::model::definition::MOUNT_POINTS;
 use crate::sandbox::process::Gpus;
 
 const NVIDIA: &str = "nvidia.com/gpu";
+/// These are there only while one of NVIDIA's services runs, and CUDA works without them.
+const SERVICES: [&str; 3] = ["nvidia-persistenced/socket", "nvidia-fabricmanager/socket", "/tmp/nvidia-mps"];
 /// The most devices, and the most edits, in one file. A machine full of partitioned GPUs has some hundreds.
 const MAX_ENTRIES: usize = 4096;
 
@@ -116,6 +118,11 @@ pub fn find(folders: &OsStr, request: &[String]) -> Result<Option<Gpus>> {
         return Err(Error::machine(format!("the CDI description of `{request}` has no device node")));
     }
     Ok(Some(Gpus { devices: mounts(nodes)?, mounts: mounts(files)?, ..merged.gpus }))
+}
+
+/// Whether computing does without the node. Other vendors' GPUs compute through their render nodes.
+pub fn is_for_displays(at: &str, is_nvidia: bool) -> bool {
+    at == "/dev/nvidia-modeset" || at.starts_with(if is_nvidia { "/dev/dri/" } else { "/dev/dri/card" })
 }
 
 pub fn no_such_gpu(asked: &str, known: impl IntoIterator<Item = String>) -> Error {
@@ -223,7 +230,10 @@ impl Merged {
             if !path.starts_with("/dev/") {
                 return Err(Error::machine(format!("the device node {path} is not under /dev")));
             }
-            self.add_file(host_path.as_deref().filter(|host| *host != "").unwrap_or(path.as_ref()), path)?;
+            let host = host_path.as_deref().filter(|host| *host != "").unwrap_or(path.as_ref());
+            if host.exists() || !is_for_displays(path, false) {
+                self.add_file(host, path)?;
+            }
         }
         for bind in edits.mounts.iter().flatten() {
             let binds = bind.options.iter().flatten().any(|option| option == "bind" || option == "rbind");
@@ -233,7 +243,9 @@ impl Merged {
                     "it mounts a {kind}, and hermetic makes only bind mounts"
                 )));
             }
-            self.add_file(&bind.host_path, &bind.container_path)?;
+            if bind.host_path.exists() || !SERVICES.iter().any(|name| bind.container_path.contains(name)) {
+                self.add_file(&bind.host_path, &bind.container_path)?;
+            }
         }
         edits.hooks.iter().flatten().try_for_each(|hook| self.add_hook(hook))
     }
@@ -263,7 +275,7 @@ impl Merged {
             }
         } else if args.iter().any(|arg| arg == "update-ldcache") {
             self.library_folders.extend(values(args, "--folder").map(PathBuf::from));
-        // NVIDIA's other hooks tune modes and compatibility libraries, which a step does without.
+        // NVIDIA's other hooks tune modes, which a step does without, and choose the library that `Process` chooses itself.
         } else if !hook.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("nvidia-")) {
             let hook = hook.path.display();
             return Err(Error::machine(format!("it needs the hook {hook}, and hermetic runs no hook")).hint(

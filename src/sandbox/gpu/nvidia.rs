@@ -1,7 +1,7 @@
 //! NVIDIA's driver: what `nvidia-smi` says of it and its cards, and finding its files without a CDI file.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -25,6 +25,9 @@ const LIBRARY_FOLDERS: [&str; 9] = [
 const LIBRARY_PREFIXES: [&str; 5] =
     ["libcuda.so", "libcudadebugger.so", "libnvcuvid.so", "libnvidia-", "libnvoptix.so"];
 
+/// How schedulers and users say which GPUs a program may take.
+pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+
 pub struct Driver {
     program: PathBuf,
     /// Never empty.
@@ -45,6 +48,10 @@ pub struct Card {
 /// The N of `/dev/nvidiaN`.
 fn minor(node: &Path) -> Option<u32> {
     file_name(node).strip_prefix("nvidia")?.parse().ok()
+}
+
+fn minor_of_node(node: &Mount) -> Option<u32> {
+    minor(&node.host).or_else(|| minor(node.at.as_ref()))
 }
 
 /// The facts for a cache key. Where the compute capability is unknown, the model is used in its place.
@@ -78,6 +85,11 @@ impl Driver {
             let (program, table) = (program.display(), table.trim());
             Error::machine(format!("no GPU was found in what {program} printed:\n{table}"))
         })?;
+        // nvidia-smi makes the other nodes. This is the helper that CUDA itself would run; a failure shows as a missing node.
+        let helper = folders.iter().map(|folder| folder.join("nvidia-modprobe")).find(|path| path.is_file());
+        if let Some(helper) = helper.filter(|_| !root.join("dev/nvidia-uvm").exists()) {
+            drop(run(&helper, &["-u", "-c", "0"]));
+        }
         Ok(Some(Self { program, cards, report: OnceCell::new() }))
     }
 
@@ -95,10 +107,33 @@ impl Driver {
         })
     }
 
+    /// Takes out the nodes of the cards that `nvidia-smi` does not list, as under Slurm's `ConstrainDevices`, and of
+    /// those that are not among `named`: indexes, or the starts of UUIDs.
+    pub fn keep_visible(&self, devices: &mut Vec<Mount>, named: Option<&[String]>) -> Result<()> {
+        let numbered = BTreeSet::from_iter(devices.iter().filter_map(minor_of_node));
+        if numbered.is_empty() || named.is_none() && numbered.len() <= self.cards.len() {
+            return Ok(());
+        }
+        let card = |name: &String| {
+            self.cards
+                .iter()
+                .find(|card| card.index == *name || name.starts_with("GPU-") && card.uuid.starts_with(name))
+        };
+        // As CUDA does, it stops at the first name that is no GPU's.
+        let cards: Vec<_> =
+            named.map_or(self.cards.iter().collect(), |names| names.iter().map_while(card).collect());
+        if cards.is_empty() {
+            return Err(Error::machine(format!("{VISIBLE} names no GPU of this machine"))
+                .hint("unset it, or pass --gpus"));
+        }
+        let minors = cards.into_iter().map(|card| self.minor_of(card)).collect::<Result<Vec<_>>>()?;
+        devices.retain(|node| minor_of_node(node).is_none_or(|minor| minors.contains(&minor)));
+        Ok(())
+    }
+
     /// The cards that a step with `devices` can reach. Where the nodes do not tell, that is all of them.
     pub fn cards_behind(&self, devices: &[Mount]) -> Result<Vec<&Card>> {
-        let minors: Vec<u32> =
-            devices.iter().filter_map(|node| minor(&node.host).or_else(|| minor(node.at.as_ref()))).collect();
+        let minors = Vec::from_iter(BTreeSet::from_iter(devices.iter().filter_map(minor_of_node)));
         let everything = minors.is_empty() || minors.len() >= self.cards.len();
         let mut cards = Vec::new();
         for card in &self.cards {

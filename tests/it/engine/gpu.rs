@@ -58,19 +58,28 @@ fn devices_and_driver_files_are_passed(engine: &Service) {
     assert_arrives(engine, &project());
 }
 
+/// Docker has no hook to answer a request, and Podman would ignore one.
 #[apply(test!)]
-fn podman_is_sent_no_request_to_ignore() {
-    let (engine, project) = (Service::podman(), project());
+fn a_cdi_file_is_enough_on_a_machine_with_nvidias_driver() {
+    let project = project();
     name_the_gpu(&project, "GPU-known");
-    assert_arrives(&engine, &project);
+    for engine in [Service::podman(), Service::dockerd(&[])] {
+        assert_arrives(&engine, &project);
+    }
 }
 
 #[apply(test!)]
 fn a_request_is_proved_from_inside() {
     let hook = [("nvidia-container-runtime-hook", HOOK)];
-    let (engine, project) = (Service::dockerd(&hook), project());
+    let (engine, project) = (
+        Service::dockerd(&hook),
+        tiny::project("gpu = true\nrun = 'echo step$((6*7)) >&2; ls /dev/nvidia* > made'"),
+    );
+    let stand_in = crate::fixture::repository("tests/it/gpu/stand-in.sh");
+    project.sh(&format!("sh '{}' \"$PWD/../driver\" 550.1; rm ../driver/dev/nvidia1", stand_in.display()));
     name_the_gpu(&project, "GPU-known");
-    assert_arrives(&engine, &project);
+    build(&engine, &project).succeeds();
+    assert_eq!(project.read("hermetic-out/main/made"), "/dev/nvidia0\n");
 
     name_the_gpu(&project, "GPU-other");
     let refused = build(&engine, &project).exits(4).says("without the GPU");

@@ -5,5 +5,6 @@
 mod cache;
 mod cdi;
 mod discovery;
+mod hosts;
 mod kit;
 mod stand_in;

@@ -39,13 +39,17 @@ impl Machine {
         fs::remove_file(self.project.outside("host").join(file)).unwrap();
     }
 
-    pub fn hermetic(&self, args: &[&str]) -> Output {
+    pub fn command(&self, args: &[&str]) -> Command {
         let folders =
             std::env::join_paths(["cdi", "cdi-run"].map(|name| self.project.outside(name))).unwrap();
         let mut command = self.project.command(args);
-        run(command
-            .env("HERMETIC_CDI_DIRS", folders)
-            .env("HERMETIC_DRIVER_ROOT", self.project.outside("host")))
+        command.env("HERMETIC_CDI_DIRS", folders).env("HERMETIC_DRIVER_ROOT", self.project.outside("host"));
+        command.env_remove("CUDA_VISIBLE_DEVICES");
+        command
+    }
+
+    pub fn hermetic(&self, args: &[&str]) -> Output {
+        run(&mut self.command(args))
     }
 
     pub fn build(&self, options: &[&str]) -> Output {
