@@ -9,24 +9,6 @@ use super::verify::Inputs;
 use crate::base::{Digest, Result};
 use crate::model::{Receipt, Tree};
 
-/// SPDX identifiers with no hyphen. Other such words, as `BSD` and `GPL3`, are free text.
-const BARE_LICENSES: [&str; 14] = [
-    "0BSD",
-    "blessing",
-    "curl",
-    "FSFAP",
-    "HPND",
-    "ICU",
-    "ISC",
-    "MIT",
-    "NCSA",
-    "OpenSSL",
-    "TCL",
-    "Unlicense",
-    "X11",
-    "Zlib",
-];
-
 /// With a receipt, its artifacts are the product's files. `name` is the product's.
 pub fn sbom(inputs: &Inputs, receipt: Option<&Receipt>, name: Option<String>) -> Result<Vec<u8>> {
     let used = Components::of(&inputs.project, &inputs.jobs)?;
@@ -110,21 +92,15 @@ fn serial(digest: Digest) -> String {
     format!("urn:uuid:{}-{}-8{}-8{}-{}", &hex[..8], &hex[8..12], &hex[12..15], &hex[15..18], &hex[18..30])
 }
 
-/// Whether `text` has the form of an SPDX expression. Packages often give prose in its place.
+/// Whether `text` is an SPDX expression. Packages often give prose, or names of their own, in its place.
 fn is_spdx(text: &str) -> bool {
-    let (mut depth, mut wants_name) = (0, true);
-    for word in text.replace('(', " ( ").replace(')', " ) ").split_whitespace() {
-        let is_name = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-+".contains(&byte))
-            && (word.contains('-') || BARE_LICENSES.contains(&word));
-        match word {
-            "(" if wants_name => depth += 1,
-            ")" if !wants_name && depth > 0 => depth -= 1,
-            "AND" | "OR" | "WITH" if !wants_name => wants_name = true,
-            _ if wants_name && is_name => wants_name = false,
-            _ => return false,
-        }
-    }
-    depth == 0 && !wants_name
+    let mode = spdx::ParseMode {
+        allow_deprecated: true,
+        allow_postfix_plus_on_gpl: true,
+        ..spdx::ParseMode::STRICT
+    };
+    let has_small_operator = text.split_whitespace().any(|word| ["and", "or", "with"].contains(&word));
+    !has_small_operator && spdx::Expression::parse_mode(text, mode).is_ok()
 }
 
 #[cfg(test)]
@@ -133,10 +109,25 @@ mod tests {
 
     #[test]
     fn prose_is_no_expression() {
-        for text in ["MIT", "GPL-3.0-only WITH GCC-exception-3.1", "(MIT OR Apache-2.0) AND LicenseRef-x"] {
+        for text in [
+            "MIT",
+            "GPL-2.0",
+            "LGPL-2.1+",
+            "GPL-3.0-only WITH GCC-exception-3.1",
+            "(MIT OR Apache-2.0) AND LicenseRef-x",
+        ] {
             assert!(is_spdx(text), "{text}");
         }
-        for text in ["", "BSD", "BSD 3-Clause", "LGPL-2.1 and GPL-2.0", "LGPL-2.0 WITH exceptions", "(MIT"] {
+        for text in [
+            "",
+            "BSD",
+            "BSD 3-Clause",
+            "LGPL-2.1 and GPL-2.0",
+            "LGPL-2.0 WITH exceptions",
+            "(MIT",
+            "BSD-like",
+            "MIT WITH ISC",
+        ] {
             assert!(!is_spdx(text), "{text}");
         }
     }

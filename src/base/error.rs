@@ -35,6 +35,8 @@ pub enum Cause {
     Unavailable,
     /// Bytes from outside do not have the hash that they should.
     WrongHash,
+    /// A server takes no file of that size.
+    TooLarge,
     /// A step met its limit on memory or processes.
     OverLimit,
     /// A step ran, and failed or made outputs that cannot be accepted.

@@ -32,6 +32,27 @@ pub fn write_layer(dir: &Path, writer: impl Write) -> Result<()> {
     tar.into_inner().and_then(|mut writer| writer.flush()).cannot("finish the layer of", dir)
 }
 
+/// Divides the paths of `dir` among layers whose files have at most `limit` bytes, or are one larger file.
+/// Each layer has its files' folders.
+pub fn divide(dir: &Path, limit: u64) -> Result<Vec<BTreeSet<PathBuf>>> {
+    let (mut full, mut layer, mut bytes) = (Vec::new(), BTreeSet::new(), 0);
+    for entry in WalkDir::new(dir).min_depth(1).sort_by_file_name() {
+        let entry = entry.cannot("read", dir)?;
+        let name = entry.path().strip_prefix(dir).expect("the walk stays in its folder");
+        let size = if entry.file_type().is_file() { entry.metadata().cannot("read", dir)?.len() } else { 0 };
+        if size > 0 && bytes > 0 && bytes + size > limit {
+            let folders =
+                name.ancestors().filter(|path| *path != Path::new("")).map(Path::to_owned).collect();
+            full.push(std::mem::replace(&mut layer, folders));
+            bytes = 0;
+        }
+        bytes += size;
+        layer.insert(name.to_owned());
+    }
+    full.push(layer);
+    Ok(full)
+}
+
 /// A layer that deletes `removed` from the lower ones, and adds `written` as they are in `dir`.
 /// Locks pin the hashes of such layers, so their bytes must never change.
 pub fn write_changes(
@@ -133,5 +154,29 @@ impl Duplicates {
         }
         let first = self.hashed.entry(key(name)?).or_insert_with(|| name.to_owned());
         Ok((first != name).then(|| first.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_layer_keeps_to_its_size_and_has_its_folders() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir_all(dir.path().join("a/b")).unwrap();
+        for (name, size) in [("a/b/1", 6), ("a/b/2", 30), ("a/b/3", 0), ("a-c", 4), ("d", 6)] {
+            fs::write(dir.path().join(name), vec![0; size]).unwrap();
+        }
+        let names = |layer: &BTreeSet<PathBuf>| {
+            Vec::from_iter(layer.iter().map(|path| path.to_str().unwrap())).join(" ")
+        };
+        let layers = Vec::from_iter(divide(dir.path(), 10).unwrap().iter().map(names));
+        assert_eq!(layers, ["a a/b a/b/1", "a a/b a/b/2 a/b/3", "a-c d"]);
+
+        let (mut whole, mut only) = (Vec::new(), Vec::new());
+        write_layer(dir.path(), &mut whole).unwrap();
+        write_changes(dir.path(), &BTreeSet::new(), &divide(dir.path(), 99).unwrap()[0], &mut only).unwrap();
+        assert!(whole == only);
     }
 }

@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
+use super::apt_sources::AptSources;
 use super::image_ref::Reference;
 use super::{contract, manifest};
 use crate::base::{Digest, Document, Error, RelPath, Result};
@@ -18,6 +19,8 @@ use crate::base::{Digest, Document, Error, RelPath, Result};
 pub type Text = Spanned<String>;
 
 const DEFAULT_CHANNEL: &str = "conda-forge";
+/// The virtual package whose value is a CPU's name, and not a version.
+pub const ARCHSPEC: &str = "archspec";
 const NATIVE_SUBDIR: &str = "linux-64";
 const FOREIGN_SUBDIRS: [&str; 2] = ["linux-aarch64", "win-64"];
 /// Packages reserve 255 bytes for their prefix, and the oldest ones 32.
@@ -70,6 +73,9 @@ pub struct Definition {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub check: Option<Text>,
+    /// Sources of apt packages to drop or add, and the date of a snapshot.
+    #[serde(rename = "apt-sources", skip_serializing_if = "AptSources::is_empty")]
+    pub apt_sources: AptSources,
     /// Each key is a prefix, `/opt/KEY`, with its package specs. Later ones come first on PATH.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     #[schemars(with = "IndexMap<String, Vec<String>>")]
@@ -78,7 +84,7 @@ pub struct Definition {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, String>")]
     pub foreign: BTreeMap<Text, Text>,
-    /// The versions of `cuda`, `glibc` and `linux` that the conda solver may assume.
+    /// The versions of `cuda`, `glibc` and `linux` that the conda solver may assume, and the CPU as `archspec`.
     #[serde(rename = "virtual", skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, String>")]
     pub virtual_packages: BTreeMap<Text, Text>,
@@ -132,6 +138,11 @@ impl Definition {
             request
         } else {
             Digest::of_json(&(request, &self.requirements))
+        };
+        let request = if self.apt_sources.is_empty() {
+            request
+        } else {
+            Digest::of_json(&(request, &self.apt_sources))
         };
         let has_no_more = self.index.is_empty() && self.foreign.is_empty();
         if has_no_more { request } else { Digest::of_json(&(request, &self.index, &self.foreign)) }
@@ -191,6 +202,7 @@ impl Definition {
             at(package, require(self.image.is_some(), "`apt` needs an `image` that has apt"))?;
             at(package, check_apt(package.get_ref()))?;
         }
+        self.apt_sources.validate(document)?;
         for requirement in &self.pypi {
             at(requirement, check_pypi(requirement.get_ref()))?;
         }
@@ -205,6 +217,10 @@ impl Definition {
             at(key, check_prefix(key.get_ref(), specs))?;
             for spec in specs {
                 at(spec, conda_spec(spec.get_ref()).map(drop))?;
+                if let (Some(channel), _) = split_channel(spec.get_ref()) {
+                    let message = format!("this names a channel, `{channel}`, that `channels` does not list");
+                    at(spec, require(self.channels().contains(&channel), message))?;
+                }
             }
         }
         for (key, subdir) in &self.foreign {
@@ -222,6 +238,11 @@ impl Definition {
         }
         for (name, version) in &self.virtual_packages {
             at(name, check_virtual(name.get_ref()))?;
+            if name.get_ref() == ARCHSPEC {
+                let message = "this is not a CPU's name, such as `x86_64_v3`";
+                at(version, require(is_word(version.get_ref(), "_"), message))?;
+                continue;
+            }
             let parsed = version.get_ref().parse::<Version>();
             at(version, parsed.map(drop).map_err(|cause| Error::input(format!("not a version: {cause}"))))?;
         }
@@ -282,10 +303,16 @@ pub fn link_path(path: &str) -> Result<RelPath> {
     RelPath::new(relative).map_err(|cause| Error::input(cause.to_string()))
 }
 
-/// A conda match spec that names one package, and no address.
+/// The channel of a spec such as `mine::numpy=1.26`, and the rest.
+pub fn split_channel(text: &str) -> (Option<&str>, &str) {
+    text.split_once("::").map_or((None, text), |(channel, rest)| (Some(channel.trim()), rest))
+}
+
+/// A conda match spec that names one package, and no address. Its channel is left out.
 pub fn conda_spec(text: &str) -> Result<MatchSpec> {
-    if text.contains(['/', ':']) {
-        return Err(Error::input(format!("`{text}` names a channel or an address"))
+    let (channel, text) = split_channel(text);
+    if text.contains(['/', ':']) || channel.is_some_and(|name| name.contains(':')) {
+        return Err(Error::input("a package's spec holds no address")
             .hint("list channels under `channels`, and their mirrors in the configuration file"));
     }
     MatchSpec::from_str(text, ParseStrictness::Lenient).map_err(|cause| {
@@ -356,7 +383,7 @@ fn check_prefix(key: &str, specs: &[Text]) -> Result<()> {
 }
 
 fn check_virtual(name: &str) -> Result<()> {
-    let known = ["cuda", "glibc", "linux"];
+    let known = [ARCHSPEC, "cuda", "glibc", "linux"];
     require(known.contains(&name), format!("unknown virtual package `{name}`"))
         .map_err(|error| error.suggest(name.trim_start_matches('_'), known))
 }

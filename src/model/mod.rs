@@ -1,6 +1,7 @@
 //! The values that describe a build, from the manifest to the receipt. Nothing here does I/O.
 
 pub mod action;
+pub mod apt_sources;
 pub mod cmake_syntax;
 pub mod compiles;
 pub mod contract;

@@ -13,7 +13,7 @@ use url::{Host, Url};
 
 use super::retry::RetryPolicy;
 use super::transfer::{read_chunks, unavailable};
-use super::{certificate_hint, root_cause, tls_cause, tokio};
+use super::{certificate_hint, root_cause, tls, tls_cause, tokio};
 use crate::base::{Error, IoContext, Result};
 use crate::store::Context;
 
@@ -24,6 +24,7 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: u32 = 10;
+const MAX_LOGINS: u32 = 3;
 pub(super) const RETRY: RetryPolicy = RetryPolicy::exponential(4, 3, MAX_RETRY_AFTER);
 
 #[derive(Clone)]
@@ -35,8 +36,13 @@ pub struct Client {
     login: Option<Arc<dyn Login>>,
 }
 
-/// Supplies credentials. It is never asked about another server that a redirect leads to.
+/// Supplies credentials. It is never asked for those of another server that a redirect leads to.
 pub trait Login: Send + Sync {
+    /// What supplies that server's own credentials, for reading.
+    fn after_redirect(&self, _: &Url) -> Option<Arc<dyn Login>> {
+        None
+    }
+
     /// The Authorization header to send, if one is known.
     fn header(&self, url: &Url) -> Result<Option<HeaderValue>>;
 
@@ -127,22 +133,21 @@ impl Client {
     pub fn raw(&self, url: &Url) -> Result<reqwest::Client> {
         let (local, plain) = (is_loopback(url), url.scheme() == "http");
         let build = || {
-            // Fails only if a provider is installed already.
-            #[expect(
-                deprecated,
-                reason = "ring needs only a C compiler; it lacks post-quantum key exchange"
-            )]
-            drop(rustls::crypto::ring::default_provider().install_default());
+            tls::install_provider();
             let mut builder = reqwest::Client::builder()
                 .user_agent(concat!("hermetic/", env!("CARGO_PKG_VERSION")))
                 .redirect(reqwest::redirect::Policy::none())
+                // Servers label a .tar.gz as encoded, and its published hash is of the bytes that they send.
+                .no_gzip()
+                .no_deflate()
                 .connect_timeout(CONNECT_TIMEOUT);
             if local {
                 builder = builder.no_proxy();
             }
-            if local && plain {
-                builder = builder.tls_certs_only([]);
-            }
+            builder = match local && plain {
+                true => builder.tls_certs_only([]),
+                false => builder.tls_backend_preconfigured(tls::for_https()?),
+            };
             builder
                 .build()
                 .map_err(|cause| unavailable(format!("cannot set up HTTPS: {}", root_cause(&cause))))
@@ -162,9 +167,10 @@ impl Client {
             let pause = match &outcome {
                 Ok(response) if response.status() == StatusCode::UNAUTHORIZED => {
                     logins += 1;
-                    let ours = logins <= 2 && response.url().origin() == request.url.origin();
-                    match &self.login {
-                        Some(login) if ours && login.answer(&request.url, response.headers())? => continue,
+                    let (url, headers) = (response.url(), response.headers());
+                    let asked = if url.origin() == request.url.origin() { &request.url } else { url };
+                    match self.login_for(request, url) {
+                        Some(login) if logins <= MAX_LOGINS && login.answer(asked, headers)? => continue,
                         _ => return outcome,
                     }
                 }
@@ -186,10 +192,23 @@ impl Client {
         }
     }
 
+    fn login_for(&self, request: &Request, url: &Url) -> Option<Arc<dyn Login>> {
+        let login = self.login.clone()?;
+        if url.origin() == request.url.origin() {
+            return Some(login);
+        }
+        request.method.is_safe().then(|| login.after_redirect(url))?
+    }
+
     fn follow_redirects(&self, request: &Request) -> Result<Response, SendError> {
         let mut url = request.url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.exchange(request, &url)?;
+            let response = self.exchange(request, &url).map_err(|mut failure| {
+                use SendError::{Final, Interrupted, NotTls, Unreachable};
+                let (Unreachable(error) | NotTls(error) | Interrupted(error) | Final(error)) = &mut failure;
+                error.message = format!("{}{}", detour(&request.url, &url), error.message);
+                failure
+            })?;
             let next = header_text(&response, "location").and_then(|location| url.join(location).ok());
             let (Some(next), 301..=303 | 307 | 308) = (next, response.status().as_u16()) else {
                 return Ok(response);
@@ -221,13 +240,15 @@ impl Client {
             return Err(Error::input("only https://, http:// and file:// addresses can be fetched").into());
         }
         let mut headers = request.headers.clone();
-        if url.origin() != request.url.origin() {
+        let is_asked = url.origin() == request.url.origin();
+        if !is_asked {
             headers.remove(header::AUTHORIZATION);
             for (name, _) in request.headers.iter().filter(|(_, value)| value.is_sensitive()) {
                 headers.remove(name);
             }
-        } else if let Some(login) = &self.login
-            && let Some(value) = login.header(&request.url)?
+        }
+        if let Some(login) = self.login_for(request, url)
+            && let Some(value) = login.header(if is_asked { &request.url } else { url })?
         {
             headers.insert(header::AUTHORIZATION, value);
         }
@@ -254,6 +275,30 @@ impl Client {
             _ => SendError::Unreachable(explain(cause)),
         })
     }
+}
+
+/// The start of a message about `reached`; empty unless that is another server than the one that was asked.
+pub fn detour(asked: &Url, reached: &Url) -> String {
+    let host = &reached[url::Position::BeforeHost..url::Position::AfterPort];
+    if asked.origin() == reached.origin() { String::new() } else { format!("redirected to {host}: ") }
+}
+
+/// The status, and the cause if it is in a registry's form or in S3's. The rest of a body may quote a signature.
+pub fn status_and_cause(response: Response) -> String {
+    let status = response.status();
+    let body = String::from_utf8_lossy(&read_body(response, 64 << 10).unwrap_or_default()).into_owned();
+    let reply: serde_json::Value = serde_json::from_str(&body).unwrap_or_default();
+    let mut said = ["message", "code"].into_iter().filter_map(|key| reply["errors"][0][key].as_str());
+    match said.find(|text| !text.is_empty()).or_else(|| error_code(&body)) {
+        Some(cause) => format!("{status}: {:.300}", cause.replace(char::is_control, " ")),
+        None => status.to_string(),
+    }
+}
+
+/// The code of an error in S3's XML, which other object stores write too.
+pub fn error_code(text: &str) -> Option<&str> {
+    let code = text.split_once("<Code>")?.1.split('<').next();
+    code.filter(|code| code.bytes().all(|byte| byte.is_ascii_alphanumeric()))
 }
 
 /// The whole body of a response that should be small.

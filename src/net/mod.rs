@@ -6,6 +6,7 @@ pub mod package_index;
 pub mod reapi;
 pub mod retry;
 pub mod shared_cache;
+pub mod tls;
 pub mod transfer;
 
 use std::error::Error;

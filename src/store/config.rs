@@ -22,7 +22,7 @@ pub struct Config {
     pub remote_cache: SharedCache,
     registry: Registries,
     conda: Mirrors<BTreeMap<String, Vec<Base>>>,
-    apt: Mirrors<Vec<Base>>,
+    apt: Apt,
     pypi: Mirrors<Vec<Base>>,
     executor: BTreeMap<String, Executor>,
 }
@@ -81,6 +81,13 @@ struct Registries {
 #[serde(deny_unknown_fields)]
 struct Mirrors<T> {
     mirrors: T,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Apt {
+    mirrors: Vec<Base>,
+    snapshots: Vec<Base>,
 }
 
 /// The address of a folder; it ends with a slash.
@@ -158,6 +165,11 @@ impl Config {
     /// Archives (the folders that hold `pool`), each ending with a slash, in the order to try.
     pub fn apt_mirrors(&self) -> Vec<Url> {
         self.apt.mirrors.iter().map(|base| base.0.clone()).collect()
+    }
+
+    /// Services that keep an archive under each time, each ending with a slash.
+    pub fn apt_snapshots(&self) -> Vec<Url> {
+        self.apt.snapshots.iter().map(|base| base.0.clone()).collect()
     }
 
     /// Simple indexes, each ending with a slash, in the order to try.

@@ -32,6 +32,9 @@ pub struct Content {
     /// Those files said where to fetch, so a wheel may differ from the default index's of that version.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub indexes: bool,
+    /// The definition's `PATH`, on which the Python for the wheels was sought. Locks of 0.1.0 did not heed it.
+    #[serde(rename = "python-path", skip_serializing_if = "Option::is_none")]
+    pub python_path: Option<String>,
     /// The toolchain has been assembled and started, and its `check` passed.
     pub checked: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,6 +45,9 @@ pub struct Content {
     /// What the conda packages' activation scripts set. It is pinned so that no host can change it.
     #[serde(default, skip_serializing_if = "Env::is_empty")]
     pub activation: Env,
+    /// The text files that those scripts wrote, by path.
+    #[serde(rename = "activation-files", default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub activation_files: BTreeMap<RelPath, String>,
     #[serde(default, skip_serializing_if = "Compilers::is_empty")]
     pub compilers: Compilers,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -78,11 +84,13 @@ impl Content {
             request: definition.request(),
             requirements: None,
             indexes: false,
+            python_path: None,
             checked: false,
             origin: None,
             definition,
             image: None,
             activation: Env::new(),
+            activation_files: BTreeMap::new(),
             compilers: Compilers::default(),
             apt: Vec::new(),
             conda: BTreeMap::new(),
@@ -110,7 +118,9 @@ impl Content {
 
     /// Whether a pin in the prefix `key` is what the conda spec `text` asks for.
     pub fn satisfies(&self, key: &str, text: &Text) -> bool {
-        let mut pins = self.conda.get(key).into_iter().flatten();
+        let (channel, _) = crate::model::definition::split_channel(text.get_ref());
+        let pins = self.conda.get(key).into_iter().flatten();
+        let mut pins = pins.filter(|pin| channel.is_none_or(|name| pin.channel.as_str() == name));
         conda_spec(text.get_ref()).is_ok_and(|spec| pins.any(|pin| satisfies(pin, &spec)))
     }
 

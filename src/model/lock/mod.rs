@@ -168,6 +168,10 @@ fn files(content: &Content, show: fn(&Digest) -> String) -> Parts {
     for pin in &content.pypi {
         parts.insert(format!("pypi {}", pin.name), format!("{} {}", pin.version, show(&pin.sha256)));
     }
+    parts.extend(content.python_path.clone().map(|path| ("pip's PATH".to_owned(), path)));
+    for (path, text) in &content.activation_files {
+        parts.insert(format!("activation file /{path}"), show(&Digest::of(text)));
+    }
     for (path, target) in &content.definition.links {
         parts.insert(format!("link {path}"), target.get_ref().clone());
     }

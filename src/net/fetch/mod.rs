@@ -49,6 +49,8 @@ pub struct Fetcher {
 enum Miss {
     /// There is no such file there.
     Absent,
+    /// Status 403, which a bucket that may not be listed also gives for a file that it lacks.
+    Denied(Error),
     /// The source failed; another may serve.
     Source(Error),
     /// No other source would help.
@@ -129,12 +131,19 @@ impl Fetcher {
 
     /// Like `download`; `None` if the server says that there is no such file.
     pub fn try_download(&self, url: &Url) -> Result<Option<Blob>> {
+        self.look_for(url).map(|found| found.map(Some).or_else(|denial| denial.map_or(Ok(None), Err)))?
+    }
+
+    /// Like `download`. The inner error is for a file that may not be there: `None`, or the denial.
+    pub fn look_for(&self, url: &Url) -> Result<Result<Blob, Option<Error>>> {
         let task = self.cx.events.task(format!("fetching {}", last_name(url).unwrap_or("a file")), None);
+        let about = |error: Error| error.within(format_args!("cannot fetch {}", redacted(url)));
         match self.transfer(url, None, &mut Meter::new(&show_on(Some(&task)))) {
-            Ok(blob) => Ok(Some(blob)),
-            Err(Miss::Absent) => Ok(None),
+            Ok(blob) => Ok(Ok(blob)),
+            Err(Miss::Absent) => Ok(Err(None)),
+            Err(Miss::Denied(error)) => Ok(Err(Some(about(error)))),
             Err(Miss::Local(error)) => Err(error),
-            Err(Miss::Source(error)) => Err(error.within(format_args!("cannot fetch {}", redacted(url)))),
+            Err(Miss::Source(error)) => Err(about(error)),
         }
     }
 
@@ -166,7 +175,7 @@ impl Fetcher {
                 }
                 Err(Miss::Local(error)) => return Err(error),
                 Err(Miss::Absent) => unavailable("it is not there"),
-                Err(Miss::Source(error)) => error,
+                Err(Miss::Source(error) | Miss::Denied(error)) => error,
             };
             failures.push(error.within(redacted(url)));
         }
@@ -245,8 +254,22 @@ impl Fetcher {
                     let tag = response.headers().get(header::ETAG).cloned();
                     version = tag.filter(|tag| pinned.is_none() && !tag.as_bytes().starts_with(b"W/"));
                 }
-                StatusCode::NOT_FOUND | StatusCode::GONE => return Err(Miss::Absent),
-                status => return Err(Miss::Source(unavailable(format!("the server answers {status}")))),
+                status => {
+                    let detour = http::detour(url, response.url());
+                    let is_absent = matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE);
+                    if is_absent && (detour.is_empty() || pinned.is_none()) {
+                        return Err(Miss::Absent);
+                    }
+                    let error = unavailable(format!(
+                        "{detour}the server answers {}",
+                        http::status_and_cause(response)
+                    ));
+                    return Err(if status == StatusCode::FORBIDDEN {
+                        Miss::Denied(error)
+                    } else {
+                        Miss::Source(error)
+                    });
+                }
             }
             let dropped = loop {
                 match next_chunk(&mut response) {

@@ -52,9 +52,9 @@ impl Client {
         let queries: Vec<_> = digests.chunks(DIGESTS_PER_QUERY).collect();
         let answers = parallel::map(&queries, AT_ONCE, |digests| {
             let request = api::FindMissingBlobsRequest {
+                digest_function: super::SHA256,
                 instance_name: self.endpoint.instance(),
                 blob_digests: digests.to_vec(),
-                ..Default::default()
             };
             let answer = self.call(async || self.storage().find_missing_blobs(request.clone()).await)?;
             Ok::<_, Error>(answer.into_inner().missing_blob_digests)
@@ -69,7 +69,8 @@ impl Client {
             return Err(Error::machine(format!(
                 "it takes files of up to {limit} bytes, and {} has {}",
                 blob.digest, blob.size
-            )));
+            ))
+            .because(crate::base::Cause::TooLarge));
         }
         let transfers = divide(blobs.keys().copied(), self.batch_bytes()?);
         let send = |transfer: &Transfer| match transfer {
@@ -116,9 +117,9 @@ impl Client {
             Ok(api::batch_update_blobs_request::Request { digest: Some(to_wire(blob)), data, compressor: 0 })
         };
         let request = api::BatchUpdateBlobsRequest {
+            digest_function: super::SHA256,
             instance_name: self.endpoint.instance(),
             requests: batch.iter().map(entry).collect::<Result<_>>()?,
-            ..Default::default()
         };
         self.call(async || {
             let answer = self.storage().batch_update_blobs(request.clone()).await?.into_inner();
@@ -128,6 +129,7 @@ impl Client {
 
     fn download_batch(&self, batch: &[Blob], on_progress: OnProgress<'_>) -> Result<Vec<Blob>> {
         let request = api::BatchReadBlobsRequest {
+            digest_function: super::SHA256,
             instance_name: self.endpoint.instance(),
             digests: batch.iter().copied().map(to_wire).collect(),
             ..Default::default()

@@ -121,6 +121,7 @@ impl Client {
 
     pub fn action_result(&self, action: Blob) -> Result<Option<api::ActionResult>> {
         let request = api::GetActionResultRequest {
+            digest_function: super::SHA256,
             instance_name: self.endpoint.instance(),
             action_digest: Some(to_wire(action)),
             ..Default::default()
@@ -134,6 +135,7 @@ impl Client {
     /// The API wants the action, its command and the result's blobs to be uploaded first.
     pub fn set_action_result(&self, action: Blob, result: api::ActionResult) -> Result<()> {
         let request = api::UpdateActionResultRequest {
+            digest_function: super::SHA256,
             instance_name: self.endpoint.instance(),
             action_digest: Some(to_wire(action)),
             action_result: Some(result),
@@ -149,7 +151,6 @@ impl Client {
 
 impl Limits {
     fn new(found: api::ServerCapabilities) -> Result<Self> {
-        const SHA256: i32 = api::digest_function::Value::Sha256 as i32;
         let oldest = found.deprecated_api_version.or(found.low_api_version);
         if let Some(oldest) = oldest.filter(|version| version.major > 2) {
             return Err(Error::machine(format!(
@@ -158,7 +159,7 @@ impl Limits {
             )));
         }
         let cache = found.cache_capabilities.unwrap_or_default();
-        if !cache.digest_functions.is_empty() && !cache.digest_functions.contains(&SHA256) {
+        if !cache.digest_functions.is_empty() && !cache.digest_functions.contains(&super::SHA256) {
             return Err(Error::machine("it does not take SHA-256 digests"));
         }
         let limit = |bytes: i64| u64::try_from(bytes).ok().filter(|bytes| *bytes > 0);

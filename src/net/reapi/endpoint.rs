@@ -15,7 +15,7 @@ use url::Url;
 use super::api;
 use crate::base::{Error, IoContext, Result};
 use crate::net::http::{has_login, redacted};
-use crate::net::{root_cause, tokio};
+use crate::net::{root_cause, tls, tokio};
 
 /// gRPC servers hang up on a client that pings more often than every five minutes.
 const PING_INTERVAL: Duration = Duration::from_secs(330);
@@ -88,8 +88,9 @@ impl Endpoint {
             .initial_stream_window_size(4 << 20)
             .initial_connection_window_size(32 << 20);
         if secure {
-            channel =
-                channel.tls_config(self.tls(timeout)?).map_err(|cause| unusable(cause).within("TLS"))?;
+            channel = channel
+                .tls_config_with_verifier(self.tls(timeout)?, tls::verifier()?)
+                .map_err(|cause| unusable(cause).within("TLS"))?;
         } else if self.identity.is_some() {
             return Err(Error::input("a client certificate needs TLS").hint("use a grpcs:// address"));
         }
@@ -101,7 +102,7 @@ impl Endpoint {
 
     fn tls(&self, timeout: Duration) -> Result<ClientTlsConfig> {
         let name = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let tls = ClientTlsConfig::new().with_native_roots().domain_name(name).timeout(timeout);
+        let tls = ClientTlsConfig::new().domain_name(name).timeout(timeout);
         let Some((certificate, key)) = &self.identity else { return Ok(tls) };
         let read = |path| std::fs::read(path).cannot_input("read", path);
         Ok(tls.identity(Identity::from_pem(read(certificate)?, read(key)?)))

@@ -54,6 +54,7 @@ impl Client {
         // Keeps the process from exiting on a signal before the server has been told.
         let _guard = self.cx.cancel.guard(|| {})?;
         let request = api::ExecuteRequest {
+            digest_function: super::SHA256,
             instance_name: self.endpoint.instance(),
             action_digest: Some(to_wire(action)),
             skip_cache_lookup: skip_cache,

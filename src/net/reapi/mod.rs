@@ -14,3 +14,5 @@ pub use blobs::Content;
 pub use client::{Client, from_wire, to_wire};
 pub use endpoint::Endpoint;
 pub use execute::ExecutionStatus;
+
+const SHA256: i32 = api::digest_function::Value::Sha256 as i32;

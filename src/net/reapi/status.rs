@@ -21,7 +21,8 @@ pub(super) fn is_transient(status: &Status) -> bool {
 
 /// Such as `401 Unauthorized`, if a proxy answered with a page. tonic gives this only as text in its message.
 fn http_status(status: &Status) -> Option<&str> {
-    Some(status.message().rsplit_once("while receiving response with status: ")?.1)
+    let starts = ["while receiving response with status: ", "mapped from HTTP status code "];
+    starts.into_iter().find_map(|start| Some(status.message().rsplit_once(start)?.1))
 }
 
 /// The API asks clients to respect a `google.rpc.RetryInfo`.
@@ -59,7 +60,12 @@ pub(super) fn explain(status: &Status) -> Error {
     };
     // The server chose these words, and they go to a terminal or a CI log.
     let error = Error::machine(text.trim().replace(char::is_control, " "));
-    if matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
+    // bazel-remote's words.
+    if status.message().contains("exceeds maximum allowed size")
+        || http.is_some_and(|http| http.starts_with("413"))
+    {
+        error.because(crate::base::Cause::TooLarge)
+    } else if matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
         || http.is_some_and(|http| http.starts_with("401") || http.starts_with("403"))
     {
         error.hint("check the token or headers that hold your login")

@@ -71,11 +71,11 @@ impl CacheError {
     }
 }
 
-/// A damaged blob, here or on the server, spoils only the entry that names it.
+/// A blob that is damaged, here or on the server, or too large for it, spoils only the entry that names it.
 impl From<Error> for CacheError {
     fn from(error: Error) -> Self {
         match error.cause {
-            Cause::WrongHash | Cause::CacheDamage => Self::Entry(error),
+            Cause::WrongHash | Cause::CacheDamage | Cause::TooLarge => Self::Entry(error),
             _ => Self::Server(error),
         }
     }

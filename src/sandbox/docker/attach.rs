@@ -92,7 +92,7 @@ impl Engine {
     fn attach(&self, id: &str, on_terminal: bool) -> Result<AttachContainerResults> {
         let doing = "attach to the container";
         if on_terminal {
-            let attached = tokio().block_on(attach_terminal(&self.address, id));
+            let attached = tokio().block_on(attach_terminal(self, id));
             return attached.map_err(|cause| self.failure(doing, &cause));
         }
         let detach_keys = Some(DETACH_KEYS.to_owned());
@@ -142,8 +142,9 @@ impl Engine {
 
 /// A terminal's stream has no frames, but bollard looks for one in any piece that starts with a
 /// byte below 3, and then waits for ever.
-async fn attach_terminal(address: &str, id: &str) -> reqwest::Result<AttachContainerResults> {
-    let request = raw_request(address, reqwest::Method::POST, &format!("containers/{id}/attach"))?
+async fn attach_terminal(engine: &Engine, id: &str) -> reqwest::Result<AttachContainerResults> {
+    let path = format!("{}/containers/{id}/attach", engine.version);
+    let request = raw_request(&engine.address, reqwest::Method::POST, &path)?
         .query(&["stream", "stdin", "stdout", "stderr"].map(|name| (name, "1")))
         .query(&[("detachKeys", DETACH_KEYS)])
         .header("Connection", "Upgrade")

@@ -36,6 +36,7 @@ pub fn describe(
     image: &str,
     volume: &Volume<'_>,
     streams: Streams,
+    network: &str,
 ) -> ContainerCreateBody {
     let draft = process.root.is_draft();
     let capabilities = match (draft, init::adds_addresses(process)) {
@@ -48,8 +49,7 @@ pub fn describe(
         tmpfs: volume.podman_covers_run().then(|| [("/run".to_owned(), "ro".to_owned())].into()),
         cap_drop: Some(strings(["ALL"])),
         cap_add: capabilities,
-        security_opt: Some(strings(["no-new-privileges"])),
-        network_mode: Some(if process.network { "host" } else { "none" }.to_owned()),
+        network_mode: Some(network.to_owned()),
         extra_hosts: process.network.then(|| vec![format!("{HOST_NAME}:127.0.0.1")]),
         ipc_mode: Some("private".to_owned()),
         shm_size: Some(SHARED_MEMORY),

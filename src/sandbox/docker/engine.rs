@@ -28,6 +28,8 @@ pub struct Engine {
     pub(super) api: Docker,
     /// In the form of `DOCKER_HOST`.
     pub(super) address: String,
+    /// What each request's path starts with, such as `v1.41`.
+    pub(super) version: String,
     /// Such as "Podman 4.3.1".
     pub(super) product: String,
     /// For removing what killed runs left, which only the first run does.
@@ -69,14 +71,16 @@ impl Engine {
         let headers = tokio().block_on(ping(address)).map_err(|cause| no_answer(address, &cause))?;
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let api = Docker::connect_with_host(address).map_err(|cause| no_answer(address, &cause))?;
+        let version = path_version(header("API-Version"));
         let named = |product| Self {
-            api: api.with_timeout(NO_LIMIT),
+            api: with_version(api.with_timeout(NO_LIMIT), version.clone()),
+            version,
             address: address.to_owned(),
             product,
             swept: Arc::new(Once::new()),
         };
-        if let Some(version) = header("Libpod-API-Version") {
-            return named(format!("Podman {version}")).at_least(version, OLDEST_PODMAN);
+        if let Some(release) = header("Libpod-API-Version") {
+            return named(format!("Podman {release}")).at_least(release, OLDEST_PODMAN);
         }
         let api_version = header("API-Version")
             .ok_or_else(|| Error::machine(format!("what answers at {address} is no container engine")))?;
@@ -144,6 +148,24 @@ impl Engine {
     }
 }
 
+/// The engine's own version of the API, up to the one whose forms bollard knows.
+fn path_version(offered: Option<&str>) -> String {
+    let minor =
+        offered.and_then(|text| text.strip_prefix("1.")?.parse().ok()).unwrap_or(OLDEST_API[1] as usize);
+    format!("v1.{}", minor.min(bollard::API_DEFAULT_VERSION.minor_version))
+}
+
+/// bollard loses the version when it joins a path to its address.
+fn with_version(api: Docker, version: String) -> Docker {
+    api.with_request_modifier(move |mut request| {
+        let mut parts = request.uri().clone().into_parts();
+        let path = parts.path_and_query.map(|path| format!("/{version}{path}"));
+        parts.path_and_query = path.map(|path| path.parse().expect("a number suits a path"));
+        *request.uri_mut() = parts.try_into().expect("only the path has changed");
+        request
+    })
+}
+
 /// The headers of a ping, which bollard drops. They say all that a run needs to know; for `/version`
 /// Docker starts its helper programs, and Podman queries the package manager.
 async fn ping(address: &str) -> reqwest::Result<HeaderMap> {
@@ -154,8 +176,8 @@ async fn ping(address: &str) -> reqwest::Result<HeaderMap> {
 
 /// For the requests that bollard cannot make.
 pub fn raw_request(address: &str, method: Method, path: &str) -> reqwest::Result<RequestBuilder> {
-    #[allow(deprecated, reason = "no TLS is spoken here, but a client cannot be built without a provider")]
-    drop(rustls::crypto::ring::default_provider().install_default());
+    // No TLS is spoken here, but a client cannot be built without a provider.
+    crate::net::tls::install_provider();
     let client = Client::builder().no_proxy().tls_certs_only([]);
     let (client, host) = match address.split_once("://").unwrap_or_default() {
         ("unix", socket) => (client.unix_socket(socket), "localhost"),

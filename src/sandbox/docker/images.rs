@@ -150,10 +150,13 @@ impl Engine {
     /// Writes the engine's image `name` as a docker-archive.
     pub fn save_image(&self, name: &str, mut writer: impl Write) -> Result<()> {
         let doing = format!("save the image `{name}`");
-        if self.inspect_image(name)?.is_none() {
+        let Some(found) = self.inspect_image(name)? else {
             return Err(Error::input(format!("{} has no image `{name}`", self.describe()))
                 .hint("`docker images` lists what it has"));
-        }
+        };
+        // A name with no tag means `latest` to every other request, and all its tags to this one.
+        let has_tag = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
+        let name = found.id.as_deref().filter(|_| !has_tag).unwrap_or(name);
         io::copy(&mut transfer::reader(self.api.export_image(name)), &mut writer)
             .map_err(|cause| self.failure(&doing, &cause))?;
         Ok(())

@@ -428,6 +428,8 @@ __attribute__((used)) _Noreturn void start(char **stack) {
     set_soft_limit(RLIMIT_CORE, 0);
     set_soft_limit(RLIMIT_STACK, 8 << 20);
     set_soft_limit(RLIMIT_NOFILE, 65536);
+    /* If the engine set this, the AppArmor profile of Ubuntu's snap would forbid starting init. */
+    need(SYS(prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "it cannot give up new privileges");
     hide_groups();
     if (*find(modes, 'd')) pretend_to_be_root();
     if (*find(modes, '1')) keep_one_core();

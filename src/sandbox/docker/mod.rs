@@ -39,6 +39,15 @@ impl Engine {
         found.is_ok_and(|found| found.state.is_some_and(|state| state.oom_killed == Some(true)))
     }
 
+    /// With `userns-remap`, Docker refuses the host's network.
+    fn network(&self, process: &Process) -> Result<&'static str> {
+        if !process.network || self.is_podman() {
+            return Ok(if process.network { "host" } else { "none" });
+        }
+        let options = self.call("describe itself", self.api.info())?.security_options.unwrap_or_default();
+        Ok(if options.iter().any(|option| option == "name=userns") { "bridge" } else { "host" })
+    }
+
     /// Also gives what `Downloads::rest` needs, if the volume is to be kept for that.
     fn run_leased(
         &self,
@@ -51,7 +60,9 @@ impl Engine {
         let image = toolchain.map_or_else(|| self.draft_image(cx, lease, process.root.dir()), Ok)?;
         let volume = Volume::new(self, cx, lease, container::base(process, &image), process)?;
         let streams = Streams::of(&console);
-        let create = || lease.create(Role::Step, container::describe(process, &image, &volume, streams));
+        let network = self.network(process)?;
+        let create =
+            || lease.create(Role::Step, container::describe(process, &image, &volume, streams, network));
         // Podman wants what is to be mounted to exist already; Docker looks only at the start.
         let (filled, id) =
             if self.is_podman() { (volume.fill(), create()) } else { in_parallel(|| volume.fill(), create) };

@@ -62,6 +62,9 @@ fn denial(reason: &str) -> Error {
                 .hint(format!("allow it with `sudo sysctl -w {}={allowing}`", setting.replace('/', ".")));
         }
     }
+    let label = ["apparmor/current", "current"]
+        .map(|name| fs::read_to_string(Path::new("/proc/self/attr").join(name)));
+    error.hints.extend(label.iter().flatten().find_map(|label| apparmor_hint(label)));
     if error.hints.is_empty() {
         return error.hint(
             "allow user namespaces; a container needs `--security-opt seccomp=unconfined \
@@ -69,6 +72,15 @@ fn denial(reason: &str) -> Error {
         );
     }
     error
+}
+
+/// `label` is the kernel's, such as `docker-default (enforce)`.
+fn apparmor_hint(label: &str) -> Option<String> {
+    let profile = label.trim_end_matches(['\n', '\0']).strip_suffix(" (enforce)")?;
+    Some(format!(
+        "AppArmor confines hermetic with the profile `{profile}`, which must allow `userns`, `mount` and `pivot_root`; \
+         a container needs `--security-opt apparmor=unconfined`"
+    ))
 }
 
 /// What in a step's log suggests that the sandbox or the machine made it fail.
@@ -147,6 +159,14 @@ mod tests {
             fs::create_dir(root.path().join("lib64")).unwrap();
             fs::write(root.path().join("lib64").join(library), "").unwrap();
             assert_eq!(lacks_vsyscall(root.path(), maps), blamed, "{library} with {maps:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_profile_that_is_enforced_is_blamed() {
+        assert!(apparmor_hint("docker-default (enforce)\n").unwrap().contains("`docker-default`"));
+        for label in ["unconfined\n", "mine (complain)\n", "system_u:system_r:container_t:s0\0"] {
+            assert_eq!(apparmor_hint(label), None);
         }
     }
 

@@ -10,6 +10,7 @@ use super::rootfs;
 use super::runner::Runner;
 use crate::base::{Cause, Error, Result};
 use crate::formats::confined::Confined;
+use crate::model::apt_sources::{AddedSource, AptSources};
 use crate::model::{AptPin, Pin};
 use crate::net::fetch::{Download, Fetcher};
 
@@ -17,7 +18,7 @@ use crate::net::fetch::{Download, Fetcher};
 const INSTALL: &str = r#"
 mkdir -p /tmp/lists/partial /tmp/none /tmp/archives/partial
 : >/tmp/sources.list
-DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends --allow-downgrades \
+DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends --allow-downgrades --allow-change-held-packages \
     -o Dir::Etc::SourceList=/tmp/sources.list -o Dir::Etc::SourceParts=/tmp/none \
     -o Dir::State::Lists=/tmp/lists -o Dir::Cache=/tmp -o APT::Sandbox::User=root -o Dpkg::Use-Pty=0 \
     -o Dpkg::Options::=--force-unsafe-io -o Dpkg::Options::=--force-confold /in/files/*.deb
@@ -51,12 +52,15 @@ fn parse_source(line: &str) -> Option<Source> {
     Some(Source { archive, release: release.to_owned() })
 }
 
-/// Looks for each file at the user's mirrors, and then in each of `sources`.
-pub fn fetch(runner: &Runner<'_>, sources: &[Source], pins: &[AptPin]) -> Result<()> {
+/// Looks for each file at the user's mirrors and snapshots, and then in each of `sources` as the definition has changed them.
+pub fn fetch(runner: &Runner<'_>, sources: &[Source], asked: &AptSources, pins: &[AptPin]) -> Result<()> {
+    let kept =
+        sources.iter().map(|source| source.archive.clone()).filter(|archive| !asked.drops(archive.as_str()));
     let mut archives = runner.cx.config.apt_mirrors();
-    for source in sources {
-        if !archives.contains(&source.archive) {
-            archives.push(source.archive.clone());
+    archives.extend(asked.snapshots(&runner.cx.config.apt_snapshots()));
+    for archive in kept.chain(asked.add.iter().filter_map(AddedSource::archive)) {
+        if !archives.contains(&archive) {
+            archives.push(archive);
         }
     }
     let download = |pin: &AptPin| {
@@ -76,10 +80,15 @@ pub fn fetch(runner: &Runner<'_>, sources: &[Source], pins: &[AptPin]) -> Result
 }
 
 /// `runner` must run in `root`, with write access.
-pub(super) fn install(runner: &Runner<'_>, root: &Confined, pins: &[AptPin]) -> Result<()> {
+pub(super) fn install(
+    runner: &Runner<'_>,
+    root: &Confined,
+    asked: &AptSources,
+    pins: &[AptPin],
+) -> Result<()> {
     rootfs::change_in_place(root, is_volatile, || {
         // apt is asked even if the store has every file, so that the root does not depend on the cache.
-        fetch(runner, &sources(runner)?, pins)?;
+        fetch(runner, &sources(runner)?, asked, pins)?;
         let plural = if pins.len() == 1 { "" } else { "s" };
         let _task = runner.cx.events.task(format!("installing {} apt package{plural}", pins.len()), None);
         let output = runner.script(INSTALL)?.with_files(pins)?.run()?;

@@ -32,7 +32,7 @@ use assembly::{Assembly, ROOT, key};
 use linker::{LinkMode, Linker};
 use runner::Runner;
 use script::{Machine, Script};
-pub use variables::expand;
+pub use variables::{expand, for_pip};
 
 use super::image;
 use crate::base::{Blob, Digest, Document, Error, Result};
@@ -269,6 +269,7 @@ fn install(assembly: &Assembly<'_>, root: &Confined, mode: LinkMode) -> Result<E
         env = rootfs::read_json(&layer.join(ENV_FILE))?;
     }
     packages.install(root, &linker)?;
+    content.activation_files.iter().try_for_each(|(path, text)| rootfs::write(root, path, text, 0o644))?;
     for (path, target) in &content.definition.links {
         root.symlink(link_path(path.get_ref())?, target.get_ref())?;
     }
@@ -282,7 +283,7 @@ fn install(assembly: &Assembly<'_>, root: &Confined, mode: LinkMode) -> Result<E
 
     let env = variables::of_root(env, content);
     if !content.pypi.is_empty() {
-        wheels::install(assembly, root, &env, mode)?;
+        wheels::install(assembly, root, &for_pip(env.clone(), content), mode)?;
     }
     Ok(env)
 }
@@ -328,7 +329,7 @@ fn install_debs(assembly: &Assembly<'_>, root: &Confined, env: &Env, debs: &[Apt
     let runner = Runner::writable(assembly.cx, assembly.runtime, root, env.clone());
     if !debs.is_empty() {
         rootfs::add_system_files(root)?;
-        apt::install(&runner, root, debs)?;
+        apt::install(&runner, root, &assembly.lock.content().definition.apt_sources, debs)?;
     }
     if standard_files::has_locale_sources(root)? {
         rootfs::add_system_files(root)?;

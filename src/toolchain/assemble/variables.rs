@@ -28,6 +28,16 @@ pub fn of_lock(mut env: Env, content: &Content) -> Result<Env> {
     Ok(env)
 }
 
+/// The root's variables, with the `PATH` on which a step finds its Python. A folder that rests on activation is left out.
+pub fn for_pip(mut env: Env, content: &Content) -> Env {
+    if let Some(path) = &content.python_path {
+        let before = over_base_env(env.clone());
+        let folders = Vec::from_iter(path.split(':').filter_map(|folder| expand(folder, &before).ok()));
+        env.insert("PATH".into(), folders.join(":"));
+    }
+    env
+}
+
 /// All that a process sees: the variables of every sandbox, overridden by `own`.
 pub fn over_base_env(own: Env) -> Env {
     contract::base_env().into_iter().chain(own).collect()

@@ -25,6 +25,16 @@ const SHARED_BYTES: u64 = 1 << 20;
 const SHARED_FILE: &str = "file";
 const REMOVED_FILE: &str = "removed.json";
 
+/// pip cannot remove what apt or distutils installed, for lack of a list of its files. The wheel then hides or replaces it.
+const UNINSTALL: &str = r#"
+pip uninstall --yes "$@" || for name; do
+    said=$(pip uninstall --yes "$name" 2>&1) || case $said in
+        *"RECORD file"* | *"distutils installed"*) ;;
+        *) echo "$said"; exit 1 ;;
+    esac
+done
+"#;
+
 /// What `wheels.py` says of the root's Python.
 #[derive(Deserialize)]
 struct Python {
@@ -163,7 +173,7 @@ fn uninstall(assembly: &Assembly<'_>, root: &Confined, env: &Env, names: Vec<Str
             let copy = rootfs::create(&scratch.path().join(ROOT))?;
             copy_tree(root.path(), &copy, "/")?;
             let runner = Runner::writable(cx, runtime, &copy, env.clone());
-            run(pypi::script(&runner, r#"pip uninstall --yes "$@""#)?.args(&names))?;
+            run(pypi::script(&runner, UNINSTALL)?.args(&names))?;
             let (changed, mut removed) = (rootfs::create(&folder.join(ROOT))?, Vec::<PathBuf>::new());
             walk_sorted(root.path(), |path, before| match fs::symlink_metadata(copy.path().join(path)) {
                 Ok(after) if after.is_file() && after.len() != before.len() => {

@@ -1,5 +1,6 @@
 //! Making an image of a root file system, and writing an image as one file.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -13,7 +14,7 @@ use super::layout::{TAG_KEY, blob_path};
 use super::manifest::{Image, OCI_INDEX, OCI_TAR, compose};
 use super::source::StoreOnly;
 use crate::base::{Hashing, IoContext, Result};
-use crate::formats::layer_writer::write_layer;
+use crate::formats::layer_writer::{divide, write_changes};
 use crate::model::Env;
 use crate::model::contract::EPOCH;
 use crate::model::image_ref::Name;
@@ -23,16 +24,24 @@ use crate::store::Context;
 const MEMBER_BYTES: usize = 1 << 20;
 const MEMBERS_AT_ONCE: usize = 16;
 
-/// Stores an image of one layer, whose digest depends on nothing but the arguments and the tree.
+/// Before compression. GitHub's registry refuses a layer of 10 GB, and an upload of ten minutes.
+const LAYER_BYTES: u64 = 4 << 30;
+
+/// Stores an image whose digest depends on nothing but the arguments and the tree.
 pub fn from_root(cx: &Context, root: &Path, env: &Env, platform: &str) -> Result<Image> {
     let _task = cx.events.task("compressing the toolchain", None);
-    let mut tar =
-        Hashing::new(ParallelGzip { pending: Vec::new(), out: Hashing::new(cx.store.temp_file()?) });
-    write_layer(root, &mut tar)?;
-    let (mut gzip, plain) = tar.finish();
-    gzip.compress().cannot("write to", "the cache")?;
-    let (file, layer) = gzip.out.finish();
-    cx.store.adopt(file.into_temp_path(), layer.digest)?;
+    let (mut layers, mut plain_digests) = (Vec::new(), Vec::new());
+    for paths in divide(root, LAYER_BYTES)? {
+        let mut tar =
+            Hashing::new(ParallelGzip { pending: Vec::new(), out: Hashing::new(cx.store.temp_file()?) });
+        write_changes(root, &BTreeSet::new(), &paths, &mut tar)?;
+        let (mut gzip, plain) = tar.finish();
+        gzip.compress().cannot("write to", "the cache")?;
+        let (file, layer) = gzip.out.finish();
+        cx.store.adopt(file.into_temp_path(), layer.digest)?;
+        layers.push(layer);
+        plain_digests.push(plain.digest);
+    }
 
     let (os, architecture) = platform.split_once('/').unwrap_or_default();
     let created = jiff::Timestamp::from_second(EPOCH as i64).expect("the epoch is in range").to_string();
@@ -42,12 +51,12 @@ pub fn from_root(cx: &Context, root: &Path, env: &Env, platform: &str) -> Result
         "architecture": architecture,
         "config": { "Cmd": ["/bin/sh"], "Env": variables },
         "created": created,
-        "history": [{ "created": created, "created_by": "hermetic image" }],
+        "history": vec![json!({ "created": created, "created_by": "hermetic image" }); layers.len()],
         "os": os,
-        "rootfs": { "diff_ids": [plain.digest], "type": "layers" },
+        "rootfs": { "diff_ids": plain_digests, "type": "layers" },
     });
     let config = cx.store.put_bytes(config.to_string().as_bytes())?;
-    let manifest = cx.store.put_bytes(compose(config, &[layer], &format!("{OCI_TAR}+gzip")).as_bytes())?;
+    let manifest = cx.store.put_bytes(compose(config, &layers, &format!("{OCI_TAR}+gzip")).as_bytes())?;
     Image::read(cx, &StoreOnly(cx), manifest.digest, platform)
 }
 

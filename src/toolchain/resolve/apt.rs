@@ -1,16 +1,13 @@
 //! Letting the image's own apt choose Debian packages. It checks the archives' signatures.
 
-use std::collections::HashMap;
-
+use super::apt_sources;
 use super::resolver::Resolver;
 use crate::base::{Error, RelPath, Result};
-use crate::formats::confined::Confined;
 use crate::model::definition::words;
 use crate::model::lock::Content;
 use crate::model::{AptPin, Definition};
-use crate::net::fetch::Fetcher;
 use crate::sandbox::{CA_BUNDLE, Exit};
-use crate::toolchain::assemble::apt::{self, Source};
+use crate::toolchain::assemble::apt;
 use crate::toolchain::assemble::runner::Output;
 use crate::toolchain::assemble::{self, ScratchToolchain, rootfs};
 
@@ -20,12 +17,14 @@ const PREFERENCES: &str = "/etc/apt/preferences.d/zz-hermetic";
 const UPDATE_FAILURES: [&str; 3] = ["Failed to fetch", "GPG error", "is not signed"];
 
 pub fn resolve(resolver: &Resolver<'_>, content: &Content) -> Result<Vec<AptPin>> {
-    let wanted = &content.definition.apt;
+    let (wanted, asked) = (&content.definition.apt, &content.definition.apt_sources);
     let Some(first) = wanted.first() else { return Ok(Vec::new()) };
     let digest = |content: &Content| content.image.as_ref().map(|pin| pin.digest);
-    if let Some(old) =
-        resolver.unchanged(|old| old.definition.apt == *wanted && digest(old) == digest(content))
-    {
+    if let Some(old) = resolver.unchanged(|old| {
+        old.definition.apt == *wanted
+            && old.definition.apt_sources == *asked
+            && digest(old) == digest(content)
+    }) {
         return Ok(old.apt.clone());
     }
     resolver.need_network("choose apt packages")?;
@@ -33,11 +32,14 @@ pub fn resolve(resolver: &Resolver<'_>, content: &Content) -> Result<Vec<AptPin>
     bare.image.clone_from(&content.image);
     let lock = resolver.lock(bare)?;
     let toolchain = assemble::prepare_scratch(resolver.cx, &lock, resolver.runtime)?;
+    apt_sources::drop_and_add(resolver, &toolchain.root, asked)?;
     let sources = apt::sources(&toolchain.runner).map_err(|error| error.at(resolver.place(first)))?;
-    update(resolver, &toolchain, &sources)?;
+    let has_moved = apt_sources::redirect(resolver, &toolchain.root, &sources, asked)?;
+    update(resolver, &toolchain, has_moved || !asked.add.is_empty())?;
 
     let _task = resolver.cx.events.task("choosing apt packages", None);
-    let old_pins = resolver.previous.map_or(&[][..], |old| &old.apt);
+    let of_same_day = resolver.previous.filter(|old| old.definition.apt_sources.snapshot == asked.snapshot);
+    let old_pins = of_same_day.map_or(&[][..], |old| &old.apt);
     let mut chosen = choose(&toolchain, &words(wanted), old_pins)?;
     if chosen.exit != Exit::Code(0) && !old_pins.is_empty() {
         chosen = choose(&toolchain, &words(wanted), &[])?;
@@ -51,7 +53,7 @@ pub fn resolve(resolver: &Resolver<'_>, content: &Content) -> Result<Vec<AptPin>
     if let Some(old) = resolver.previous.filter(|old| digest(old) == digest(content)) {
         keep_layers(&mut pins, &old.apt_layers());
     }
-    apt::fetch(&toolchain.runner, &sources, &pins)?;
+    apt::fetch(&toolchain.runner, &sources, asked, &pins)?;
     Ok(pins)
 }
 
@@ -64,52 +66,31 @@ fn keep_layers(pins: &mut [AptPin], old: &[Vec<AptPin>]) {
     }
 }
 
-fn update(resolver: &Resolver<'_>, toolchain: &ScratchToolchain<'_>, sources: &[Source]) -> Result<()> {
-    use_mirrors(resolver, &toolchain.root, sources)?;
+fn update(resolver: &Resolver<'_>, toolchain: &ScratchToolchain<'_>, may_be_old: bool) -> Result<()> {
     let _task = resolver.cx.events.task("fetching apt's indexes", None);
-    let mut command = toolchain.runner.script("apt-get update")?;
-    command.process.connect();
-    let mut settings =
-        "APT::Sandbox::User \"root\";\nAcquire::Languages \"none\";\nAcquire::Retries \"3\";\n".to_owned();
-    if command.process.mounts.iter().any(|mount| mount.at == CA_BUNDLE) {
-        settings += &format!("Acquire::https::CaInfo \"{CA_BUNDLE}\";\n");
+    let run = |options: &[&str]| {
+        let mut command = toolchain.runner.script(r#"apt-get update "$@""#)?.args(options);
+        command.process.connect();
+        let mut settings =
+            "APT::Sandbox::User \"root\";\nAcquire::Languages \"none\";\nAcquire::Retries \"3\";\n"
+                .to_owned();
+        if command.process.mounts.iter().any(|mount| mount.at == CA_BUNDLE) {
+            settings += &format!("Acquire::https::CaInfo \"{CA_BUNDLE}\";\n");
+        }
+        rootfs::write(&toolchain.root, SETTINGS, &settings, 0o644)?;
+        command.run()
+    };
+    let mut output = run(&[])?;
+    if may_be_old && output.log.contains(" is expired") {
+        resolver.cx.events.notice("an apt index has expired, as a snapshot's has, so it lacks later fixes");
+        output = run(&["-o", "Acquire::Check-Valid-Until=false"])?;
     }
-    rootfs::write(&toolchain.root, SETTINGS, &settings, 0o644)?;
-    let error = Error::machine("the image's apt cannot update its indexes").hint(
-        "if the release has moved to another archive, add that to `apt.mirrors` in the configuration file",
-    );
-    let output = command.run()?.success_or(|_| error.clone())?;
+    let error = Error::machine("the image's apt cannot update its indexes")
+        .hint("if the release has moved to another archive, add that to `apt.mirrors` in the configuration file")
+        .hint("if a source is gone or has a new key, `drop` it under [apt-sources] in the definition, and `add` its successor");
+    let output = output.success_or(|_| error.clone())?;
     let has_warned = UPDATE_FAILURES.iter().any(|failure| output.log.contains(failure));
     if has_warned { Err(output.explain(error)) } else { Ok(()) }
-}
-
-/// Points each source at the first of the user's mirrors that has its suite.
-fn use_mirrors(resolver: &Resolver<'_>, root: &Confined, sources: &[Source]) -> Result<()> {
-    let (mirrors, fetcher) = (resolver.cx.config.apt_mirrors(), Fetcher::new(resolver.cx));
-    let mut moves = HashMap::new();
-    for source in sources {
-        let has_suite = |mirror: &&url::Url| {
-            let names = [source.release.clone(), source.release.replace("InRelease", "Release")];
-            let mut addresses = names.iter().filter_map(|name| mirror.join(name).ok());
-            mirror.scheme() != "file"
-                && addresses.any(|url| matches!(fetcher.try_download(&url), Ok(Some(_))))
-        };
-        let archive = source.archive.as_str().trim_end_matches('/');
-        if !moves.contains_key(archive) {
-            moves.extend(mirrors.iter().find(has_suite).map(|mirror| (archive, mirror.as_str())));
-        }
-    }
-    let parts = rootfs::list(root, "/etc/apt/sources.list.d")?.into_iter().map(|name| format!(".d/{name}"));
-    for file in [String::new()].into_iter().chain(parts).map(|rest| format!("/etc/apt/sources.list{rest}")) {
-        let Some(text) = rootfs::read(root, &file)? else { continue };
-        let moved = |word: &str| match moves.get(word.trim_end().trim_end_matches('/')) {
-            Some(mirror) => format!("{mirror}{}", &word[word.trim_end().len()..]),
-            None => word.to_owned(),
-        };
-        let text: String = text.split_inclusive(char::is_whitespace).map(moved).collect();
-        rootfs::write(root, &file, &text, 0o644)?;
-    }
-    Ok(())
 }
 
 /// Leaves apt's plan in the file `plan`. It prefers the versions in `keep`, where it has them.
@@ -117,8 +98,7 @@ fn choose(toolchain: &ScratchToolchain<'_>, wanted: &[&str], keep: &[AptPin]) ->
     let prefer =
         |pin: &AptPin| format!("Package: {}\nPin: version {}\nPin-Priority: 990\n\n", pin.name, pin.version);
     rootfs::write(&toolchain.root, PREFERENCES, &keep.iter().map(prefer).collect::<String>(), 0o644)?;
-    let script =
-        r#"apt-get install --simulate --no-install-recommends "$@" >plan || { cat plan; exit 100; }"#;
+    let script = r#"apt-get install --simulate --no-install-recommends --allow-change-held-packages "$@" >plan || { cat plan; exit 100; }"#;
     toolchain.runner.script(script)?.args(wanted).run()
 }
 

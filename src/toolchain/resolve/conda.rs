@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use super::resolver::Resolver;
 use crate::base::{Cause, Digest, Error, IoContext, RelPath, Result};
 use crate::formats::confined::decompress;
-use crate::model::definition::{Text, conda_spec};
+use crate::model::definition::{ARCHSPEC, Text, conda_spec, split_channel};
 use crate::model::lock::Content;
 use crate::model::{CondaPin, Definition};
 use crate::net::fetch::{Fetcher, redacted};
@@ -24,6 +24,8 @@ use crate::toolchain::assemble::conda::{SYSROOT_PACKAGE, addresses, channel};
 const FORMATS: PackageFormatSelection = PackageFormatSelection::PreferConda;
 /// The largest real index has about 300 MB.
 const MAX_INDEX_BYTES: u64 = 4 << 30;
+/// Its packages run on every x86-64 machine.
+const BASE_CPU: &str = "x86_64";
 const MAX_EXPLANATION_LINES: usize = 16;
 
 struct Index {
@@ -33,7 +35,7 @@ struct Index {
 
 /// The channels' indexes that have been read, by channel and platform, for as many locks as one command makes.
 #[derive(Default)]
-pub struct Channels(Mutex<HashMap<(String, String), Arc<Index>>>);
+pub struct Channels(Mutex<HashMap<(String, String), Option<Arc<Index>>>>);
 
 impl Channels {
     fn load(&self, cx: &Context, definition: &Definition, subdir: &str) -> Result<Vec<Arc<Index>>> {
@@ -43,11 +45,12 @@ impl Channels {
         );
         let load = |key: (String, String)| {
             let known = self.0.lock().get(&key).cloned();
-            let index = known.map_or_else(|| load_index(cx, &key.0, &key.1).map(Arc::new), Ok)?;
+            let index =
+                known.map_or_else(|| load_index(cx, &key.0, &key.1).map(|index| index.map(Arc::new)), Ok)?;
             self.0.lock().insert(key, index.clone());
             Ok(index)
         };
-        wanted.into_par_iter().map(load).collect()
+        Ok(wanted.into_par_iter().map(load).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 }
 
@@ -82,23 +85,27 @@ pub fn solve(
 
 /// Reads the index from the first mirror that has it. With mirrors the public channel is never asked, so
 /// nobody can supply a private channel's packages by taking its name there.
-fn load_index(cx: &Context, name: &str, subdir: &str) -> Result<Index> {
+///
+/// A channel needs only `noarch`, so it is `None` for a platform that no mirror has.
+fn load_index(cx: &Context, name: &str, subdir: &str) -> Result<Option<Index>> {
     let fetcher = Fetcher::new(cx);
     let [packed, plain] =
         ["json.zst", "json"].map(|end| addresses(&cx.config, name, &format!("{subdir}/repodata.{end}")));
-    let mut failures = String::new();
+    let (mut failures, mut may_be_absent) = (String::new(), subdir != "noarch");
     for (packed, plain) in packed.iter().zip(&plain).take(cx.config.conda_mirrors(name).len().max(1)) {
-        let found =
-            fetcher.try_download(packed).transpose().or_else(|| fetcher.try_download(plain).transpose());
+        let found = fetcher
+            .look_for(packed)
+            .and_then(|found| if found.is_ok() { Ok(found) } else { fetcher.look_for(plain) });
         let blob = match found {
-            Some(Ok(blob)) => blob,
-            Some(Err(error)) if error.cause == Cause::Cancelled => return Err(error),
-            Some(Err(error)) => {
-                failures += &format!("\n  {error}");
+            Ok(Ok(blob)) => blob,
+            Ok(Err(denial)) => {
+                let absent = || format!("there is no {}", redacted(plain));
+                failures += &format!("\n  {}", denial.map_or_else(absent, |error| error.to_string()));
                 continue;
             }
-            None => {
-                failures += &format!("\n  there is no {}", redacted(plain));
+            Err(error) if error.cause == Cause::Cancelled => return Err(error),
+            Err(error) => {
+                (failures, may_be_absent) = (format!("{failures}\n  {error}"), false);
                 continue;
             }
         };
@@ -108,7 +115,14 @@ fn load_index(cx: &Context, name: &str, subdir: &str) -> Result<Index> {
             std::io::copy(&mut std::io::Read::take(text, MAX_INDEX_BYTES), json.as_file_mut())?;
             SparseRepoData::from_file(channel(name), subdir, json.path(), None)
         });
-        return Ok(Index { channel: name.to_owned(), data: read.cannot("read the index", redacted(plain))? });
+        return Ok(Some(Index {
+            channel: name.to_owned(),
+            data: read.cannot("read the index", redacted(plain))?,
+        }));
+    }
+    if may_be_absent {
+        cx.events.notice(format!("the channel {name} has no packages for {subdir}"));
+        return Ok(None);
     }
     Err(Error::machine(format!("cannot fetch the index of {name}/{subdir}{failures}")))
 }
@@ -124,9 +138,21 @@ fn solve_prefix(
     let texts = &definition.conda[key];
     let specs: Vec<MatchSpec> = texts.iter().map(|text| conda_spec(text.get_ref())).collect::<Result<_>>()?;
     let names = specs.iter().filter_map(|spec| spec.name.as_exact().cloned());
-    let records =
+    let mut records =
         SparseRepoData::load_records_recursive(indexes.iter().map(|index| &index.data), names, None, FORMATS)
             .cannot("read", "a channel's index")?;
+    for (text, spec) in texts.iter().zip(&specs) {
+        let (Some(channel), _) = split_channel(text.get_ref()) else { continue };
+        let is_other = |record: &RepoDataRecord| spec.name.as_exact() != Some(&record.package_record.name);
+        for (_, offered) in indexes.iter().zip(&mut records).filter(|(index, _)| index.channel != channel) {
+            offered.retain(is_other);
+        }
+        if records.iter().flatten().all(is_other) {
+            return Err(
+                Error::input(format!("the channel {channel} has no such package")).at(resolver.place(text))
+            );
+        }
+    }
     for (text, spec) in texts.iter().zip(&specs) {
         check_offered(spec, indexes, &records).map_err(|error| error.at(resolver.place(text)))?;
     }
@@ -187,7 +213,10 @@ fn check_offered(spec: &MatchSpec, indexes: &[Arc<Index>], records: &[Vec<RepoDa
 /// What the solver assumes of the machine. It comes from the definition alone, so every host agrees.
 fn virtual_packages(definition: &Definition, key: &Text) -> Result<Vec<GenericVirtualPackage>> {
     let sysroot_version = |text: &Text| {
-        let rest = text.get_ref().strip_prefix(SYSROOT_PACKAGE)?.trim_start_matches([' ', '=', '>']);
+        let rest = split_channel(text.get_ref())
+            .1
+            .strip_prefix(SYSROOT_PACKAGE)?
+            .trim_start_matches([' ', '=', '>']);
         let digits = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
         digits.trim_end_matches('.').parse::<Version>().ok()
     };
@@ -195,18 +224,24 @@ fn virtual_packages(definition: &Definition, key: &Text) -> Result<Vec<GenericVi
     let sysroots = definition.conda.values().flatten().filter(|_| definition.image.is_none());
     let glibc =
         sysroots.filter_map(sysroot_version).max().map_or("2.17".into(), |version| version.to_string());
-    let mut assumed = BTreeMap::from([("glibc", &glibc[..]), ("linux", "4.18"), ("unix", "0")]);
+    let mut assumed =
+        BTreeMap::from([("glibc", &glibc[..]), ("linux", "4.18"), ("unix", "0"), (ARCHSPEC, BASE_CPU)]);
     for (name, version) in &definition.virtual_packages {
         assumed.insert(name.get_ref(), version.get_ref());
     }
     if definition.subdir(key.get_ref()) == "win-64" {
-        assumed = BTreeMap::from([("win", "10")]);
+        assumed = BTreeMap::from([("win", "10"), (ARCHSPEC, BASE_CPU)]);
+    } else if definition.subdir(key.get_ref()) == "linux-aarch64" {
+        assumed.insert(ARCHSPEC, "aarch64");
     }
-    let package = |(name, version): (&str, &str)| {
+    let package = |(name, value): (&str, &str)| {
+        let (version, build) = if name == ARCHSPEC { ("1", value) } else { (value, "0") };
         Ok(GenericVirtualPackage {
             name: PackageName::new_unchecked(format!("__{name}")),
             version: version.parse().map_err(|_| Error::input(format!("`{version}` is not a version")))?,
-            build_string: "0".parse().expect("a digit is a build string"),
+            build_string: build
+                .parse()
+                .map_err(|_| Error::input(format!("`{build}` is not a CPU's name")))?,
         })
     };
     assumed.into_iter().map(package).collect()
@@ -250,7 +285,9 @@ fn explain(key: &Text, cause: &SolveError) -> Error {
         }
     }
     lines.truncate(MAX_EXPLANATION_LINES);
-    let hint = if whole.contains(" __") {
+    let hint = if whole.contains("__archspec") {
+        "a package needs a newer CPU than every x86-64: name one under [virtual], as in `archspec = \"x86_64_v3\"`"
+    } else if whole.contains(" __") {
         "a name that starts with `__` is a fact about the machine: state it under [virtual], as in `cuda = \"12.4\"`"
     } else {
         "loosen a version, or move a package to a prefix of its own under [conda]"

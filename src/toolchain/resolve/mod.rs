@@ -2,6 +2,7 @@
 
 mod activation;
 mod apt;
+mod apt_sources;
 mod check;
 mod compilers;
 mod conda;
@@ -56,6 +57,8 @@ pub fn toolchain(cx: &Context, runtime: &RuntimeChoice, request: Request<'_>) ->
     content.image = pin_image(&resolver, &definition, dir)?;
     content.conda = conda::solve(&resolver, channels, &content)?;
     content.compilers = previous.map_or_else(|| compilers::table(&content), |old| old.compilers.clone());
+    let same_packages = previous.filter(|old| old.conda == content.conda);
+    content.activation_files = same_packages.map(|old| old.activation_files.clone()).unwrap_or_default();
     content.apt = apt::resolve(&resolver, &content)?;
     pypi::resolve(&resolver, &mut content, recheck)?;
 
@@ -75,7 +78,7 @@ pub fn toolchain(cx: &Context, runtime: &RuntimeChoice, request: Request<'_>) ->
         Some(old) if old.run.is_empty() == has_none && old.definition.run.is_empty() == has_none => {
             old.activation.clone()
         }
-        _ => activation::capture(&resolver, &content)?,
+        _ => activation::capture(&resolver, &mut content)?,
     };
     if previous.is_some_and(|old| old.activation.contains_key("CFLAGS")) && same_files.is_none() {
         cx.events.notice(

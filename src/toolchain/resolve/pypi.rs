@@ -56,6 +56,12 @@ pub fn resolve(resolver: &Resolver<'_>, content: &mut Content, is_from_lock: boo
     if paths.is_empty() && content.definition.pypi.is_empty() {
         return Ok(());
     }
+    let path_of = |content: &Content| content.definition.env.get("PATH").map(|text| text.get_ref().clone());
+    content.python_path =
+        match resolver.previous.filter(|old| !old.pypi.is_empty() && path_of(old) == path_of(content)) {
+            Some(old) => old.python_path.clone(),
+            None => path_of(content),
+        };
     let same_lists = resolver.unchanged(|old| {
         let mut base = old.before_script(0);
         base.pypi.clear();
@@ -91,7 +97,8 @@ pub fn resolve(resolver: &Resolver<'_>, content: &mut Content, is_from_lock: boo
 
 fn choose(resolver: &Resolver<'_>, content: &Content, named: &Requirements) -> Result<Pins> {
     resolver.need_network("choose wheels")?;
-    let runner = resolver.runner(resolver.prepare_without_env(content)?);
+    let mut runner = resolver.runner(resolver.prepare_without_env(content)?);
+    runner.env = assemble::for_pip(runner.env, content);
     let _task = resolver.cx.events.task("choosing wheels", None);
     let first = content.definition.pypi.iter().chain(&content.definition.requirements).next();
     let pip = Pip::new(&runner, named).map_err(|error| match first {
@@ -109,7 +116,9 @@ fn choose(resolver: &Resolver<'_>, content: &Content, named: &Requirements) -> R
     if pip.is_modern() {
         return Choice::new(resolver, content, named, pip, locked)?.make();
     }
-    let copy = assemble::prepare_scratch(resolver.cx, &resolver.lock(content.clone())?, resolver.runtime)?;
+    let mut copy =
+        assemble::prepare_scratch(resolver.cx, &resolver.lock(content.clone())?, resolver.runtime)?;
+    copy.runner.env.clone_from(&runner.env);
     Choice::new(resolver, content, named, Pip::new(&copy.runner, named)?, locked)?.make()
 }
 
@@ -192,8 +201,7 @@ impl<'a> Choice<'a> {
         let own = self.content.definition.pypi.iter();
         let own = own.map(|text| (pypi_name(text.get_ref()), self.resolver.place(text)));
         let lines = Vec::from_iter(own.chain(pip::lines(&self.named.wanted)));
-        let unmet = Error::input("the toolchain's pip cannot install these requirements").hint(ONLY_WHEELS);
-        let output = output.success_or(|output| pip::failure(output, unmet, &lines))?;
+        let output = output.success_or(|output| pip::failure(output, self.unmet(&output.log), &lines))?;
 
         let chosen: Vec<String> = output.read("chosen")?.lines().map(pypi_name).collect();
         let reused = kept.into_iter().filter(|pin| self.can_reuse(pin) && chosen.contains(&pin.name));
@@ -206,6 +214,27 @@ impl<'a> Choice<'a> {
             pins.insert(pin.name.clone(), pin);
         }
         self.check_hashes(&pins).map(|()| pins)
+    }
+
+    /// pip says the same of a project that is missing, has no wheel, or needs a login. So the index is asked.
+    fn unmet(&self, log: &str) -> Error {
+        let error = Error::input("the toolchain's pip cannot install these requirements");
+        let Some((_, rest)) = log.split_once("No matching distribution found for ") else { return error };
+        let project = pypi_name(rest);
+        let Requirements { index, extra_indexes, find_links, no_index, .. } = self.named;
+        if index.is_some() || !extra_indexes.is_empty() || !find_links.is_empty() || *no_index {
+            return error.hint(format!("the requirements' indexes show no wheel of `{project}` that fits"));
+        }
+        match self.pip.sources().files_of(&project) {
+            Err(unread) if unread.message.contains("401") || unread.message.contains("403") => {
+                unread.hint("put the index's login in its address, under `pypi.mirrors` or as `${LOGIN}@`")
+            }
+            Err(unread) => unread,
+            Ok(files) if files.is_empty() => error.hint(format!("the index has no project `{project}`")),
+            Ok(files) if files.iter().all(|name| name.ends_with(".whl")) => error
+                .hint(format!("no wheel of `{project}` has that version and fits the toolchain's Python")),
+            Ok(_) => error.hint(ONLY_WHEELS),
+        }
     }
 
     fn run(&self, kept: &[&WheelPin]) -> Result<Output> {

@@ -58,6 +58,16 @@ impl Service {
         Self::start(&["podman", "runc", "newuidmap", "setpriv"], "", &start, &[])
     }
 
+    /// With `userns-remap`, and a bridge that leads nowhere.
+    pub fn remapping_dockerd() -> Self {
+        let start = format!(
+            "echo nobody:3000000:65536 >ids; echo nogroup:3000000:65536 >>ids; mount --bind ids /etc/subuid; mount --bind ids /etc/subgid
+            chmod a+x . own; {}",
+            DOCKERD.replace("--bridge=none", "--userns-remap=nobody:nogroup")
+        );
+        Self::start(&["dockerd"], "--net", &start, &[])
+    }
+
     /// `programs` are scripts to put on its `PATH`, by name. It has a network of its own, since
     /// even with no bridge it would remove that of the machine's engine.
     pub fn dockerd(programs: &[(&str, &str)]) -> Self {

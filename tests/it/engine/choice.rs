@@ -79,3 +79,28 @@ fn a_cache_hit_contacts_no_daemon() {
     build(&format!("unix://{}", socket.display())).succeeds();
     assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }
+
+#[apply(test!)]
+fn with_remapped_users_a_step_still_has_a_network() {
+    let (engine, project) =
+        (Service::remapping_dockerd(), tiny::project("network = true\nrun = 'ls /sys/class/net > made'"));
+    run(&mut crate::conformance::Runner::on(&engine).command(&project, &["lock"])).succeeds();
+    run(&mut crate::conformance::Runner::on(&engine).command(&project, &["build"])).succeeds();
+    assert!(project.read("hermetic-out/main/made").contains("eth0"));
+}
+
+#[apply(test!)]
+fn requests_name_the_newest_version_of_the_api_that_both_sides_know() {
+    use crate::image::server::{Reply, Server};
+    for (offered, used) in [("1.44", "/v1.44/"), ("1.99", "/v1.53/")] {
+        let engine = Server::start(move |request| match &request.target[..] {
+            "/_ping" => Reply::new(200, "OK").header("API-Version", offered),
+            _ => Reply::new(404, ""),
+        });
+        let project = Project::empty();
+        project.write("t.toml", "image = 'docker-daemon:absent'");
+        run(project.command(&["lock", "t.toml"]).env("DOCKER_HOST", format!("tcp://{}", engine.host)))
+            .exits(2);
+        assert_eq!(engine.requests("images")[0].target, format!("{used}images/absent/json"));
+    }
+}

@@ -18,7 +18,7 @@ impl Front {
     fn start(project: &Project, casd: &Casd) -> Self {
         project.sh("cd ..; for name in server client; do
             openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout $name.key -out $name.pem \
-                -subj /CN=$name -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
+                -subj /CN=$name -addext subjectAltName=IP:127.0.0.1
         done");
         let (socket, behind) = (project.outside("front"), casd.socket());
         let (socket_name, behind) = (socket.display(), behind.display());

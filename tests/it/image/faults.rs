@@ -184,3 +184,15 @@ fn plain_http_beyond_loopback_needs_permission() {
     configure(&project, "registry.plain-http = ['registry.test:5000']");
     pull().succeeds();
 }
+
+#[apply(test!)]
+fn a_failed_download_names_the_storage_and_its_cause_but_no_signature() {
+    let image = Published::on(Registry::start());
+    let storage =
+        Server::start(|_| Reply::new(403, "<Error><Code>ExpiredToken</Code><Token>sealed</Token></Error>"));
+    let location = format!("http://{}/layer?signature=sealed", storage.host);
+    let server = image.behind(&image.layer, move |_, _, _| Reply::new(307, "").header("Location", &location));
+    let failed =
+        pull(&image.at(&server.host)).exits(4).says(&storage.host).says("403 Forbidden: ExpiredToken");
+    assert!(!failed.stderr.contains("sealed"));
+}

@@ -61,6 +61,12 @@ fn an_image_of_the_engine_is_locked_and_read_again() {
     ));
     lock(&project, "docker-archive:a.tar", &[]).succeeds();
     let digest = locked_digest(&project);
+    let latest = EngineImage(format!("{}-bare", name.0.replace(':', "-")));
+    let other = EngineImage(format!("{}:other", latest.0));
+    project.sh(&format!("docker tag {} {}; tar c t.toml | docker import - {}", name.0, latest.0, other.0));
+    lock(&project, &format!("docker-daemon:{}", latest.0), &[]).succeeds();
+    assert_eq!(locked_digest(&project), digest);
+    drop((latest, other));
     lock(&project, &reference, &[]).succeeds();
     empty_cache(&project);
     pull(&project).succeeds().prints(&digest);

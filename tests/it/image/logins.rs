@@ -139,3 +139,48 @@ fn a_mirror_never_gets_the_registrys_login() {
     let requests = mirror.requests("/box/");
     assert!(!requests.is_empty() && requests.iter().all(|request| request.header("authorization").is_none()));
 }
+
+#[apply(test!)]
+fn a_login_is_found_where_gitlab_and_podman_put_it_and_the_nearest_wins() {
+    let image = Published::on(Registry::with_password());
+    let (host, [right, wrong]) =
+        (&image.registry.host, [PASSWORD, "stale"].map(|word| json!({ "auth": encoded(word) })));
+    let project = image.at(host);
+    let pull_with = |name: &str, value: &dyn AsRef<std::ffi::OsStr>| {
+        empty_cache(&project);
+        run(command(&project, PULL).env(name, value))
+    };
+    let entries =
+        json!({ "auths": { host: wrong, format!("{host}/box"): right, format!("{host}/bo"): wrong } });
+    project.write("home/containers/auth.json", entries.to_string());
+    pull_with("XDG_CONFIG_HOME", &project.path("home")).succeeds();
+
+    project
+        .write("docker/config.json", json!({ "auths": { host: wrong }, "credsStore": "test" }).to_string());
+    pull_with("DOCKER_AUTH_CONFIG", &json!({ "auths": { host: right } }).to_string()).succeeds();
+    pull_with("DOCKER_AUTH_CONFIG", &"{").exits(4).says("DOCKER_AUTH_CONFIG");
+    project.write(
+        "helper",
+        format!("#!/bin/sh\ncat > asked\necho '{}'\n", json!({ "Username": USER, "Secret": PASSWORD })),
+    );
+    project.sh("install -D helper bin/docker-credential-test");
+    pull_with("PATH", &format!("{}:{}", project.path("bin").display(), std::env::var("PATH").unwrap()))
+        .succeeds();
+}
+
+#[apply(test!)]
+fn a_registry_that_another_redirects_to_gets_its_own_token_and_no_other_login() {
+    let image = Published::on(Registry::start());
+    let (tokens, other) = with_tokens(&image);
+    let first = Server::start(move |request| match request.header("authorization") {
+        None => Reply::new(401, "").header("WWW-Authenticate", r#"Basic realm="first""#),
+        Some(_) => {
+            Reply::new(307, "").header("Location", &format!("http://{}{}", other.host, request.target))
+        }
+    });
+    let project = image.at(&first.host);
+    log_in(&project, &first.host, PASSWORD);
+    pull(&project).succeeds();
+    let asked = tokens.requests("");
+    assert!(!asked.is_empty() && asked.iter().all(|request| request.header("authorization").is_none()));
+}

@@ -37,7 +37,7 @@ impl Registry {
         need(&["openssl"]);
         Self::launch(|dir| {
             let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem \
-                -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+                -subj /CN=test -addext subjectAltName=IP:127.0.0.1";
             run(Command::new("openssl").args(request.split_whitespace()).current_dir(dir)).succeeds();
             "  tls: { certificate: cert.pem, key: key.pem }".into()
         })

@@ -93,6 +93,10 @@ impl Reply {
         Self { head: format!("HTTP/1.1 {status} Scripted\r\nContent-Length: {}\r\n", body.len()), body }
     }
 
+    pub fn has_status(&self, status: u16) -> bool {
+        self.head.split(' ').nth(1) == Some(&status.to_string())
+    }
+
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.head += &format!("{name}: {value}\r\n");
         self

@@ -57,6 +57,16 @@ fn a_server_that_refuses_uploads_gets_one_warning_with_the_remedy() {
         |path: &str| runner.build(&["--push", "--remote-cache", &format!("http://{}/{path}/", nginx.host)]);
     push("read-only").all("cached").warns("dav_methods PUT");
     push("small").is("cached pushed pushed").warns("client_max_body_size");
+    // As bazel-remote answers.
+    let host = nginx.host.to_string();
+    let limited = Server::start(move |request| match request.forward(&host) {
+        reply if reply.has_status(413) => {
+            Reply::new(400, "Blob size 99999 exceeds maximum allowed size 1234\n")
+        }
+        reply => reply,
+    });
+    let other = Runner::new("x").using(&format!("http://{}/small/", limited.host));
+    other.build(&["--push"]).is("built pushed pushed").warns("up to 1234 bytes");
     push("flat").all("cached").warns("create_full_put_path");
     push("no-head").all("pushed").quietly();
     push("moved").all("pushed").quietly();

@@ -101,3 +101,42 @@ fn an_upload_in_parts_that_fails_at_its_end_is_aborted_and_gets_no_entry() {
     assert_eq!(s3.requests("uploadId=7").last().unwrap().method, "DELETE");
     assert!(s3.requests("/ac/").iter().all(|request| request.method == "GET"));
 }
+
+#[apply(test!)]
+fn a_bucket_that_may_not_be_listed_denies_a_miss_and_caching_goes_on() {
+    let minio = Shared::minio();
+    let host = minio.host.to_string();
+    let front = Server::start(move |request| match request.forward(&host) {
+        reply if !reply.has_status(404) => reply,
+        _ if request.method == "HEAD" => Reply::new(403, ""),
+        _ => Reply::new(403, "<Error><Code>AccessDenied</Code></Error>"),
+    });
+    signed_in(Runner::new("w")).using(&bucket_at(&front)).build(&["--push"]).all("pushed").quietly();
+    signed_in(Runner::bare("w")).using(&bucket_at(&front)).build(&[]).all("pulled").quietly();
+    Runner::new("w")
+        .with("AWS_PROFILE", "team")
+        .using(&bucket_at(&front))
+        .build(&["lib"])
+        .warns("AWS_PROFILE");
+}
+
+#[apply(test!)]
+fn a_containers_token_comes_from_its_variable_or_a_file_with_a_line_end() {
+    let agent = Server::start(|request| match request.header("authorization") {
+        Some("pass") => Reply::new(
+            200,
+            r#"{"AccessKeyId": "lent", "SecretAccessKey": "s", "Token": "t", "Expiration": "2999-01-01T00:00:00Z"}"#,
+        ),
+        _ => Reply::new(401, ""),
+    });
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "pass\r\n").unwrap();
+    for (ending, value) in [("", "pass"), ("_FILE", file.path().to_str().unwrap())] {
+        let s3 = Server::start(|_| Reply::new(404, ""));
+        let runner =
+            Runner::new("w").with("AWS_CONTAINER_CREDENTIALS_FULL_URI", &format!("http://{}", agent.host));
+        let runner = runner.with(&format!("AWS_CONTAINER_AUTHORIZATION_TOKEN{ending}"), value);
+        runner.using(&bucket_at(&s3)).build(&["lib"]).quietly();
+        assert!(s3.requests("")[0].header("authorization").unwrap().contains("Credential=lent/"));
+    }
+}

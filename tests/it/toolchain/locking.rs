@@ -137,3 +137,28 @@ fn conda_forge_gives_a_root_with_a_python_that_cannot_share_the_shells_prefix() 
     probe(&project, "python -c 'import sys; print(sys.prefix, sys.version[:3], sys.stdout.encoding)'");
     assert_eq!(seen(&project, project.hermetic(&["build"])), "/opt/python 3.4 UTF-8\n");
 }
+
+#[apply(test!)]
+fn the_cpu_is_the_oldest_x86_64_unless_the_definition_names_one() {
+    let bench = Bench::new(&[
+        Package::new("plain", "1.0", &["__archspec 1.* x86_64"]),
+        Package::new("tuned", "1.0", &["__archspec 1.* x86_64_v3"]),
+    ]);
+    bench.define("[conda]\nbase = ['plain']").hermetic(LOCK).succeeds();
+    bench.define("[conda]\nbase = ['tuned']").hermetic(LOCK).exits(2).says("archspec = ");
+    bench.define("[conda]\nbase = ['tuned']\n[virtual]\narchspec = 'x86_64_v3'").hermetic(LOCK).succeeds();
+}
+
+#[apply(test!)]
+fn a_file_that_activation_writes_is_pinned() {
+    let script = "echo '[binaries]' > $CONDA_PREFIX/cross.txt; export CROSS=$CONDA_PREFIX/cross.txt";
+    let package =
+        Package::new("cross", "1.0", &[]).with(|files| files.file("etc/conda/activate.d/a.sh", script));
+    let bench = Bench::new(&[package, Package::new("other", "1.0", &[])]);
+    for list in ["'cross'", "'cross', 'other'"] {
+        let locked = bench.define(&format!("[conda]\nbase = [{list}]")).hermetic(LOCK).succeeds();
+        assert!(!locked.stderr.contains("Read-only"), "{}", locked.stderr);
+        bench.hermetic(LOCK).succeeds().says("up to date");
+        assert_eq!(bench.sees("cat $CROSS"), "[binaries]\n");
+    }
+}

@@ -52,3 +52,35 @@ fn a_channel_with_mirrors_never_takes_its_index_from_the_public_one() {
     bench.define("[conda]\nbase = ['tool']").hermetic(LOCK).exits(4).says("index of conda-forge/noarch");
     assert!(bench.proxy.requests("").is_empty());
 }
+
+#[apply(test!)]
+fn one_package_comes_from_a_later_channel_in_a_bucket_that_has_only_noarch() {
+    use crate::image::server::{Reply, Server};
+    let (bench, own) = (Bench::new(&[Package::new("tool", "2.0", &[])]), super::channel::Channel::start());
+    let mut package = Package::new("tool", "1.0", &[]);
+    package.index["noarch"] = "generic".into();
+    own.publish(&package);
+    let host = own.server.host.clone();
+    let bucket = Server::start(move |request| match &request.target {
+        path if path.ends_with(".zst") || path.contains("linux-64") => Reply::new(403, ""),
+        _ => request.forward(&host),
+    });
+    let mirrors = format!(
+        "[conda.mirrors]\nconda-forge = ['{}']\nown = ['http://{}']",
+        bench.channel.address(),
+        bucket.host
+    );
+    crate::image::configure(&bench.project, &mirrors);
+    for (spec, version) in [("tool", "2.0"), ("own::tool", "1.0")] {
+        bench
+            .define(&format!("channels = ['conda-forge', 'own']\n[conda]\nbase = ['{spec}']"))
+            .hermetic(LOCK)
+            .succeeds();
+        assert_eq!(bench.sees("tool"), format!("tool {version}\n"));
+    }
+    bench
+        .define("channels = ['conda-forge', 'own']\n[conda]\nbase = ['own::x']")
+        .hermetic(LOCK)
+        .exits(2)
+        .says("no such package");
+}

@@ -1,6 +1,7 @@
 //! Locking and assembling toolchains.
 
 mod apt;
+mod apt_sources;
 mod assembly;
 mod channel;
 mod compilers;

@@ -28,3 +28,16 @@ fn only_a_step_with_a_network_gets_the_hosts_proxy_and_authorities() {
     assert_eq!(project.read("hermetic-out/online/seen"), "through the proxy\nthe authority\nthe manifest\n");
     assert_eq!(project.read("hermetic-out/offline/seen"), "0\n");
 }
+
+#[apply(test!)]
+fn a_download_that_is_labelled_as_encoded_keeps_its_bytes() {
+    use crate::image::server::{Reply, Server};
+    let project = crate::engine::tiny::project("run = 'cp dep/a.txt made'");
+    project.sh("cd ..; echo pinned > a.txt; tar czf dep.tar.gz a.txt");
+    let bytes = std::fs::read(project.outside("dep.tar.gz")).unwrap();
+    let digest = crate::image::samples::digest(&bytes);
+    let server = Server::start(move |_| Reply::new(200, bytes.clone()).header("Content-Encoding", "gzip"));
+    let source =
+        format!("\n[source.dep]\nurl = 'http://{}/dep.tar.gz'\nsha256 = '{}'", server.host, &digest[7..]);
+    project.write("hermetic.toml", project.read("hermetic.toml") + &source).hermetic(&["lock"]).succeeds();
+}

@@ -184,3 +184,48 @@ fn each_python_gets_its_own_compiled_wheel_from_the_public_index() {
         assert_eq!(seen(&project, project.hermetic(&["build", "--offline"])), "&lt;\n");
     }
 }
+
+#[apply(test!)]
+#[ignore = "slow: ci/full runs it"]
+fn wheels_go_to_the_python_that_a_step_finds_over_one_that_has_no_record() {
+    let project = super::from_shipped("py312");
+    publish(&project, "alpha", "1.0", "");
+    let index = serve(&project);
+    configure(&project, &format!("pypi.mirrors = ['http://{}']", index.host));
+    let site = "/opt/chosen/lib/python3.12/site-packages";
+    project.write(
+        "t.toml",
+        format!(
+            "pypi = ['alpha==1.0']\nenv.PATH = '/opt/chosen/bin:${{PATH}}'
+            files.'{site}/alpha-0.1.dist-info/METADATA' = \"Metadata-Version: 2.1\\nName: alpha\\nVersion: 0.1\\n\"
+            [conda]\nchosen = ['python=3.12', 'pip']\nbase = ['sysroot_linux-64=2.17', 'bash', 'coreutils', 'python=3.12']"
+        ),
+    );
+    project.hermetic(LOCK).succeeds();
+    probe(&project, "python -c 'import alpha; print(alpha.__file__)'");
+    assert_eq!(seen(&project, project.hermetic(&["build"])), format!("{site}/alpha.py\n"));
+}
+
+#[apply(test!)]
+fn each_hint_for_a_requirement_that_pip_cannot_meet_is_true() {
+    let project = super::from_shipped("py312");
+    let index = Server::start(|request| match request.target.trim_matches('/') {
+        "private" => Reply::new(401, ""),
+        "sdist" => Reply::new(200, "<a href='sdist-1.tar.gz'></a>").header("Content-Type", "text/html"),
+        "other" => {
+            Reply::new(200, "<a href='other-1-py2-none-any.whl'></a>").header("Content-Type", "text/html")
+        }
+        _ => Reply::new(404, ""),
+    });
+    configure(&project, &format!("pypi.mirrors = ['http://{}']", index.host));
+    for (name, hint) in [
+        ("private", "login"),
+        ("sdist", "only wheels"),
+        ("other", "no wheel of"),
+        ("absent", "has no project"),
+    ] {
+        ask_for(&project, &format!("'{name}'"));
+        let said = project.hermetic(LOCK).says(hint).stderr;
+        assert_eq!(said.contains("only wheels"), name == "sdist", "{said}");
+    }
+}

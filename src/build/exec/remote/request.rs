@@ -16,8 +16,8 @@ use crate::sandbox::RuntimeKind;
 use crate::store::Store;
 
 /// The worker enforces the step's timeout. The service's limit is later by this much, for
-/// assembling the toolchain and collecting the outputs.
-const EXTRA_TIME: Duration = Duration::from_secs(15 * 60);
+/// assembling the toolchain and collecting the outputs. NativeLink allows 20 minutes in all by default.
+const EXTRA_TIME: Duration = Duration::from_secs(10 * 60);
 
 /// A service, and how its workers are to be used.
 #[derive(Clone)]

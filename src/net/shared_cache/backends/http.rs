@@ -5,7 +5,7 @@ use reqwest::{Method, Response, StatusCode};
 use url::Url;
 
 use crate::base::{Error, Result};
-use crate::net::http::{Client, Request, next_chunk};
+use crate::net::http::{Client, Request, next_chunk, read_body};
 use crate::net::shared_cache::backend::{
     Backend, CacheError, Kind, Target, check_host_and_path, check_no_query,
 };
@@ -89,12 +89,25 @@ fn check_stored(response: Response) -> Result<(), CacheError> {
             error.hint("the folders `ac` and `cas` must be there; for nginx, `create_full_put_path on`"),
         ),
         // Smaller results can still be pushed.
+        400 => match size_limit(response) {
+            Some(limit) => CacheError::Entry(
+                Error::mismatch(format!("{}: it takes files of up to {limit} bytes", error.message))
+                    .hint("for bazel-remote, raise `--max_blob_size`"),
+            ),
+            None => CacheError::Server(error),
+        },
         413 => CacheError::Entry(
             Error::mismatch(error.message)
                 .hint("raise the server's limit on a request's size; for nginx, `client_max_body_size 0`"),
         ),
         _ => CacheError::Server(error),
     })
+}
+
+/// From bazel-remote's answer to a blob that is too large.
+fn size_limit(response: Response) -> Option<u64> {
+    let body = read_body(response, 1 << 10).ok()?;
+    str::from_utf8(&body).ok()?.split_once("maximum allowed size")?.1.trim().parse().ok()
 }
 
 fn refusal(status: StatusCode) -> Error {

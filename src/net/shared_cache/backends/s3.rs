@@ -1,5 +1,8 @@
 //! A shared cache in a bucket of S3, or of a server that speaks its protocol.
 
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -9,10 +12,11 @@ use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::{BackoffConfig, ClientOptions, MultipartId, ObjectStoreExt, RetryConfig};
 use parking_lot::Mutex;
+use rustix::fs::{MemfdFlags, memfd_create};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use url::Url;
 
-use crate::base::{Error, Result, parallel};
+use crate::base::{Error, IoContext, Result, env, parallel};
 use crate::net::http::{self, has_login};
 use crate::net::retry::RetryPolicy;
 use crate::net::shared_cache::backend::{Backend, CacheError, Kind, Target, check_host_and_path};
@@ -40,6 +44,8 @@ struct S3 {
     client: AmazonS3,
     prefix: Path,
     parts: Semaphore,
+    /// Keeps the file of `container_token` open.
+    _token: Option<File>,
 }
 
 /// Our own client, which follows no redirect: a signed request goes only where the user said.
@@ -96,6 +102,30 @@ fn builder_from_env() -> AmazonS3Builder {
         .fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value))
 }
 
+/// The token for container credentials, in a file in memory. object_store takes it only from a file, and panics
+/// at a line end. `None` if there is no token, or its own file will do, which is then read anew when it changes.
+fn container_token(builder: &AmazonS3Builder) -> Result<Option<File>> {
+    let has = |key| builder.get_config_value(&key);
+    if has(Key::ContainerCredentialsFullUri).is_none() || has(Key::AccessKeyId).is_some() {
+        return Ok(None);
+    }
+    let path = has(Key::ContainerAuthorizationTokenFile);
+    let read =
+        path.as_ref().map(|path| std::fs::read_to_string(path).cannot_input("read", path)).transpose()?;
+    let Some(text) = read.or_else(|| env::text("AWS_CONTAINER_AUTHORIZATION_TOKEN")) else { return Ok(None) };
+    if http::secret_header(text.trim()).is_none() {
+        return Err(Error::input(
+            "AWS_CONTAINER_AUTHORIZATION_TOKEN, or its file, is not one line of plain text",
+        ));
+    }
+    if path.is_some() && text == text.trim() {
+        return Ok(None);
+    }
+    let file = memfd_create("token", MemfdFlags::CLOEXEC).map(File::from).map_err(std::io::Error::from);
+    file.and_then(|mut file| file.write_all(text.trim().as_bytes()).map(|()| Some(file)))
+        .cannot("keep", "a token")
+}
+
 /// Whether to leave requests unsigned. If it must sign and has no credentials,
 /// object_store would ask the cloud's metadata server.
 fn is_anonymous(builder: &AmazonS3Builder, may_ask_instance: bool) -> bool {
@@ -110,6 +140,11 @@ fn is_anonymous(builder: &AmazonS3Builder, may_ask_instance: bool) -> bool {
 fn connect(Target { cx, url, .. }: &Target) -> Result<Box<dyn Backend>> {
     let option = |name: &str| url.query_pairs().find(|pair| pair.0 == name).map(|pair| pair.1.into_owned());
     let mut builder = builder_from_env();
+    let token = container_token(&builder)?;
+    if let Some(file) = &token {
+        builder = builder
+            .with_config(Key::ContainerAuthorizationTokenFile, format!("/proc/self/fd/{}", file.as_raw_fd()));
+    }
     let region = option("region").or_else(|| builder.get_config_value(&Key::Region));
     let region = region.unwrap_or_else(|| "us-east-1".to_owned());
     let server = option("endpoint")
@@ -124,6 +159,12 @@ fn connect(Target { cx, url, .. }: &Target) -> Result<Box<dyn Backend>> {
     }
     if is_anonymous(&builder, option("credentials").is_some()) {
         builder = builder.with_skip_signature(true);
+        if env::text("AWS_PROFILE").is_some() {
+            cx.events.warning(
+                "AWS_PROFILE is not read, so requests to S3 are not signed; \
+                 first run `eval \"$(aws configure export-credentials --format env)\"`",
+            );
+        }
     }
     let backoff = BackoffConfig {
         init_backoff: RETRY.first_pause,
@@ -139,7 +180,7 @@ fn connect(Target { cx, url, .. }: &Target) -> Result<Box<dyn Backend>> {
         .with_http_connector(Connector(http::Client::new(cx).raw(&server)?));
     let prefix = Path::from_url_path(url.path()).expect("the address was checked");
     let client = builder.build().map_err(explain)?;
-    Ok(objects::backend(cx, S3 { client, prefix, parts: Semaphore::new(PARTS_AT_ONCE) }))
+    Ok(objects::backend(cx, S3 { client, prefix, parts: Semaphore::new(PARTS_AT_ONCE), _token: token }))
 }
 
 impl S3 {
@@ -204,11 +245,17 @@ fn call<T>(request: impl Future<Output = object_store::Result<T>>) -> Result<T> 
     tokio().block_on(request).map_err(explain)
 }
 
+/// Without `s3:ListBucket`, S3 denies what it does not have. A wrong key has another code, except in the answer to a HEAD.
 fn look_up<T>(request: impl Future<Output = object_store::Result<T>>) -> Result<Option<T>> {
+    use object_store::Error::{NotFound, PermissionDenied};
+    let is_miss = |cause: &object_store::Error| match (cause, http::error_code(&root_cause(cause))) {
+        (NotFound { .. }, code) => code != Some("NoSuchBucket"),
+        (PermissionDenied { .. }, code) => matches!(code, None | Some("AccessDenied")),
+        _ => false,
+    };
     match tokio().block_on(request) {
-        Err(absent @ object_store::Error::NotFound { .. })
-            if status_and_code(&root_cause(&absent)).1 != Some("NoSuchBucket") =>
-        {
+        Err(cause) if is_miss(&cause) => {
+            tracing::debug!("a miss: {}", explain(cause).message);
             Ok(None)
         }
         outcome => outcome.map(Some).map_err(explain),
@@ -217,9 +264,7 @@ fn look_up<T>(request: impl Future<Output = object_store::Result<T>>) -> Result<
 
 /// The HTTP status and S3's error code, which object_store gives only as text in its innermost error.
 fn status_and_code(text: &str) -> (Option<&str>, Option<&str>) {
-    let between = |start: &str, end: char| text.split_once(start)?.1.split(end).next();
-    let code = between("<Code>", '<').filter(|code| code.bytes().all(|byte| byte.is_ascii_alphanumeric()));
-    (between("status code: ", ':'), code)
+    (text.split_once("status code: ").and_then(|(_, rest)| rest.split(':').next()), http::error_code(text))
 }
 
 /// Whether the server redirected, which object_store also gives only as text.
@@ -237,9 +282,7 @@ fn explain(cause: object_store::Error) -> Error {
         (None, None) => text.split('<').next().unwrap_or_default().to_owned(),
     });
     if status.is_some_and(|status| status.starts_with("403")) {
-        error.hint(
-            "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; without s3:ListBucket, S3 denies a miss",
-        )
+        error.hint("check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and what the bucket allows them")
     } else if is_redirect(&text) || code == Some("AuthorizationHeaderMalformed") {
         error.hint("name the bucket's region, with `?region=NAME` or AWS_REGION")
     } else {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
-use docker_credential::{CredentialRetrievalError as LookupError, DockerCredential};
+use docker_credential::DockerCredential;
 use http_auth::ChallengeParser;
 use parking_lot::Mutex;
 use regex::{Captures, Regex};
@@ -14,15 +14,17 @@ use serde::Deserialize;
 use url::{Position, Url, form_urlencoded};
 
 use crate::base::{Error, Result};
-use crate::model::image_ref::{DOCKER_HUB, Name};
-use crate::net::http::{Client, Request, basic_header, is_loopback, read_body, redacted, secret_header};
+use crate::model::image_ref::Name;
+use crate::net::http::{
+    Client, Login, Request, basic_header, is_loopback, read_body, redacted, secret_header,
+};
 use crate::net::transfer::unavailable;
 use crate::store::Context;
 
 /// The login to one repository.
 pub struct Authenticator {
     cx: Context,
-    host: String,
+    name: Name,
     scope: String,
     /// Has no login of its own.
     client: Client,
@@ -55,7 +57,7 @@ struct Token {
 impl Authenticator {
     pub fn new(cx: &Context, client: &Client, name: &Name, actions: &str) -> Self {
         Self {
-            host: name.host.clone(),
+            name: name.clone(),
             scope: format!("repository:{}:{actions}", name.repository),
             cx: cx.clone(),
             client: client.clone(),
@@ -64,38 +66,9 @@ impl Authenticator {
         }
     }
 
-    /// Renews a token before it runs out: a refusal in the middle of an upload would waste it.
-    pub fn header(&self, url: &Url) -> Result<Option<HeaderValue>> {
-        let mut authorization = self.authorization.lock();
-        if let Some(Authorization { renewal: Some((due, challenge)), .. }) = &*authorization
-            && *due < Instant::now()
-        {
-            *authorization = Some(self.token(url, challenge)?);
-        }
-        Ok(authorization.as_ref().map(|authorization| authorization.header.clone()))
-    }
-
-    pub fn answer(&self, url: &Url, headers: &HeaderMap) -> Result<bool> {
-        let texts = headers.get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
-        let challenges: Vec<Challenge> = texts.flat_map(parse_challenges).collect();
-        let offered = |scheme| challenges.iter().find(|challenge| challenge.scheme == scheme);
-        let authorization = match (offered("bearer"), offered("basic")) {
-            (Some(challenge), _) => self.token(url, challenge)?,
-            (None, Some(_)) => {
-                let header = self
-                    .basic()
-                    .ok_or_else(|| self.add_login_hint(unavailable("the registry wants a login")))?;
-                Authorization { header, renewal: None }
-            }
-            (None, None) => return Ok(false),
-        };
-        *self.authorization.lock() = Some(authorization);
-        Ok(true)
-    }
-
     /// Adds how to log in, or how to renew a login that was refused.
     pub fn add_login_hint(&self, error: Error) -> Error {
-        let host = &self.host;
+        let host = &self.name.host;
         error.hint(match self.credential.get() {
             Some(Some(_)) => format!(
                 "your login was not accepted for this name; check it, or renew it with `docker login {host}`"
@@ -173,29 +146,38 @@ impl Authenticator {
     }
 
     fn credential(&self) -> Option<&DockerCredential> {
-        let look_up = || {
-            let key = if self.host == DOCKER_HUB { "https://index.docker.io/v1/" } else { &self.host };
-            let found = docker_credential::get_credential(key);
-            if let Some(failure) = found.as_ref().err().and_then(lookup_failure) {
-                self.cx.events.notice(format!("cannot use Docker's login for {}: {failure}", self.host));
-            }
-            found.or_else(|_| docker_credential::get_podman_credential(&self.host)).ok()
-        };
-        self.credential.get_or_init(look_up).as_ref()
+        self.credential.get_or_init(|| super::credentials::find(&self.cx.events, &self.name)).as_ref()
     }
 }
 
-/// `None` where the user simply has no login, which a credential helper says only in its output.
-/// That output is never shown: it may hold the secret.
-fn lookup_failure(cause: &LookupError) -> Option<String> {
-    match cause {
-        LookupError::NoCredentialConfigured | LookupError::ConfigNotFound | LookupError::ConfigReadError => {
-            None
+impl Login for Authenticator {
+    /// Renews a token before it runs out: a refusal in the middle of an upload would waste it.
+    fn header(&self, url: &Url) -> Result<Option<HeaderValue>> {
+        let mut authorization = self.authorization.lock();
+        if let Some(Authorization { renewal: Some((due, challenge)), .. }) = &*authorization
+            && *due < Instant::now()
+        {
+            *authorization = Some(self.token(url, challenge)?);
         }
-        LookupError::HelperFailure { stdout, .. } if stdout.contains("credentials not found") => None,
-        LookupError::HelperFailure { helper, .. } => Some(format!("`{helper} get` failed")),
-        LookupError::HelperCommunicationError => Some("its credential helper does not start".into()),
-        other => Some(other.to_string().to_lowercase()),
+        Ok(authorization.as_ref().map(|authorization| authorization.header.clone()))
+    }
+
+    fn answer(&self, url: &Url, headers: &HeaderMap) -> Result<bool> {
+        let texts = headers.get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
+        let challenges: Vec<Challenge> = texts.flat_map(parse_challenges).collect();
+        let offered = |scheme| challenges.iter().find(|challenge| challenge.scheme == scheme);
+        let authorization = match (offered("bearer"), offered("basic")) {
+            (Some(challenge), _) => self.token(url, challenge)?,
+            (None, Some(_)) => {
+                let header = self
+                    .basic()
+                    .ok_or_else(|| self.add_login_hint(unavailable("the registry wants a login")))?;
+                Authorization { header, renewal: None }
+            }
+            (None, None) => return Ok(false),
+        };
+        *self.authorization.lock() = Some(authorization);
+        Ok(true)
     }
 }
 

@@ -1,5 +1,6 @@
 //! A client for the OCI distribution protocol: pulling from a registry or its mirrors.
 
+mod credentials;
 mod login;
 mod push;
 mod repository;
@@ -48,7 +49,7 @@ impl<'a> Registry<'a> {
         failed: impl Fn(Vec<Error>) -> Error,
     ) -> Result<Digest> {
         let mut failures = Vec::new();
-        for (index, repository) in self.repositories.0.iter().enumerate() {
+        for (index, repository) in self.repositories.all.iter().enumerate() {
             let Name { host, repository: path, .. } = &repository.name;
             match self.ask(repository, target, pinned) {
                 Ok(bytes) => {
@@ -115,7 +116,7 @@ impl Source for Registry<'_> {
     }
 
     fn blobs(&self, blobs: &[Blob], arrived: Arrived<'_>) -> Result<()> {
-        let mut repositories: Vec<&Repository> = self.repositories.0.iter().collect();
+        let mut repositories: Vec<&Repository> = self.repositories.all.iter().collect();
         repositories.rotate_left(self.serving.load(Ordering::Relaxed));
         let download = |blob: &Blob| {
             // Making an address may probe its server, which a stored blob must not cause.

@@ -25,7 +25,7 @@ pub fn push(cx: &Context, image: &Image, name: &Name) -> Result<()> {
     let client = Client::new(cx);
     let repositories = Repositories::new(cx, &client, vec![name.clone()], "pull,push");
     let upload =
-        Upload { cx, repository: &repositories.0[0], client: client.with_login(repositories.clone()) };
+        Upload { cx, repository: &repositories.all[0], client: client.with_login(repositories.clone()) };
     let mut blobs = image.blobs();
     blobs.retain(|blob| *blob == image.config || image.layers.contains(blob));
     let task = cx.events.task(format!("pushing {name}"), Some(blobs.iter().map(|blob| blob.size).sum()));

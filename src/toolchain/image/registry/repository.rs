@@ -1,18 +1,17 @@
 //! One repository on one registry: its address, and what its refusals mean.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderValue, WARNING};
 use reqwest::{Method, Response, StatusCode};
-use serde::Deserialize;
 use url::Url;
 
 use super::login::Authenticator;
 use crate::base::{Error, Result};
 use crate::model::image_ref::{DOCKER_HUB, Name};
-use crate::net::http::{Client, Login, Request, SendError, is_loopback, read_body};
+use crate::net::http::{Client, Login, Request, SendError, detour, is_loopback, status_and_cause};
 use crate::net::transfer::unavailable;
 use crate::store::Context;
 
@@ -28,7 +27,11 @@ pub struct Repository {
 }
 
 /// Gives each server the login that the user has for that server, and no other.
-pub struct Repositories(pub Vec<Repository>);
+pub struct Repositories {
+    pub all: Vec<Repository>,
+    /// By host and repository: the other registries that those have redirected to.
+    redirected: Mutex<HashMap<(String, String), Arc<Authenticator>>>,
+}
 
 impl Repository {
     fn new(cx: &Context, anonymous: &Client, name: Name, actions: &str) -> Self {
@@ -90,25 +93,8 @@ impl Repository {
 
     /// The error for a status that the protocol does not expect, in the registry's own words.
     pub fn refusal(&self, response: Response) -> Error {
-        #[derive(Deserialize)]
-        struct Reply {
-            errors: Vec<Reason>,
-        }
-        #[derive(Deserialize)]
-        struct Reason {
-            code: Option<String>,
-            message: Option<String>,
-        }
-        let status = response.status();
-        let reply =
-            read_body(response, 64 << 10).ok().and_then(|body| serde_json::from_slice::<Reply>(&body).ok());
-        let mut message = format!("the registry answers {status}");
-        let reason = reply.and_then(|reply| reply.errors.into_iter().next());
-        if let Some(reason) =
-            reason.and_then(|reason| reason.message.filter(|text| !text.is_empty()).or(reason.code))
-        {
-            message += &format!(": {:.300}", reason.replace(char::is_control, " "));
-        }
+        let (status, detour) = (response.status(), detour(&self.url(""), response.url()));
+        let message = format!("{detour}the registry answers {}", status_and_cause(response));
         match status {
             StatusCode::NOT_FOUND => Error::input(message),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
@@ -123,12 +109,13 @@ impl Repository {
 impl Repositories {
     /// `actions` are those that a token is asked for, such as `pull,push`.
     pub fn new(cx: &Context, anonymous: &Client, names: Vec<Name>, actions: &str) -> Arc<Self> {
-        Arc::new(Self(names.into_iter().map(|name| Repository::new(cx, anonymous, name, actions)).collect()))
+        let all = names.into_iter().map(|name| Repository::new(cx, anonymous, name, actions)).collect();
+        Arc::new(Self { all, redirected: Mutex::default() })
     }
 
     /// The one whose path holds `url`, or else any on that server, where an upload's address may be anywhere.
     fn serving(&self, url: &Url) -> Option<&Repository> {
-        let reached = self.0.iter().filter_map(|repository| Some((repository, repository.base.get()?)));
+        let reached = self.all.iter().filter_map(|repository| Some((repository, repository.base.get()?)));
         let same_server = reached.filter(|(_, base)| base.origin() == url.origin());
         let shared = |base: &Url| url.path().starts_with(base.path()).then(|| base.path().len());
         same_server.max_by_key(|(_, base)| shared(base)).map(|(repository, _)| repository)
@@ -136,6 +123,20 @@ impl Repositories {
 }
 
 impl Login for Repositories {
+    fn after_redirect(&self, url: &Url) -> Option<Arc<dyn Login>> {
+        let Repository { cx, anonymous, .. } = self.all.first()?;
+        let (host, path) =
+            (&url[url::Position::BeforeHost..url::Position::AfterPort], url.path().strip_prefix("/v2/")?);
+        let (repository, _) = path.rsplit_once("/manifests/").or_else(|| path.rsplit_once("/blobs/"))?;
+        if url.scheme() != "https" && !is_loopback(url) && !cx.config.allows_plain_http(host) {
+            return None;
+        }
+        let name = Name { host: host.to_owned(), repository: repository.to_owned(), tag: None, digest: None };
+        let mut known = self.redirected.lock();
+        let entry = known.entry((name.host.clone(), name.repository.clone()));
+        Some(entry.or_insert_with(|| Arc::new(Authenticator::new(cx, anonymous, &name, "pull"))).clone())
+    }
+
     fn header(&self, url: &Url) -> Result<Option<HeaderValue>> {
         self.serving(url).map_or(Ok(None), |repository| repository.authenticator.header(url))
     }
