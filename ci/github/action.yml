@@ -50,6 +50,9 @@ runs:
     - if: steps.survey.outputs.program-key != ''
       shell: bash
       run: '"$GITHUB_ACTION_PATH/steps" install'
+      env:
+        ACTION_REPOSITORY: ${{ github.action_repository }}
+        ACTION_REF: ${{ github.action_ref }}
     - if: steps.survey.outputs.program-key != '' && steps.program.outputs.cache-hit != 'true'
       uses: actions/cache/save@v4
       with:

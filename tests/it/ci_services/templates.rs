@@ -50,11 +50,52 @@ fn the_action_lifts_the_restriction_only_where_it_may() {
         assert_eq!((said.contains(LIFTED), said.contains("::notice::")), (lifts, !lifts), "{variables:?}");
     }
     step(&project, "allow-namespaces", &[("INPUT_ALLOW_NAMESPACES", "yes")]).exits(2);
+    project.write("../bin/sudo", "#!/bin/sh\nexit 127\n");
+    step(&project, "allow-namespaces", &[("INPUT_ALLOW_NAMESPACES", "true")]).succeeds().prints("::notice::");
     project.write("../bin/sysctl", "#!/bin/sh\nexit 1\n");
     assert_eq!(
         step(&project, "allow-namespaces", &[("INPUT_ALLOW_NAMESPACES", "true")]).succeeds().stdout,
         ""
     );
+}
+
+#[apply(test!)]
+fn the_action_downloads_a_release_and_compiles_any_other_commit() {
+    use crate::image::server::{Reply, Server};
+    need(&["curl"]);
+    let project = runner();
+    project
+        .write("../bin/cargo", "#!/bin/sh\necho compiling\n")
+        .sh("cd ..; chmod +x bin/cargo; mkdir -p page/v1.0.0; cd page/v1.0.0; echo released > hermetic
+        tar czf hermetic-build-x86_64-unknown-linux-gnu-v1.0.0.tgz hermetic; sha256sum * > SHA256SUMS");
+    let page = project.outside("page");
+    let server = Server::start(move |request| {
+        let file = request
+            .target
+            .strip_prefix("/team/tool/releases/download/")
+            .map(|path| fs::read(page.join(path)));
+        file.and_then(Result::ok).map_or(Reply::new(404, ""), |bytes| Reply::new(200, bytes))
+    });
+    let (address, path) = (format!("http://{}", server.host), project.outside("path"));
+    let install = |reference| {
+        project.sh("rm -rf ../temp/hermetic");
+        let place = [
+            ("GITHUB_SERVER_URL", &address[..]),
+            ("ACTION_REPOSITORY", "team/tool"),
+            ("ACTION_REF", reference),
+        ];
+        step(
+            &project,
+            "install",
+            &[&place[..], &[("GITHUB_PATH", path.to_str().unwrap()), ("no_proxy", "*")]].concat(),
+        )
+    };
+    install("main").succeeds().prints("compiling");
+    install("v2.0.0").succeeds().prints("compiling");
+    assert_eq!(install("v1.0.0").succeeds().stdout, "");
+    assert_eq!(project.read("../temp/hermetic/program/bin/hermetic"), "released\n");
+    project.sh("echo >> ../page/v1.0.0/hermetic-build-x86_64-unknown-linux-gnu-v1.0.0.tgz");
+    install("v1.0.0").exits(3);
 }
 
 #[apply(test!)]
