@@ -93,7 +93,7 @@ pub fn most_telling<T: Borrow<Difference>>(all: Vec<T>, limit: usize) -> Vec<T> 
     };
     let ranked = all.into_iter().enumerate().map(|(index, item)| {
         let found: &Difference = item.borrow();
-        (!(!found.secondary && seen.insert(found.kind)), rank(found), index, item)
+        (found.secondary || !seen.insert(found.kind), rank(found), index, item)
     });
     let mut ranked = Vec::from_iter(ranked);
     ranked.sort_by_key(|&(is_repeat, rank, index, _)| (is_repeat, rank, index));

@@ -35,7 +35,9 @@ struct Index {
 
 /// The channels' indexes that have been read, by channel and platform, for as many locks as one command makes.
 #[derive(Default)]
-pub struct Channels(Mutex<HashMap<(String, String), Option<Arc<Index>>>>);
+pub struct Channels(Mutex<HashMap<ChannelAndPlatform, Option<Arc<Index>>>>);
+
+type ChannelAndPlatform = (String, String);
 
 impl Channels {
     fn load(&self, cx: &Context, definition: &Definition, subdir: &str) -> Result<Vec<Arc<Index>>> {
@@ -43,7 +45,7 @@ impl Channels {
         let wanted = Vec::from_iter(
             names.flat_map(|name| [subdir, "noarch"].map(|dir| (name.to_owned(), dir.to_owned()))),
         );
-        let load = |key: (String, String)| {
+        let load = |key: ChannelAndPlatform| {
             let known = self.0.lock().get(&key).cloned();
             let index =
                 known.map_or_else(|| load_index(cx, &key.0, &key.1).map(|index| index.map(Arc::new)), Ok)?;
