@@ -10,7 +10,7 @@ use crate::base::{Document, Error, Result};
 
 /// They decide where the packages of `apt` come from. The root keeps the image's own list.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(remote = "Self", default, deny_unknown_fields)]
 pub struct AptSources {
     /// Each of the image's sources whose entry holds one of these texts is left out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -23,6 +23,14 @@ pub struct AptSources {
     /// More sources.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub add: Vec<AddedSource>,
+}
+
+super::values::only_from_table!(AptSources);
+
+impl Serialize for AptSources {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
 }
 
 /// An archive, and the key that signs it.

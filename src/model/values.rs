@@ -58,3 +58,28 @@ impl TryFrom<Value> for Gpu {
         }
     }
 }
+
+/// Implements `Deserialize` for a struct that derives it with `remote = "Self"`. serde would also take a list, of the
+/// keys' values in their order.
+macro_rules! only_from_table {
+    ($name:ident) => {
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                struct OnlyTable;
+                impl<'de> serde::de::Visitor<'de> for OnlyTable {
+                    type Value = $name;
+
+                    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                        f.write_str("a table")
+                    }
+
+                    fn visit_map<A: serde::de::MapAccess<'de>>(self, map: A) -> Result<$name, A::Error> {
+                        $name::deserialize(serde::de::value::MapAccessDeserializer::new(map))
+                    }
+                }
+                deserializer.deserialize_map(OnlyTable)
+            }
+        }
+    };
+}
+pub(super) use only_from_table;

@@ -5,9 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::stabilize::Stabilize;
@@ -87,24 +85,7 @@ pub struct Wheels {
     pub stabilize: Vec<Stabilize>,
 }
 
-/// serde would also take a list, of the keys' values in their order.
-impl<'de> Deserialize<'de> for Wheels {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct OnlyTable;
-        impl<'de> Visitor<'de> for OnlyTable {
-            type Value = Wheels;
-
-            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str("a table")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Wheels, A::Error> {
-                Wheels::deserialize(MapAccessDeserializer::new(map))
-            }
-        }
-        deserializer.deserialize_map(OnlyTable)
-    }
-}
+super::values::only_from_table!(Wheels);
 
 /// What `hermetic lock` found in the project, and made for the table.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
