@@ -42,6 +42,10 @@ impl RelPath {
         &self.0
     }
 
+    pub fn last_name(&self) -> &str {
+        self.names().next_back().unwrap_or_default()
+    }
+
     pub fn names(&self) -> std::str::Split<'_, char> {
         self.0.split('/')
     }

@@ -279,7 +279,7 @@ impl Client {
 
 /// The start of a message about `reached`; empty unless that is another server than the one that was asked.
 pub fn detour(asked: &Url, reached: &Url) -> String {
-    let host = &reached[url::Position::BeforeHost..url::Position::AfterPort];
+    let host = host_and_port(reached);
     if asked.origin() == reached.origin() { String::new() } else { format!("redirected to {host}: ") }
 }
 
@@ -349,6 +349,10 @@ pub(super) fn last_name(url: &Url) -> Option<&str> {
     url.path_segments()?.rfind(|name| !name.is_empty())
 }
 
+pub fn host_and_port(url: &Url) -> &str {
+    &url[url::Position::BeforeHost..url::Position::AfterPort]
+}
+
 pub fn has_login(url: &Url) -> bool {
     !url.username().is_empty() || url.password().is_some()
 }
@@ -368,5 +372,5 @@ pub fn redacted(url: &Url) -> String {
         Some((_, rest)) => format!("/t/***/{rest}"),
         None => url.path().to_owned(),
     };
-    format!("{}://{}{path}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPort])
+    format!("{}://{}{path}", url.scheme(), host_and_port(url))
 }

@@ -66,6 +66,10 @@ fn download(http: &Client, page: &Url) -> Result<Option<(Url, Vec<u8>)>> {
     match response.status() {
         StatusCode::OK => Ok(Some((response.url().clone(), read_body(response, MAX_PAGE_BYTES)?))),
         StatusCode::NOT_FOUND | StatusCode::GONE => Ok(None),
+        status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+            Err(unavailable(format!("the server answers {status}"))
+                .hint("put the index's login in its address, under `pypi.mirrors` or as `${LOGIN}@`"))
+        }
         status => Err(unavailable(format!("the server answers {status}"))),
     }
 }

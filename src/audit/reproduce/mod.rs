@@ -251,10 +251,7 @@ fn candidates(built: &Rebuilt, file: &Foreign) -> Vec<Made> {
             let written = built.written.get(path).copied();
             let forms =
                 written.map(|written| (written, false)).into_iter().chain([(digest, written.is_some())]);
-            by_name
-                .entry(path.names().next_back().unwrap_or_default())
-                .or_default()
-                .extend(forms.map(|form| (job, path, form)));
+            by_name.entry(path.last_name()).or_default().extend(forms.map(|form| (job, path, form)));
         }
     }
     // A library's ending is a part of its version.

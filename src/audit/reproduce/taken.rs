@@ -85,8 +85,7 @@ impl Taken {
     pub fn with_times(&self, theirs: &Traces, source: &Listing) -> Self {
         let time = |(path, leaf): (&RelPath, &Leaf)| {
             let members = theirs.members.get(&leaf.blob()?.digest)?;
-            let namesake =
-                members.iter().take(MOST_TWINS).find(|(name, _)| path.names().next_back() == Some(name));
+            let namesake = members.iter().take(MOST_TWINS).find(|(name, _)| path.last_name() == name);
             Some((path.clone(), namesake.or(members.first())?.1))
         };
         let taken = Self { file_times: source.iter().filter_map(time).collect(), ..self.clone() };

@@ -13,8 +13,7 @@ const MAX_BYTES: u64 = 64 << 20;
 /// Why the checkout's file at `path` may not be the one that the build had.
 pub fn explain(root: &Path, path: &RelPath, expected: Option<&Leaf>, found: Option<&Leaf>) -> Option<String> {
     let (Some(expected), Some(found)) = (expected, found) else {
-        let is_ignored =
-            path.names().next_back() == Some(ATTRIBUTES) || has_attribute(root, path, "export-ignore");
+        let is_ignored = path.last_name() == ATTRIBUTES || has_attribute(root, path, "export-ignore");
         return is_ignored.then(|| "`export-ignore` keeps files out of git's archives; use a clone if the build did, or else the archive".to_owned());
     };
     let expected = expected.blob().filter(|expected| found.blob().is_some_and(|found| found != *expected))?;

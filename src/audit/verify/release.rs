@@ -35,7 +35,7 @@ pub struct CheckedFiles {
 }
 
 fn last_name(path: &RelPath) -> &Path {
-    Path::new(path.names().next_back().unwrap_or_default())
+    Path::new(path.last_name())
 }
 
 impl Release {

@@ -245,8 +245,7 @@ fn payload(inputs: &Inputs, origin: Option<&Origin>, verdict: &Verdict) -> Resul
     for found in &verdict.files {
         let made = found.artifact.clone().expect("a file that is reproduced has its artifact");
         // Not the file's own name, which may be another release's.
-        let name =
-            RelPath::new(made.path.names().next_back().unwrap_or_default()).expect("it is a part of a path");
+        let name = RelPath::new(made.path.last_name()).expect("it is a part of a path");
         let set_aside = found.set_aside.clone();
         let reproduced =
             Reproduced { artifact: made.path, artifact_sha256: made.sha256, set_aside, action: made.action };

@@ -14,7 +14,7 @@ use url::Url;
 
 use super::api;
 use crate::base::{Error, IoContext, Result};
-use crate::net::http::{has_login, redacted};
+use crate::net::http::{has_login, host_and_port, redacted};
 use crate::net::{root_cause, tls, tokio};
 
 /// gRPC servers hang up on a client that pings more often than every five minutes.
@@ -76,7 +76,7 @@ impl Endpoint {
     /// Two connections, each made when it is first used and again after it is lost.
     pub(super) fn connections(&self, timeout: Duration) -> Result<(Connection, Connection)> {
         let secure = self.url.scheme() == "grpcs";
-        let host = &self.url[url::Position::BeforeHost..url::Position::AfterPort];
+        let host = host_and_port(&self.url);
         let unusable = |cause: tonic::transport::Error| Error::input(root_cause(&cause));
         let mut channel = Channel::from_shared(format!("{}://{host}", if secure { "https" } else { "http" }))
             .map_err(|cause| Error::input(cause.to_string()))?

@@ -46,7 +46,7 @@ pub fn variants(plan: &Plan) -> Vec<Variant<'_>> {
 
 impl<'a> Variant<'a> {
     pub fn name(&self) -> &'a str {
-        self.job.name.names().next_back().unwrap_or_default()
+        self.job.name.last_name()
     }
 
     /// Such as `3.12`.

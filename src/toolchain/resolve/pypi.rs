@@ -226,9 +226,6 @@ impl<'a> Choice<'a> {
             return error.hint(format!("the requirements' indexes show no wheel of `{project}` that fits"));
         }
         match self.pip.sources().files_of(&project) {
-            Err(unread) if unread.message.contains("401") || unread.message.contains("403") => {
-                unread.hint("put the index's login in its address, under `pypi.mirrors` or as `${LOGIN}@`")
-            }
             Err(unread) => unread,
             Ok(files) if files.is_empty() => error.hint(format!("the index has no project `{project}`")),
             Ok(files) if files.iter().all(|name| name.ends_with(".whl")) => error

@@ -11,12 +11,12 @@ use regex::{Captures, Regex};
 use reqwest::Method;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, WWW_AUTHENTICATE};
 use serde::Deserialize;
-use url::{Position, Url, form_urlencoded};
+use url::{Url, form_urlencoded};
 
 use crate::base::{Error, Result};
 use crate::model::image_ref::Name;
 use crate::net::http::{
-    Client, Login, Request, basic_header, is_loopback, read_body, redacted, secret_header,
+    Client, Login, Request, basic_header, host_and_port, is_loopback, read_body, redacted, secret_header,
 };
 use crate::net::transfer::unavailable;
 use crate::store::Context;
@@ -83,7 +83,7 @@ impl Authenticator {
             realm.ok_or_else(|| unavailable("the registry asks for a token, and does not say from where"))?;
         let about = |error: Error| error.within(format_args!("cannot get a token from {}", redacted(&realm)));
         let plain_allowed = is_loopback(registry) && is_loopback(&realm)
-            || self.cx.config.allows_plain_http(&realm[Position::BeforeHost..Position::AfterPort]);
+            || self.cx.config.allows_plain_http(host_and_port(&realm));
         if realm.scheme() != "https" && !plain_allowed {
             return Err(about(unavailable("it does not use TLS"))
                 .hint("to allow that, add its host to plain-http under [registry]"));

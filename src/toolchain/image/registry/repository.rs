@@ -11,7 +11,9 @@ use url::Url;
 use super::login::Authenticator;
 use crate::base::{Error, Result};
 use crate::model::image_ref::{DOCKER_HUB, Name};
-use crate::net::http::{Client, Login, Request, SendError, detour, is_loopback, status_and_cause};
+use crate::net::http::{
+    Client, Login, Request, SendError, detour, host_and_port, is_loopback, status_and_cause,
+};
 use crate::net::transfer::unavailable;
 use crate::store::Context;
 
@@ -125,8 +127,7 @@ impl Repositories {
 impl Login for Repositories {
     fn after_redirect(&self, url: &Url) -> Option<Arc<dyn Login>> {
         let Repository { cx, anonymous, .. } = self.all.first()?;
-        let (host, path) =
-            (&url[url::Position::BeforeHost..url::Position::AfterPort], url.path().strip_prefix("/v2/")?);
+        let (host, path) = (host_and_port(url), url.path().strip_prefix("/v2/")?);
         let (repository, _) = path.rsplit_once("/manifests/").or_else(|| path.rsplit_once("/blobs/"))?;
         if url.scheme() != "https" && !is_loopback(url) && !cx.config.allows_plain_http(host) {
             return None;
