@@ -27,9 +27,10 @@ pub struct Client {
     /// For an answer, or for the next piece of a transfer.
     pub(super) timeout: Duration,
     retry: RetryPolicy,
-    /// Two connections, since a server limits the calls on one, and waits for jobs could take them all.
+    /// Separate connections, since a server limits the calls on one, and waits for jobs could take them all.
     pub(super) storage: Connection,
     pub(super) execution: Connection,
+    pub(super) logs: Connection,
     limits: OnceLock<Limits>,
 }
 
@@ -63,9 +64,18 @@ impl From<Error> for CallError {
 impl Client {
     /// Contacts nothing. The pauses between `retries` double, up to 10 s.
     pub fn new(cx: &Context, endpoint: Endpoint, timeout: Duration, retries: u32) -> Result<Self> {
-        let (storage, execution) = endpoint.connections(timeout)?;
+        let [storage, execution, logs] = endpoint.connections(timeout)?;
         let retry = RetryPolicy::exponential(retries, 2, Duration::from_secs(10));
-        Ok(Self { cx: cx.clone(), endpoint, timeout, retry, storage, execution, limits: OnceLock::new() })
+        Ok(Self {
+            cx: cx.clone(),
+            endpoint,
+            timeout,
+            retry,
+            storage,
+            execution,
+            logs,
+            limits: OnceLock::new(),
+        })
     }
 
     /// Runs `attempt` until it succeeds, fails for good, or a cancel arrives. One that makes progress

@@ -74,7 +74,7 @@ impl Endpoint {
     }
 
     /// Two connections, each made when it is first used and again after it is lost.
-    pub(super) fn connections(&self, timeout: Duration) -> Result<(Connection, Connection)> {
+    pub(super) fn connections<const N: usize>(&self, timeout: Duration) -> Result<[Connection; N]> {
         let secure = self.url.scheme() == "grpcs";
         let host = host_and_port(&self.url);
         let unusable = |cause: tonic::transport::Error| Error::input(root_cause(&cause));
@@ -96,8 +96,7 @@ impl Endpoint {
         }
         let headers = AddHeaders(Arc::new(self.metadata().into_headers()));
         let _runtime = tokio().enter();
-        let connect = || InterceptedService::new(channel.connect_lazy(), headers.clone());
-        Ok((connect(), connect()))
+        Ok(std::array::from_fn(|_| InterceptedService::new(channel.connect_lazy(), headers.clone())))
     }
 
     fn tls(&self, timeout: Duration) -> Result<ClientTlsConfig> {

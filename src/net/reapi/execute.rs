@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 use bazel_remote_apis::google::longrunning::operations_client::OperationsClient;
 use bazel_remote_apis::google::longrunning::{CancelOperationRequest, Operation, operation};
 use prost::Message;
+use tokio::sync::watch;
 use tonic::{Code, Status};
 
 use super::api;
 use super::api::execution_client::ExecutionClient;
 use super::api::execution_stage::Value as Stage;
 use super::client::{Client, MAX_ANSWER, to_wire};
+use super::live_log::LiveLog;
 use super::status::{check, explain, is_transient};
 use crate::base::{Blob, Cause, Error, Result};
 use crate::net::tokio;
@@ -38,6 +40,14 @@ pub enum ExecutionStatus {
     Retryable(Error),
 }
 
+/// What the server tells of a job before it has ended.
+pub enum Progress<'a> {
+    /// A worker has it. This may be told many times.
+    Running,
+    /// The next bytes of its standard output.
+    Output(&'a [u8]),
+}
+
 impl Client {
     /// Fails unless the server answers and has workers to offer.
     pub fn check_executes(&self) -> Result<()> {
@@ -48,9 +58,13 @@ impl Client {
             .hint("check the instance name, or use --remote-cache"))
     }
 
-    /// Runs an action that has been uploaded with all its inputs. `on_run` is called whenever the
-    /// server says that a worker has it. A cancel is passed on to the server.
-    pub fn execute(&self, action: Blob, skip_cache: bool, on_run: &mut dyn FnMut()) -> Result<Execution> {
+    /// Runs an action that has been uploaded with all its inputs. A cancel is passed on to the server.
+    pub fn execute(
+        &self,
+        action: Blob,
+        skip_cache: bool,
+        on_progress: &dyn Fn(Progress<'_>),
+    ) -> Result<Execution> {
         // Keeps the process from exiting on a signal before the server has been told.
         let _guard = self.cx.cancel.guard(|| {})?;
         let request = api::ExecuteRequest {
@@ -61,7 +75,7 @@ impl Client {
             ..Default::default()
         };
         let mut name = None;
-        let execution = self.follow(&request, &mut name, on_run);
+        let execution = self.follow(&request, &mut name, on_progress);
         if let (Err(error), Some(name)) = (&execution, name)
             && error.cause == Cause::Cancelled
         {
@@ -74,9 +88,11 @@ impl Client {
         &self,
         request: &api::ExecuteRequest,
         name: &mut Option<String>,
-        on_run: &mut dyn FnMut(),
+        on_progress: &dyn Fn(Progress<'_>),
     ) -> Result<Execution> {
         let mut client = ExecutionClient::new(self.execution.clone()).max_decoding_message_size(MAX_ANSWER);
+        let stream = watch::Sender::new(String::new());
+        let mut log = LiveLog::new(self, stream.subscribe());
         self.with_retries(async |retries| {
             let (started, mut answered) = (Instant::now(), false);
             let wait = async {
@@ -89,14 +105,21 @@ impl Client {
                     if update.done {
                         return Ok(update);
                     }
-                    if stage(&update) == Some(Stage::Executing) {
-                        on_run();
+                    if let Some(running) = metadata(&update).filter(|it| it.stage() == Stage::Executing) {
+                        on_progress(Progress::Running);
+                        if !running.stdout_stream_name.is_empty() {
+                            stream.send_replace(running.stdout_stream_name);
+                        }
                     }
                     *name = Some(update.name).filter(|name| !name.is_empty());
                 }
                 Err(Status::unavailable("it hung up before the job had ended"))
             };
-            match wait.await {
+            let ended = tokio::select! {
+                ended = wait => ended,
+                never = log.follow(|bytes| on_progress(Progress::Output(bytes))) => match never {},
+            };
+            match ended {
                 Ok(done) => Ok(conclude(done)?),
                 Err(status) if needs_resubmitting(&status) => Ok(Execution {
                     status: ExecutionStatus::Retryable(explain(&status)),
@@ -135,8 +158,8 @@ fn needs_resubmitting(status: &Status) -> bool {
     matches!(status.code(), Code::NotFound | Code::FailedPrecondition)
 }
 
-fn stage(update: &Operation) -> Option<Stage> {
-    Some(api::ExecuteOperationMetadata::decode(&update.metadata.as_ref()?.value[..]).ok()?.stage())
+fn metadata(update: &Operation) -> Option<api::ExecuteOperationMetadata> {
+    Message::decode(&update.metadata.as_ref()?.value[..]).ok()
 }
 
 fn conclude(done: Operation) -> Result<Execution> {

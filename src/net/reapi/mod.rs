@@ -6,6 +6,7 @@ mod blobs;
 mod client;
 mod endpoint;
 mod execute;
+mod live_log;
 mod status;
 
 pub use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
@@ -13,6 +14,6 @@ pub use bazel_remote_apis::google::protobuf;
 pub use blobs::Content;
 pub use client::{Client, from_wire, to_wire};
 pub use endpoint::Endpoint;
-pub use execute::ExecutionStatus;
+pub use execute::{ExecutionStatus, Progress};
 
 const SHA256: i32 = api::digest_function::Value::Sha256 as i32;

@@ -5,6 +5,8 @@
 mod caching;
 mod connection;
 mod endings;
+mod front;
+mod other_services;
 mod receipts;
 mod tls;
 mod toolchains;

@@ -3,13 +3,14 @@
 //! The service is sent hermetic itself, which runs the local executor on the worker. So the sandbox,
 //! the toolchain's assembly and the normalisers are one piece of code in both places.
 
+mod output;
 mod protocol;
 mod request;
 mod result;
 mod worker;
 
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashSet;
-use std::io::{self, Write};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -17,13 +18,14 @@ use parking_lot::Mutex;
 pub use request::Service;
 pub use worker::work;
 
+use self::output::Output;
 use self::protocol::ProgramFile;
 use self::request::{Inventory, Submission};
 use self::result::{ResultError, ResultReader};
 use super::{Attempt, Executor, Inputs, Local, Outcome, Roots};
-use crate::base::{Blob, Cause, Error, Event, Result, Task};
+use crate::base::{Blob, Cause, Error, Event, Result};
 use crate::model::{Action, Lock, TreeId};
-use crate::net::reapi::{Client, Content, ExecutionStatus};
+use crate::net::reapi::{Client, Content, ExecutionStatus, Progress};
 use crate::net::retry::RetryPolicy;
 use crate::net::transfer::show_on;
 use crate::sandbox::RuntimeChoice;
@@ -62,7 +64,9 @@ struct RemoteJob<'a> {
     lock: &'a Lock,
     attempt: &'a Attempt<'a>,
     /// When a worker was first seen to have it.
-    started: Option<Instant>,
+    started: OnceCell<Instant>,
+    /// Of the latest submission.
+    output: RefCell<Output<'a>>,
 }
 
 impl Remote {
@@ -127,36 +131,41 @@ impl Executor for Remote {
             Submission::new(&cx.store, &self.service, program, toolchain, action, inputs, attempt.timeout)?;
 
         let job = attempt.job;
-        let mut run = RemoteJob { remote: self, cx, client, lock: &inputs.lock, attempt, started: None };
+        let (started, output) = (OnceCell::new(), RefCell::new(Output::new(cx, job)));
+        let run = RemoteJob { remote: self, cx, client, lock: &inputs.lock, attempt, started, output };
         let outcome = run.submit(action, &submission);
         let (succeeded, time) = match &outcome {
-            Ok(outcome) if outcome.reused && run.started.is_none() => (true, outcome.time),
+            Ok(outcome) if outcome.reused && run.started.get().is_none() => (true, outcome.time),
             Ok(outcome) => {
                 run.start();
-                cx.store.copy_blob(outcome.log.digest, JobOutputWriter { cx, job })?;
+                run.take_output().finish(outcome.log)?;
                 (outcome.result.is_ok(), outcome.time)
             }
             Err(_) => (false, run.time()),
         };
-        if run.started.is_some() {
+        if run.started.get().is_some() {
             cx.events.emit(Event::JobEnded { job, succeeded, time });
         }
         outcome
     }
 }
 
-impl RemoteJob<'_> {
-    fn submit(&mut self, action: &Action, submission: &Submission) -> Result<Outcome> {
+impl<'a> RemoteJob<'a> {
+    fn submit(&self, action: &Action, submission: &Submission) -> Result<Outcome> {
         let (cx, client, job) = (self.cx, self.client, self.attempt.job);
         let name_service = self.remote.name_service();
         let mut skip_cache = self.remote.service.skip_cache || !request::is_cacheable(action);
         self.upload(submission, false)?;
         let mut retries = RESUBMIT.start(&cx.cancel);
         loop {
-            let mut queued: Option<Task> = Some(cx.events.task(format!("submitting {job}"), None));
-            let execution = client.execute(submission.action, skip_cache, &mut || {
-                queued = None;
-                self.start();
+            let queued = Cell::new(Some(cx.events.task(format!("submitting {job}"), None)));
+            self.take_output();
+            let execution = client.execute(submission.action, skip_cache, &|progress| match progress {
+                Progress::Running => {
+                    queued.set(None);
+                    self.start();
+                }
+                Progress::Output(bytes) => self.output.borrow_mut().show(bytes),
             });
             drop(queued);
             let execution = execution.map_err(&name_service)?;
@@ -224,31 +233,18 @@ impl RemoteJob<'_> {
         Ok(!contents.is_empty())
     }
 
-    fn start(&mut self) {
-        self.started.get_or_insert_with(|| {
+    fn start(&self) {
+        self.started.get_or_init(|| {
             self.cx.events.emit(Event::JobStarted { job: self.attempt.job, timeout: self.attempt.timeout });
             Instant::now()
         });
     }
 
+    fn take_output(&self) -> Output<'a> {
+        self.output.replace(Output::new(self.cx, self.attempt.job))
+    }
+
     fn time(&self) -> Duration {
-        self.started.map_or(Duration::ZERO, |started| started.elapsed())
-    }
-}
-
-/// Shows what is written to it as a job's output.
-struct JobOutputWriter<'a> {
-    cx: &'a Context,
-    job: &'a str,
-}
-
-impl Write for JobOutputWriter<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.cx.events.emit(Event::JobOutput { job: self.job, bytes });
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        self.started.get().map_or(Duration::ZERO, Instant::elapsed)
     }
 }
