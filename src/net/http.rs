@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, Response, StatusCode};
 use url::{Host, Url};
 
 use super::retry::RetryPolicy;
-use super::transfer::{read_chunks, unavailable};
+use super::transfer::{Chunks, read_chunks, unavailable};
 use super::{certificate_hint, root_cause, tls, tls_cause, tokio};
 use crate::base::{Error, IoContext, Result};
 use crate::store::Context;
@@ -22,6 +23,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A server sends nothing while it receives and checks an upload; keep-alives find a dead one sooner.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
+/// A server may refuse an upload by its headers and hang up, and a failed write then hides the answer. So after
+/// a broken connection, the body waits this long for one.
+const REFUSAL_WAIT: Duration = Duration::from_secs(1);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: u32 = 10;
 const MAX_LOGINS: u32 = 3;
@@ -61,7 +65,7 @@ enum Body {
     None,
     Bytes(Bytes),
     File(PathBuf),
-    Stream(u64, Box<dyn Fn() -> Result<reqwest::Body>>),
+    Stream(u64, Box<dyn Fn() -> Result<Chunks>>),
 }
 
 /// Why a request got no response. No message names the URL.
@@ -113,7 +117,7 @@ impl Request {
 
     /// `open` gives the `size` bytes anew for each try.
     #[must_use]
-    pub fn stream(self, size: u64, open: impl Fn() -> Result<reqwest::Body> + 'static) -> Self {
+    pub fn stream(self, size: u64, open: impl Fn() -> Result<Chunks> + 'static) -> Self {
         Self { body: Body::Stream(size, Box::new(open)), ..self }
     }
 }
@@ -162,8 +166,9 @@ impl Client {
             return Err(unavailable("--offline forbids using the network").into());
         }
         let (mut retries, mut logins) = (RETRY.start(&self.cx.cancel), 0);
+        let mut body_delay = Duration::ZERO;
         loop {
-            let outcome = self.follow_redirects(request);
+            let outcome = self.follow_redirects(request, body_delay);
             let pause = match &outcome {
                 Ok(response) if response.status() == StatusCode::UNAUTHORIZED => {
                     logins += 1;
@@ -183,7 +188,10 @@ impl Client {
                 Err(SendError::Unreachable(_) | SendError::NotTls(_)) if retries.used() > 0 => {
                     return outcome;
                 }
-                Err(_) => retries.next_pause(),
+                Err(_) => {
+                    body_delay = REFUSAL_WAIT;
+                    retries.next_pause()
+                }
             };
             if !retries.any_left() || pause > MAX_RETRY_AFTER || matches!(request.body, Body::File(_)) {
                 return outcome;
@@ -200,10 +208,10 @@ impl Client {
         request.method.is_safe().then(|| login.after_redirect(url))?
     }
 
-    fn follow_redirects(&self, request: &Request) -> Result<Response, SendError> {
+    fn follow_redirects(&self, request: &Request, body_delay: Duration) -> Result<Response, SendError> {
         let mut url = request.url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.exchange(request, &url).map_err(|mut failure| {
+            let response = self.exchange(request, &url, body_delay).map_err(|mut failure| {
                 use SendError::{Final, Interrupted, NotTls, Unreachable};
                 let (Unreachable(error) | NotTls(error) | Interrupted(error) | Final(error)) = &mut failure;
                 error.message = format!("{}{}", detour(&request.url, &url), error.message);
@@ -234,7 +242,7 @@ impl Client {
         Err(unavailable(format!("the server redirects more than {MAX_REDIRECTS} times")).into())
     }
 
-    fn exchange(&self, request: &Request, url: &Url) -> Result<Response, SendError> {
+    fn exchange(&self, request: &Request, url: &Url, body_delay: Duration) -> Result<Response, SendError> {
         tracing::debug!("{} {}", request.method, redacted(url));
         if !matches!(url.scheme(), "https" | "http") {
             return Err(Error::input("only https://, http:// and file:// addresses can be fetched").into());
@@ -259,12 +267,20 @@ impl Client {
                 (builder.header(header::CONTENT_LENGTH, bytes.len()).body(bytes.clone()), SILENCE_TIMEOUT)
             }
             Body::Stream(size, open) => {
-                (builder.header(header::CONTENT_LENGTH, *size).body(open()?), UPLOAD_TIMEOUT)
+                let chunks = open()?;
+                let later = stream::once(async move {
+                    if !body_delay.is_zero() {
+                        tokio::time::sleep(body_delay).await;
+                    }
+                    stream::iter(chunks)
+                });
+                let body = reqwest::Body::wrap_stream(later.flatten());
+                (builder.header(header::CONTENT_LENGTH, *size).body(body), UPLOAD_TIMEOUT)
             }
             Body::File(path) => {
                 let file = File::open(path).cannot("read", path)?;
                 let size = file.metadata().cannot("read", path)?.len();
-                let body = reqwest::Body::wrap_stream(futures_util::stream::iter(read_chunks(file)));
+                let body = reqwest::Body::wrap_stream(stream::iter(read_chunks(file)));
                 (builder.header(header::CONTENT_LENGTH, size).body(body), UPLOAD_TIMEOUT)
             }
         };

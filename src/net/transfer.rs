@@ -8,6 +8,8 @@ use crate::base::{Blob, Cause, Digest, Error, Result, Task};
 
 pub const CHUNK_BYTES: u64 = 256 << 10;
 
+pub type Chunks = Box<dyn Iterator<Item = Result<Bytes>> + Send>;
+
 /// Is called with each number of bytes that have been moved. Its error ends the transfer.
 pub type OnProgress<'a> = &'a (dyn Fn(u64) -> Result<()> + Sync);
 

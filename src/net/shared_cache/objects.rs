@@ -14,7 +14,7 @@ use crate::base::{Blob, Digest, Hashing, IoContext, Result, parallel};
 use crate::model::ResultKey;
 use crate::net::reapi::api::ActionResult;
 use crate::net::retry::RetryPolicy;
-use crate::net::transfer::read_chunk;
+use crate::net::transfer::{Chunks, read_chunk};
 use crate::store::{Area, Context, Store};
 
 /// Ours take under a kilobyte, but a server may put small files inside.
@@ -25,8 +25,6 @@ const SMALL_AT_ONCE: usize = 16;
 const LARGE_AT_ONCE: usize = 3;
 /// For a download whose reply broke off.
 const RETRY: RetryPolicy = RetryPolicy::without_pause(2);
-
-pub type Chunks = Box<dyn Iterator<Item = Result<Bytes>> + Send>;
 
 /// An object appears whole or not at all.
 pub trait ObjectStore: Send + Sync {

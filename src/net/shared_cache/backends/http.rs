@@ -9,7 +9,8 @@ use crate::net::http::{Client, Request, next_chunk, read_body};
 use crate::net::shared_cache::backend::{
     Backend, CacheError, Kind, Target, check_host_and_path, check_no_query,
 };
-use crate::net::shared_cache::objects::{self, Chunks, ObjectStore, Upload};
+use crate::net::shared_cache::objects::{self, ObjectStore, Upload};
+use crate::net::transfer::Chunks;
 
 pub const KIND: Kind = Kind {
     schemes: &["http", "https"],
@@ -75,8 +76,7 @@ impl ObjectStore for Http {
 
     fn put_blob(&self, name: &str, upload: &Upload) -> Result<(), CacheError> {
         let again = upload.clone();
-        let body = move || Ok(reqwest::Body::wrap_stream(futures_util::stream::iter(again.chunks(CHUNK)?)));
-        let request = self.request(Method::PUT, name).stream(upload.blob.size, body);
+        let request = self.request(Method::PUT, name).stream(upload.blob.size, move || again.chunks(CHUNK));
         check_stored(upload.allow_commit(|| Ok(self.client.send(&request)?))?)
     }
 }

@@ -20,7 +20,8 @@ use crate::base::{Error, IoContext, Result, env, parallel};
 use crate::net::http::{self, has_login};
 use crate::net::retry::RetryPolicy;
 use crate::net::shared_cache::backend::{Backend, CacheError, Kind, Target, check_host_and_path};
-use crate::net::shared_cache::objects::{self, Chunks, LARGE, ObjectStore, Upload};
+use crate::net::shared_cache::objects::{self, LARGE, ObjectStore, Upload};
+use crate::net::transfer::Chunks;
 use crate::net::{root_cause, tokio};
 
 pub const KIND: Kind = Kind {
