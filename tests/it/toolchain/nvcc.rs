@@ -1,6 +1,6 @@
-//! `lock` asks a toolchain's nvcc whether it accepts the toolchain's gcc.
+//! A toolchain's nvcc finds its parts, and `lock` asks it whether it accepts the toolchain's gcc.
 
-use super::{LOCK, from_shipped};
+use super::{LOCK, from_shipped, probe, seen};
 
 const REFUSAL: &str = "the toolchain's nvcc rejects its gcc";
 
@@ -22,4 +22,15 @@ fn nvcc_12_4_is_not_locked_with_gcc_14() {
     let host = format!("{host}NVCC_PREPEND_FLAGS = '-ccbin=/opt/host/bin/g++'\n");
     project.write("t.toml", project.read("t.toml").replace("]\n\n[env]\n", &host));
     project.hermetic(LOCK).exits(1).says(REFUSAL);
+}
+
+/// SCons and Bazel run their commands with such a PATH.
+#[apply(test!)]
+fn the_nvcc_in_usr_bin_compiles() {
+    let project = from_shipped("cuda12");
+    probe(
+        &project,
+        "echo '__global__ void k() {}' >k.cu; env -i PATH=/usr/bin nvcc -ptx k.cu; grep -c entry k.ptx",
+    );
+    assert_eq!(seen(&project, project.hermetic(&["build"])), "1\n");
 }

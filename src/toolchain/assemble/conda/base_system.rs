@@ -84,7 +84,13 @@ pub fn install(root: &Confined, content: &Content, libc: &str) -> Result<()> {
     for prefix in [sysroot.clone(), format!("{sysroot}/usr")].into_iter().chain(prefixes) {
         for folder in ["bin", "sbin"] {
             for name in rootfs::list(root, format!("{prefix}/{folder}"))? {
-                root.symlink(format!("/usr/{folder}/{name}"), format!("{prefix}/{folder}/{name}"))?;
+                let (path, program) = (format!("/usr/{folder}/{name}"), format!("{prefix}/{folder}/{name}"));
+                // nvcc looks for its parts beside the path that started it, and follows no link.
+                if name == "nvcc" {
+                    rootfs::write(root, path, &format!("#!/bin/sh\nexec {program} \"$@\"\n"), 0o755)?;
+                } else {
+                    root.symlink(path, program)?;
+                }
             }
         }
         if root.resolve(format!("{prefix}/share/zoneinfo/UTC"))?.is_some() {
