@@ -130,10 +130,20 @@ impl Service {
         self.docker(&["ps", "--all", "--quiet"]) + &self.docker(&["volume", "ls", "--quiet"])
     }
 
+    /// The process id of the `unshare` that made its namespaces.
+    fn unshare(&self) -> String {
+        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.keeper.id())).unwrap();
+        children.trim().to_owned()
+    }
+
+    /// The file that names its network namespace.
+    pub fn network(&self) -> String {
+        format!("/proc/{}/ns/net", self.unshare())
+    }
+
     /// Sends `signal` to `dockerd`, whose pid file is of its own namespace.
     pub fn signal_dockerd(&self, signal: &str) {
-        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.keeper.id())).unwrap();
-        let namespace = format!("--pid=/proc/{}/ns/pid_for_children", children.trim());
+        let namespace = format!("--pid=/proc/{}/ns/pid_for_children", self.unshare());
         let pid = fs::read_to_string(self.dir.join("pid")).unwrap();
         run(Command::new("nsenter").args([&namespace, "sh", "-c", &format!("kill -{signal} {pid}")]))
             .succeeds();

@@ -104,3 +104,19 @@ fn requests_name_the_newest_version_of_the_api_that_both_sides_know() {
         assert_eq!(engine.requests("images")[0].target, format!("{used}images/absent/json"));
     }
 }
+
+/// Under the AppArmor profile of Ubuntu's snap, runc cannot start a program once that bit is set.
+#[apply(test!)]
+fn the_engine_is_not_asked_for_no_new_privileges_and_a_step_has_the_bit() {
+    let runc = r#"#!/bin/sh
+for word; do
+    test "$last" = --bundle && grep -q '"noNewPrivileges":true' "$word/config.json" && exit 1
+    last=$word
+done
+PATH=${PATH#*:} exec runc "$@"
+"#;
+    let engine = Service::dockerd(&[("runc", runc)]);
+    let project = tiny::project("run = 'grep NoNewPrivs /proc/self/status > made'");
+    crate::conformance::Runner::on(&engine).hermetic(&project, &["build"]).succeeds();
+    assert_eq!(project.read("hermetic-out/main/made"), "NoNewPrivs:\t1\n");
+}

@@ -5,7 +5,6 @@
 mod caching;
 mod connection;
 mod endings;
-mod front;
 mod other_services;
 mod receipts;
 mod tls;

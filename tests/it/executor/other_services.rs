@@ -6,8 +6,8 @@ use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
 use prost::Message;
 use tonic::Code;
 
-use super::front::Front;
 use super::{Gate, cluster, configure, eventually};
+use crate::casd::Front;
 use crate::fixture::Project;
 use crate::native::manifest;
 

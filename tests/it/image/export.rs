@@ -93,3 +93,17 @@ fn a_bad_request_is_refused_and_leaves_the_old_archive() {
     project.hermetic(&["image", "export", "t.lock", "-o", "no/t.tar"]).exits(2).says("no/t.tar");
     project.hermetic(&["image", "push", "t.lock", "127.0.0.1:1/Upper"]).exits(2).says("lower-case");
 }
+
+#[apply(test!)]
+#[ignore = "slow: ci/full runs it"]
+fn a_toolchain_of_over_4_gib_is_exported_in_several_layers() {
+    crate::harness::need(&["busybox", "jq"]);
+    let project = Project::empty();
+    project.sh("mkdir -p root/bin; cd root/bin; cp \"$(command -v busybox)\" sh; echo a >a; echo b >b; truncate -s 2100M a b");
+    project.write("t.toml", "image = 'rootfs:root'").hermetic(&["lock", "t.toml"]).succeeds();
+    project.hermetic(EXPORT).succeeds();
+    let files = project.sh("for layer in $(tar -xOf t.tar manifest.json | jq -r '.[0].Layers[]'); do
+        tar -xOf t.tar $layer | tar -tz | grep -x 'bin/.' | xargs
+    done");
+    assert_eq!(files.stdout, "bin/a\nbin/b\n");
+}

@@ -27,6 +27,11 @@ pub fn bullseye() -> String {
     debian("bullseye-1", &["--variant=apt", "bullseye"])
 }
 
+/// Debian bullseye with Python 2.7, and no pip.
+pub fn bullseye_python2() -> String {
+    debian("bullseye-python2-1", &["--variant=apt", "--include=python2.7,python-is-python2", "bullseye"])
+}
+
 /// Debian bookworm with what it takes to build its `hello`, whose source package is in /usr/src.
 pub fn debian_builder() -> String {
     let hook = r#"--customize-hook=chroot "$1" sh -ec 'sed -i "p; s/^deb /deb-src /" /etc/apt/sources.list

@@ -140,3 +140,15 @@ fn a_containers_token_comes_from_its_variable_or_a_file_with_a_line_end() {
         assert!(s3.requests("")[0].header("authorization").unwrap().contains("Credential=lent/"));
     }
 }
+
+#[apply(test!)]
+fn an_upload_to_a_bucket_that_may_only_be_read_has_its_status_named() {
+    let minio = Shared::minio();
+    let policy = r#"{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": "*",
+        "Action": "s3:GetObject", "Resource": "arn:aws:s3:::bucket/*"}]}"#;
+    run(&mut minio.curl("PUT", "bucket?policy=", policy.as_bytes())).succeeds();
+    let runner = Runner::new(&"w".repeat(7 << 20)).using(&minio.url);
+    for _ in 0..8 {
+        runner.build(&["lib", "--push"]).warns("403 Forbidden");
+    }
+}

@@ -3,6 +3,7 @@
 use std::fs;
 
 use super::runner::Runner;
+use crate::casd::{Casd, Front};
 use crate::image::server::{Reply, Request, Server};
 
 /// A runner that has built, and a server that serves `../shared` and answers each upload with `upload`.
@@ -42,4 +43,16 @@ fn a_login_page_is_sent_no_upload() {
 #[apply(test!)]
 fn a_write_that_is_dropped_is_no_success() {
     neither_pushes_nor_evicts(&with_server(|_| Reply::new(200, "")).0, "did not keep it");
+}
+
+#[apply(test!)]
+fn nor_is_one_with_buildbuddys_read_only_key() {
+    let casd = Casd::start();
+    let front = Front::start(&casd, Vec::new());
+    front.drop_writes();
+    let runner = Runner::new("word").using(&front.url);
+    runner.build(&["lib", "--push"]).all("built").warns("did not keep it");
+    runner.build(&["lib", "--push", "--remote-cache", &casd.url]).all("pushed");
+    runner.hermetic(&["cache", "evict", "lib", "--shared"]).exits(4).says("did not keep it");
+    Runner::bare("word").using(&front.url).build(&["lib"]).all("pulled");
 }

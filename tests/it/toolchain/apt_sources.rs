@@ -1,9 +1,11 @@
-//! An image with the faults of the old `nvidia/cuda` ones: a source whose key has changed, and held packages.
+//! An image with the faults of the old `nvidia/cuda` ones: a source whose key has changed, held packages, and pip 8.
 
+use super::pypi::{publish, serve};
 use super::{LOCK, pins, probe, seen};
+use crate::conformance::{Runner, Service};
 use crate::fixture::{Project, run};
 use crate::harness::need;
-use crate::image::samples::bullseye;
+use crate::image::samples::bullseye_python2;
 use crate::image::server::{Reply, Server};
 use crate::image::{command, configure};
 
@@ -34,7 +36,7 @@ fn project(source: impl Fn(&Server) -> String) -> (Project, Server) {
         std::fs::read(folder.join(target.split_once('/').unwrap().1))
             .map_or(Reply::new(404, ""), |bytes| Reply::new(200, bytes))
     });
-    project.write("t.toml", format!("image = '{}'", bullseye())).hermetic(LOCK).succeeds();
+    project.write("t.toml", format!("image = '{}'", bullseye_python2())).hermetic(LOCK).succeeds();
     project.sh(&format!(
         "cd ..; cp -R '{}' root; dpkg-deb -x www/first/nccl1.deb root; echo /nccl > root/var/lib/dpkg/info/libnccl2.list
         {{ cat www/first/p/DEBIAN/control; echo 'Status: hold ok installed'; }} >> root/var/lib/dpkg/status
@@ -90,4 +92,49 @@ fn a_snapshot_has_expired_and_locks_by_its_date_or_as_a_mirror() {
     lock().exits(4);
     configure(&project, &format!("apt.mirrors = ['http://{}/archive/debian/20000101T000000Z']", server.host));
     lock().succeeds().says("has expired");
+}
+
+/// Ubuntu 16.04 has pip 8.1.1.
+#[apply(test!)]
+#[ignore = "slow: ci/full runs it"]
+fn with_a_dead_source_and_pip_8_an_image_takes_packages_and_wheels() {
+    need(&["ci-python"]);
+    let (project, server) = project(|server| format!("http://{}/gone", server.host));
+    project.sh(
+        "ci-python -m pip install --quiet --no-compile --target ../root/usr/lib/python2.7/dist-packages pip==8.1.1
+        cp ../key.asc ../root/etc/apt/trusted.gpg.d",
+    );
+    publish(&project, "alpha", "1.0", "Requires-Dist: beta\n");
+    publish(&project, "beta", "2.0", "");
+    let index = serve(&project);
+    configure(&project, &format!("pypi.mirrors = ['http://{}']", index.host));
+    define(
+        &project,
+        &format!("drop = ['/gone']\n[[apt-sources.add]]\nline = 'deb http://{}/vendor /'", server.host),
+    );
+    project.write("t.toml", format!("pypi = ['alpha']\n{}", project.read("t.toml")));
+    run(&mut command(&project, LOCK)).succeeds();
+    assert_eq!(pins(&project, "pypi"), ["alpha 1.0", "beta 2.0"]);
+
+    project.sh("rm -r ../cache");
+    probe(&project, "cat /nccl; python -c 'import alpha, beta, pip; print(pip.__version__)'");
+    assert_eq!(seen(&project, run(&mut command(&project, &["build"]))), "2\n8.1.1\n");
+}
+
+/// Such an engine refuses the host's network, so the archive is served on its bridge.
+#[apply(test!)]
+#[ignore = "slow: ci/full runs it"]
+fn an_engine_with_remapped_users_locks_packages() {
+    need(&["busybox", "nsenter"]);
+    let (engine, bridge) = (Service::remapping_dockerd(), "172.17.0.1:8000");
+    let (project, _) = project(|_| format!("http://{bridge}/vendor"));
+    project.sh("cp ../key.asc ../root/etc/apt/trusted.gpg.d");
+    define(&project, "");
+    let serve = format!(
+        "nsenter --net={} unshare --pid --fork sh -ec 'busybox ip link set lo up; busybox httpd -p {bridge} -h ../www; exec \"$@\"' sh \"$@\"",
+        engine.network()
+    );
+    let mut lock = Runner::on(&engine).command(&project, LOCK);
+    crate::native::wrapped(&[], &serve, lock.env("no_proxy", "172.17.0.1")).succeeds();
+    assert_eq!(pins(&project, "apt"), ["libnccl2 2"]);
 }

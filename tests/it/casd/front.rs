@@ -1,10 +1,11 @@
 //! A stand-in for the services that cannot be installed: it relays to `buildbox-casd`, and adds what they do.
 //!
-//! Like BuildGrid with a LogStream service, it names a stream once a job runs. Like the API's newer
-//! servers, it wants each request's digest function.
+//! Like BuildGrid with a LogStream service, it names a stream once a job runs. It wants each request's
+//! digest function. Like BuildBuddy with a read-only key, it can pretend that writes succeed.
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
 use bazel_remote_apis::google::bytestream::{ReadRequest, ReadResponse};
@@ -18,7 +19,7 @@ use prost::Message;
 use tonic::Code;
 use tonic::codegen::http::{HeaderMap, Request, Response};
 
-use crate::casd::Casd;
+use super::Casd;
 
 const STREAM: &str = "logs/stdout";
 
@@ -34,6 +35,7 @@ struct State {
     /// For each read of the stream in turn: its text from the start, and the code that ends the read.
     reads: Mutex<std::vec::IntoIter<(&'static str, Code)>>,
     executed: Mutex<Vec<api::ExecuteRequest>>,
+    drops_writes: AtomicBool,
 }
 
 impl Front {
@@ -42,7 +44,12 @@ impl Front {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("grpc://{}", listener.local_addr().unwrap());
         let reads = Mutex::new(reads.into_iter());
-        let state = Arc::new(State { socket: casd.socket(), reads, executed: Mutex::default() });
+        let state = Arc::new(State {
+            socket: casd.socket(),
+            reads,
+            executed: Mutex::default(),
+            drops_writes: false.into(),
+        });
         let shared = state.clone();
         runtime.spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
@@ -55,6 +62,11 @@ impl Front {
     /// The SHA-256 of each action that it was asked to run.
     pub fn actions(&self) -> Vec<String> {
         self.state.executed.lock().iter().map(|request| request.action_digest.clone().unwrap().hash).collect()
+    }
+
+    /// Large blobs, which are sent as streams, are still stored.
+    pub fn drop_writes(&self) {
+        self.state.drops_writes.store(true, Ordering::Relaxed);
     }
 
     pub fn reads_left(&self) -> usize {
@@ -81,7 +93,21 @@ impl State {
         while receive(&mut incoming, &mut body).await? {}
         let (method, first) =
             (head.uri.path().rsplit('/').next().unwrap(), body.get(5..).unwrap_or_default());
+        let drops_writes = self.drops_writes.load(Ordering::Relaxed);
         let digest_function = match method {
+            "BatchUpdateBlobs" if drops_writes => {
+                let requests = api::BatchUpdateBlobsRequest::decode(first).unwrap().requests.into_iter();
+                let stored = |digest| api::batch_update_blobs_response::Response {
+                    digest,
+                    status: Some(Default::default()),
+                };
+                let responses = requests.map(|request| stored(request.digest)).collect();
+                return conclude(reply, frame(&api::BatchUpdateBlobsResponse { responses }), Code::Ok);
+            }
+            "UpdateActionResult" if drops_writes => {
+                let result = api::UpdateActionResultRequest::decode(first).unwrap().action_result.unwrap();
+                return conclude(reply, frame(&result), Code::Ok);
+            }
             "FindMissingBlobs" => Some(api::FindMissingBlobsRequest::decode(first).unwrap().digest_function),
             "BatchUpdateBlobs" => Some(api::BatchUpdateBlobsRequest::decode(first).unwrap().digest_function),
             "BatchReadBlobs" => Some(api::BatchReadBlobsRequest::decode(first).unwrap().digest_function),
