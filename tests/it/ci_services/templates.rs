@@ -64,10 +64,11 @@ fn the_action_downloads_a_release_and_compiles_any_other_commit() {
     use crate::image::server::{Reply, Server};
     need(&["curl"]);
     let project = runner();
-    project
-        .write("../bin/cargo", "#!/bin/sh\necho compiling\n")
-        .sh("cd ..; chmod +x bin/cargo; mkdir -p page/v1.0.0; cd page/v1.0.0; echo released > hermetic
-        tar czf hermetic-build-x86_64-unknown-linux-gnu-v1.0.0.tgz hermetic; sha256sum * > SHA256SUMS");
+    project.write("../bin/cargo", "#!/bin/sh\necho compiling\n").sh(
+        "cd ..; chmod +x bin/cargo; mkdir -p page/v1.0.0; cd page/v1.0.0; echo released > hermetic
+        tar czf hermetic-build-x86_64-unknown-linux-gnu-v1.0.0.tgz hermetic; echo arm > hermetic
+        tar czf hermetic-build-aarch64-unknown-linux-gnu-v1.0.0.tgz hermetic; sha256sum * > SHA256SUMS",
+    );
     let page = project.outside("page");
     let server = Server::start(move |request| {
         let file = request
@@ -96,6 +97,9 @@ fn the_action_downloads_a_release_and_compiles_any_other_commit() {
     assert_eq!(project.read("../temp/hermetic/program/bin/hermetic"), "released\n");
     project.sh("echo >> ../page/v1.0.0/hermetic-build-x86_64-unknown-linux-gnu-v1.0.0.tgz");
     install("v1.0.0").exits(3);
+    project.write("../bin/uname", "#!/bin/sh\necho aarch64\n").sh("chmod +x ../bin/uname");
+    install("v1.0.0").succeeds();
+    assert_eq!(project.read("../temp/hermetic/program/bin/hermetic"), "arm\n");
 }
 
 #[apply(test!)]
