@@ -45,8 +45,12 @@ fn configure(project: &Project, url: &str, more: &str) {
 
 /// A project whose jobs find their toolchain assembled in the workers' cache.
 fn client(casd: &Casd, manifest: &str) -> Project {
+    client_of(&casd.url, manifest)
+}
+
+fn client_of(url: &str, manifest: &str) -> Project {
     let project = Project::new(manifest);
-    configure(&project, &casd.url, "worker-cache = '/cache'");
+    configure(&project, url, "worker-cache = '/cache'");
     project
 }
 

@@ -6,16 +6,9 @@ use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
 use prost::Message;
 use tonic::Code;
 
-use super::{Gate, cluster, configure, eventually};
+use super::{Gate, client_of, cluster, eventually};
 use crate::casd::Front;
-use crate::fixture::Project;
 use crate::native::manifest;
-
-fn client(front: &Front, manifest: &str) -> Project {
-    let project = Project::new(manifest);
-    configure(&project, &front.url, "worker-cache = '/cache'");
-    project
-}
 
 /// Builds a step that prints three lines, and is held after two until the client has made all the `reads` and
 /// shown `early`. Returns the lines that it showed.
@@ -23,7 +16,7 @@ fn shown(reads: Vec<(&'static str, Code)>, early: &str) -> Vec<String> {
     let casd = cluster(&[]);
     let (front, gate) = (Front::start(&casd, reads), Gate::new());
     let script = format!("exec >&2 2>/dev/null; echo +one; echo +two; {}; echo +three", gate.script());
-    let project = client(&front, &manifest(&script));
+    let project = client_of(&front.url, &manifest(&script));
     let mut build = project.command(&["build", "--executor", &front.url]);
     let mut running = build.stderr(File::create(project.outside("screen")).unwrap()).spawn().unwrap();
     let is_shown = || front.reads_left() == 0 && project.read("../screen").contains(early);
@@ -53,7 +46,7 @@ fn a_stream_that_is_refused_or_wrong_costs_no_line_of_the_log() {
 fn a_step_of_ten_minutes_is_within_the_twenty_that_nativelink_allows() {
     let casd = cluster(&[]);
     let front = Front::start(&casd, Vec::new());
-    let project = client(&front, &(manifest("true") + "timeout = '10m'\n"));
+    let project = client_of(&front.url, &(manifest("true") + "timeout = '10m'\n"));
     project.hermetic(&["build", "--executor", &front.url]).succeeds();
     let action = api::Action::decode(&fs::read(casd.blob(&front.actions()[0])).unwrap()[..]).unwrap();
     assert!((601..=1200).contains(&action.timeout.unwrap().seconds));

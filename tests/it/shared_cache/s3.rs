@@ -13,6 +13,12 @@ fn signed_in(runner: Runner) -> Runner {
     runner.with("AWS_ACCESS_KEY_ID", USER).with("AWS_SECRET_ACCESS_KEY", SECRET)
 }
 
+fn let_anyone_read(minio: &Shared) {
+    let policy = r#"{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": "*",
+        "Action": "s3:GetObject", "Resource": "arn:aws:s3:::bucket/*"}]}"#;
+    run(&mut minio.curl("PUT", "bucket?policy=", policy.as_bytes())).succeeds();
+}
+
 #[apply(test!)]
 fn a_wrong_bucket_or_key_is_named_and_a_public_bucket_needs_none() {
     let minio = Shared::minio();
@@ -27,9 +33,7 @@ fn a_wrong_bucket_or_key_is_named_and_a_public_bucket_needs_none() {
     let log = runner.build(&["--push", "-v"]).warns("SignatureDoesNotMatch").stderr;
     assert!(!log.contains("wrong-secret") && !log.contains(USER), "{log}");
 
-    let policy = r#"{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": "*",
-        "Action": "s3:GetObject", "Resource": "arn:aws:s3:::bucket/*"}]}"#;
-    run(&mut minio.curl("PUT", "bucket?policy=", policy.as_bytes())).succeeds();
+    let_anyone_read(&minio);
     let withheld = Runner::bare("w").with("AWS_ACCESS_KEY_ID", "").with("AWS_SECRET_ACCESS_KEY", "");
     let metadata = Server::start(|_| Reply::new(404, ""));
     let withheld = withheld.with("AWS_METADATA_ENDPOINT", &format!("http://{}", metadata.host));
@@ -144,9 +148,7 @@ fn a_containers_token_comes_from_its_variable_or_a_file_with_a_line_end() {
 #[apply(test!)]
 fn an_upload_to_a_bucket_that_may_only_be_read_has_its_status_named() {
     let minio = Shared::minio();
-    let policy = r#"{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": "*",
-        "Action": "s3:GetObject", "Resource": "arn:aws:s3:::bucket/*"}]}"#;
-    run(&mut minio.curl("PUT", "bucket?policy=", policy.as_bytes())).succeeds();
+    let_anyone_read(&minio);
     let runner = Runner::new(&"w".repeat(7 << 20)).using(&minio.url);
     for _ in 0..8 {
         runner.build(&["lib", "--push"]).warns("403 Forbidden");

@@ -28,6 +28,9 @@ impl<'a> Output<'a> {
     pub fn finish(self, log: Blob) -> Result<()> {
         let (mut screen, shown) = self.0.finish();
         let store = &screen.cx.store;
+        if shown.size == 0 {
+            return store.copy_blob(log.digest, screen);
+        }
         store.copy_blob(log.digest, io::sink())?;
         let path = store.blob_path(log.digest);
         let mut file = File::open(&path).cannot("read", &path)?;

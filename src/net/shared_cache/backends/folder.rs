@@ -10,8 +10,7 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use crate::base::{IoContext, Result};
 use crate::net::shared_cache::backend::{Backend, CacheError, Kind, Target, check_no_query};
 use crate::net::shared_cache::objects::{self, ObjectStore, Upload};
-use crate::net::transfer::Chunks;
-use crate::net::transfer::{CHUNK_BYTES, read_chunks};
+use crate::net::transfer::{CHUNK_BYTES, Chunks, read_chunks};
 use crate::store::{TAG, TAG_FILE, create_parent};
 
 pub const KIND: Kind = Kind {
