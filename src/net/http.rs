@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Method, Response, StatusCode};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use url::{Host, Url};
 
 use super::retry::RetryPolicy;
@@ -59,6 +59,8 @@ pub struct Request {
     url: Url,
     headers: HeaderMap,
     body: Body,
+    /// Of the first try.
+    body_delay: Duration,
 }
 
 enum Body {
@@ -96,7 +98,7 @@ impl From<SendError> for Error {
 
 impl Request {
     pub fn new(method: Method, url: Url) -> Self {
-        Self { method, url, headers: HeaderMap::new(), body: Body::None }
+        Self { method, url, headers: HeaderMap::new(), body: Body::None, body_delay: Duration::ZERO }
     }
 
     #[must_use]
@@ -110,9 +112,11 @@ impl Request {
         Self { body: Body::Bytes(bytes.into()), ..self }
     }
 
+    /// The caller repeats such an upload itself; `is_retry` says that an earlier one has failed.
     #[must_use]
-    pub fn file(self, path: PathBuf) -> Self {
-        Self { body: Body::File(path), ..self }
+    pub fn file(self, path: PathBuf, is_retry: bool) -> Self {
+        let body_delay = if is_retry { REFUSAL_WAIT } else { Duration::ZERO };
+        Self { body: Body::File(path), body_delay, ..self }
     }
 
     /// `open` gives the `size` bytes anew for each try.
@@ -166,7 +170,7 @@ impl Client {
             return Err(unavailable("--offline forbids using the network").into());
         }
         let (mut retries, mut logins) = (RETRY.start(&self.cx.cancel), 0);
-        let mut body_delay = Duration::ZERO;
+        let mut body_delay = request.body_delay;
         loop {
             let outcome = self.follow_redirects(request, body_delay);
             let pause = match &outcome {
@@ -266,22 +270,13 @@ impl Client {
             Body::Bytes(bytes) => {
                 (builder.header(header::CONTENT_LENGTH, bytes.len()).body(bytes.clone()), SILENCE_TIMEOUT)
             }
-            Body::Stream(size, open) => {
-                let chunks = open()?;
-                let later = stream::once(async move {
-                    if !body_delay.is_zero() {
-                        tokio::time::sleep(body_delay).await;
-                    }
-                    stream::iter(chunks)
-                });
-                let body = reqwest::Body::wrap_stream(later.flatten());
-                (builder.header(header::CONTENT_LENGTH, *size).body(body), UPLOAD_TIMEOUT)
-            }
+            Body::Stream(size, open) => upload(builder, *size, open()?, body_delay),
             Body::File(path) => {
                 let file = File::open(path).cannot("read", path)?;
                 let size = file.metadata().cannot("read", path)?.len();
-                let body = reqwest::Body::wrap_stream(stream::iter(read_chunks(file)));
-                (builder.header(header::CONTENT_LENGTH, size).body(body), UPLOAD_TIMEOUT)
+                let path = path.clone();
+                let chunks = read_chunks(file).map(move |chunk| chunk.cannot("read", &path));
+                upload(builder, size, Box::new(chunks), body_delay)
             }
         };
         let sent = tokio().block_on(async { tokio::time::timeout(timeout, builder.send()).await });
@@ -291,6 +286,18 @@ impl Client {
             _ => SendError::Unreachable(explain(cause)),
         })
     }
+}
+
+/// Gives a request a body that starts after `delay`, and the time that it may take.
+fn upload(builder: RequestBuilder, size: u64, chunks: Chunks, delay: Duration) -> (RequestBuilder, Duration) {
+    let later = stream::once(async move {
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
+        stream::iter(chunks)
+    });
+    let body = reqwest::Body::wrap_stream(later.flatten());
+    (builder.header(header::CONTENT_LENGTH, size).body(body), UPLOAD_TIMEOUT)
 }
 
 /// The start of a message about `reached`; empty unless that is another server than the one that was asked.

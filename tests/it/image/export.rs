@@ -3,6 +3,7 @@
 use super::local::EngineImage;
 use super::registry::Registry;
 use super::samples::{busybox, digest};
+use super::server::{Reply, Server};
 use super::{command, empty_cache, listing, lock, locked_digest, root, without_root};
 use crate::fixture::{Project, repository, run};
 
@@ -56,6 +57,26 @@ fn a_pushed_toolchain_locks_again_to_the_same_root() {
         assert_eq!(locked_digest(&again), exported.trim());
         assert_eq!(listing(&root(&again)), listing(&root(&project)));
         assert_eq!(again.hermetic(EXPORT).succeeds().stdout, exported);
+    }
+}
+
+#[apply(test!)]
+fn a_registry_that_refuses_a_layer_unread_and_hangs_up_has_its_status_named() {
+    crate::harness::need(&["busybox"]);
+    let server = Server::hasty(|request| match request.method.as_str() {
+        "HEAD" => Reply::new(404, ""),
+        "POST" => Reply::new(202, "").header("Location", "/v2/kept/blobs/uploads/1"),
+        "PUT" if request.header("content-length").unwrap().len() > 6 => Reply::new(413, ""),
+        _ => Reply::new(201, ""),
+    });
+    let project = Project::empty();
+    project.sh(
+        "mkdir -p root/bin; cd root/bin; cp \"$(command -v busybox)\" sh; head -c 20M /dev/urandom >large",
+    );
+    lock(&project, "rootfs:root", &[]).succeeds();
+    let push = ["image", "push", "--base", "t.lock", &format!("{}/kept:1", server.host)];
+    for _ in 0..8 {
+        run(&mut command(&project, &push)).says("413 Payload Too Large");
     }
 }
 

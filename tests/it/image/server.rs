@@ -29,6 +29,15 @@ pub struct Server {
 
 impl Server {
     pub fn start(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        Self::reading(usize::MAX, answer)
+    }
+
+    /// It answers by the headers and hangs up, as Go's servers do when they refuse an upload.
+    pub fn hasty(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        Self::reading(0, answer)
+    }
+
+    fn reading(body_limit: usize, answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { host: listener.local_addr().unwrap().to_string(), log: Arc::default() };
         let (log, answer) = (server.log.clone(), Arc::new(answer));
@@ -36,7 +45,7 @@ impl Server {
             for mut stream in listener.incoming().flatten() {
                 let (log, answer) = (log.clone(), answer.clone());
                 std::thread::spawn(move || {
-                    let request = Request::read(&stream)?;
+                    let request = Request::read(&stream, body_limit)?;
                     log.lock().unwrap().push(request.clone());
                     let Reply { head, body } = answer(&request);
                     stream.write_all(&[head.as_bytes(), b"Connection: close\r\n\r\n", &body].concat())
@@ -53,7 +62,7 @@ impl Server {
 }
 
 impl Request {
-    fn read(stream: &TcpStream) -> io::Result<Self> {
+    fn read(stream: &TcpStream, body_limit: usize) -> io::Result<Self> {
         let mut reader = BufReader::new(stream);
         if !reader.fill_buf()?.first().is_some_and(u8::is_ascii_uppercase) {
             return Err(io::Error::other("this is not HTTP"));
@@ -64,7 +73,8 @@ impl Request {
         let fields = lines[1..].iter().filter_map(|line| line.split_once(": "));
         let headers: BTreeMap<_, _> =
             fields.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
-        let mut body = vec![0; headers.get("content-length").map_or(0, |size| size.parse().unwrap())];
+        let size = headers.get("content-length").map_or(0, |size| size.parse().unwrap());
+        let mut body = vec![0; body_limit.min(size)];
         reader.read_exact(&mut body)?;
         Ok(Self { method: words[0].into(), target: words[1].into(), headers, body })
     }

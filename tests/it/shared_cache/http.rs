@@ -1,6 +1,5 @@
 //! The HTTP protocol: what is sent, and what each kind of answer means.
 
-use std::io::{BufRead, BufReader, Write};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
@@ -74,21 +73,11 @@ fn a_server_that_refuses_uploads_gets_one_warning_with_the_remedy() {
     Runner::bare("w").using(&format!("http://{}/moved", nginx.host)).build(&[]).all("pulled");
 }
 
-/// As Go's servers do, and bazel-remote is one.
+/// bazel-remote does so.
 #[apply(test!)]
 fn a_server_that_refuses_an_upload_unread_and_hangs_up_has_its_status_named() {
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let lines = BufReader::new(&client).lines().map_while(Result::ok);
-            let head: String = lines.take_while(|line| !line.is_empty()).collect();
-            let status = if head.starts_with("PUT") { "403 Forbidden" } else { "404 Not Found" };
-            let answer = format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
-            drop(client.write_all(answer.as_bytes()));
-        }
-    });
-    let runner = Runner::new(&"w".repeat(20 << 20)).using(&url);
+    let server = Server::hasty(|request| Reply::new(if request.method == "PUT" { 403 } else { 404 }, ""));
+    let runner = Runner::new(&"w".repeat(20 << 20)).using(&format!("http://{}", server.host));
     for _ in 0..8 {
         runner.build(&["lib", "--push"]).warns("403 Forbidden");
     }

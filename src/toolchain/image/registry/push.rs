@@ -43,7 +43,7 @@ impl Upload<'_> {
                 return Ok(());
             }
             // An upload that broke off cannot be sent to the same address again, so each try opens a new one.
-            let Err(error) = self.accepted(&self.start(blob)?) else { return Ok(()) };
+            let Err(error) = self.accepted(&self.start(blob, retries.used() > 0)?) else { return Ok(()) };
             // The blob may have been refused as damaged. Reading it then says so, and evicts it.
             self.cx.store.copy_blob(blob.digest, std::io::sink())?;
             if !retries.any_left() {
@@ -54,7 +54,7 @@ impl Upload<'_> {
     }
 
     /// Opens an upload, and gives the request that sends the whole blob to it.
-    fn start(&self, blob: Blob) -> Result<Request> {
+    fn start(&self, blob: Blob, is_retry: bool) -> Result<Request> {
         let started =
             self.accepted(&Request::new(Method::POST, self.repository.url("blobs/uploads/")).bytes(""))?;
         let location = header_text(&started, "location").and_then(|text| started.url().join(text).ok());
@@ -67,7 +67,7 @@ impl Upload<'_> {
         let kind = HeaderValue::from_static("application/octet-stream");
         Ok(Request::new(Method::PUT, url)
             .header(CONTENT_TYPE, kind)
-            .file(self.cx.store.blob_path(blob.digest)))
+            .file(self.cx.store.blob_path(blob.digest), is_retry))
     }
 
     fn manifest(&self, image: &Image, tag: &str) -> Result<()> {
