@@ -64,7 +64,10 @@ fn cntks_wheels_call_their_core() {
 #[apply(test!)]
 #[ignore = "slow: ci/full runs it"]
 fn the_torch_extension_is_tested_beside_each_torch() {
-    follow_examples(&["torch-extension"]);
+    let project = Project::example("torch-extension");
+    // Its toolchains would double the lasting cache, and no other test uses them.
+    project.sh("rm ../cache/v1/*; rmdir ../cache/v1; echo 'cache.max-size = \"40G\"' >../config.toml");
+    follow(&project, "examples/torch-extension/README.md");
 }
 
 #[apply(test!)]
