@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::fixture::{BINARY, Project, repository};
+use crate::image::configure;
 
 /// Runs the `$` lines of a page's `console` blocks; each other line must be printed.
 /// Its `toml` blocks, so far, are the manifest.
@@ -66,7 +67,8 @@ fn cntks_wheels_call_their_core() {
 fn the_torch_extension_is_tested_beside_each_torch() {
     let project = Project::example("torch-extension");
     // Its toolchains would double the lasting cache, and no other test uses them.
-    project.sh("rm ../cache/v1/*; rmdir ../cache/v1; echo 'cache.max-size = \"40G\"' >../config.toml");
+    project.sh("rm ../cache/v1/*; rmdir ../cache/v1");
+    configure(&project, "cache.max-size = '40G'");
     follow(&project, "examples/torch-extension/README.md");
 }
 
